@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: demo up test test-slow lint format constraints
+
+demo: $(INSTALLED)  ## a reward model, PPO and KTO, end to end
+	$(BIN)/prefloop demo
+
+up: $(INSTALLED)  ## the API, a worker and the reward server
+	$(BIN)/prefloop up
+
+test: $(INSTALLED)
+	$(BIN)/pytest -n 2 --dist loadfile
+
+test-slow: $(INSTALLED)  ## faults, several processes, browser, packaging
+	$(BIN)/pytest -m slow -n 2 --dist loadfile
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(INSTALLED)
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+constraints:
+	{ head -n 1 constraints.txt; $(BIN)/pip freeze --exclude-editable | sed 's/+.*//'; } > constraints.new
+	mv constraints.new constraints.txt
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@

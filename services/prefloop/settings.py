@@ -1,0 +1,62 @@
+"""The operator's settings, read from `PREFLOOP_*` variables and `.env`."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, SecretStr, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from prefloop.serving.keys import Keys, read_keys
+
+
+def _split_commas(value: object) -> object:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+CommaSeparated = BeforeValidator(_split_commas)
+
+
+class Settings(BaseSettings):
+    """What every service needs. Each service adds its own settings in a subclass."""
+
+    model_config = SettingsConfigDict(env_prefix="PREFLOOP_", env_file=".env", env_ignore_empty=True, extra="ignore")
+
+    home: Path = Field(Path("~/.prefloop"), description="Holds the artifacts, and the embedded database and broker.")
+    reward_url: str = Field("http://127.0.0.1:8001", description="Where the reward server is reached.")
+    api_key: SecretStr | None = Field(None, description="The admin key. Default: the one in the keys file, if any.")
+    keys_file: Path | None = Field(None, description="What `prefloop keys` writes. Default: keys.json in the home.")
+    model_dirs: Annotated[list[Path], NoDecode, CommaSeparated] = Field(
+        [], description="Folders under which a spec may name a local model or data set, separated by commas."
+    )
+    model_cache: Path | None = Field(None, description="Where hub downloads are kept. Default: Hugging Face's cache.")
+    allow_remote_code: bool = Field(False, description="Let a spec set `model.trust_remote_code`.")
+    allowed_reward_urls: Annotated[list[str], NoDecode, CommaSeparated] = Field(
+        [], description="Base URLs of outside reward servers that a spec may name, separated by commas."
+    )
+    cpu_products: Literal["auto", "onednn", "torch"] = Field(
+        "auto", description="What multiplies float32 matrices on a CPU. `auto` is oneDNN on AMD's with AVX-512."
+    )
+
+    @model_validator(mode="after")
+    def _read_keys_file(self) -> Self:
+        if keys := read_keys(self.keys_path):
+            self._adopt(keys)
+        return self
+
+    def _adopt(self, keys: Keys) -> None:
+        self.api_key = self.api_key or SecretStr(keys.admin)
+
+    @property
+    def keys_path(self) -> Path:
+        return (self.keys_file or self.home / "keys.json").expanduser()
+
+    @property
+    def artifact_dir(self) -> Path:
+        return self.home.expanduser().absolute() / "artifacts"
+
+    @property
+    def api_key_text(self) -> str | None:
+        return self.api_key.get_secret_value() if self.api_key else None
+
+    def allows_reward_url(self, url: str) -> bool:
+        return url.rstrip("/") in {allowed.rstrip("/") for allowed in self.allowed_reward_urls}

@@ -1,0 +1,18 @@
+import os
+
+import pytest
+
+from prefloop.settings import Settings
+
+# Tiny models gain nothing from threads, and the tests run side by side.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+for name in [name for name in os.environ if name.startswith("PREFLOOP_")]:
+    del os.environ[name]
+Settings.model_config["env_file"] = None
+
+
+@pytest.fixture
+def settings(tmp_path):
+    """A fresh home. Any folder under `tmp_path` may be named as a model."""
+    return Settings(home=tmp_path / "home", model_dirs=[tmp_path])

@@ -1,0 +1,75 @@
+"""Published model versions, written by the real saving code without a training run."""
+
+from tests.support.tiny import tiny_model
+
+
+def tiny_network(settings, folder, kind="reward_model", *, seed=0, max_length=None, **model):
+    """A trainable network on `folder` (or a published name), as a job with this `model` section would build it."""
+    import torch
+
+    from prefloop.artifacts.sources import folder_source, resolve_model
+    from prefloop.modeling.path_check import choose_path
+    from prefloop.modeling.policy import Policy
+    from prefloop.modeling.reward_model import RewardModel
+    from prefloop.modeling.trainable import build_network
+    from prefloop.rendering.renderer import load_renderer
+    from prefloop.spec.model import ModelSpec
+    from prefloop_worker.training.models import Start
+
+    spec = ModelSpec(base=str(folder), **model)
+    source = resolve_model(folder, settings) if isinstance(folder, str) else folder_source(folder)
+    renderer = load_renderer(source, settings, spec, max_length=max_length)
+    torch.manual_seed(seed)
+    network = build_network(
+        Policy if kind == "policy" else RewardModel,
+        source,
+        spec,
+        renderer,
+        settings,
+        device=torch.device("cpu"),
+        warn=print,
+    )
+    choose_path(network, allow_packing=spec.packing)
+    return Start(source, spec, network)
+
+
+def disturb(network, seed=0):
+    """Move every trainable weight, as training would. A new adapter has no effect until then."""
+    import torch
+
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for weight in network.parameters():
+            if weight.requires_grad:
+                weight += 0.05 * torch.randn(weight.shape, generator=generator)
+
+
+def publish(settings, name, start, *, stats=(0.0, 1.0)):
+    """Save `start` as the next version of `name`, and return `name@version`."""
+    from prefloop.artifacts.files import staged_folder
+    from prefloop.artifacts.layout import Layout
+    from prefloop.artifacts.manifest import ScoreStats
+    from prefloop.modeling.saving import save_model
+    from prefloop.modeling.scorer import score_probes
+
+    manifest = start.manifest(step=1)
+    if manifest.kind == "reward_model":
+        manifest.score_stats = ScoreStats(mean=stats[0], std=stats[1])
+        manifest.probes = score_probes(start.network)
+    layout = Layout(settings.artifact_dir)
+    version = max(layout.model_versions(name), default=0) + 1
+    with staged_folder(layout.model_version(name, version)) as folder:
+        save_model(start.network, manifest, folder)
+    return f"{name}@{version}"
+
+
+def publish_tiny_reward_model(
+    settings, name, *, family="llama", lora=False, seed=0, stats=(0.0, 1.0), max_length=None, chat=False
+):
+    """Models of one family share a base, under the first of `settings.model_dirs`."""
+    base = settings.model_dirs[0] / f"base-{family}{'-chat' * chat}"
+    if not base.exists():
+        tiny_model(base, family, chat=chat)
+    start = tiny_network(settings, base, seed=seed, max_length=max_length, lora={"r": 2} if lora else None)
+    disturb(start.network, seed)
+    return publish(settings, name, start, stats=stats)
