@@ -1,0 +1,167 @@
+"""What the store returns and the API serves."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from prefloop.spec.base import Described
+from prefloop.spec.jobs import JobKind
+from prefloop.spec.report import DatasetReport
+
+JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+EventLevel = Literal["info", "warning", "error"]
+ENDED: tuple[JobStatus, ...] = ("succeeded", "failed", "cancelled")
+
+Item = TypeVar("Item")
+
+
+class Page(Described, Generic[Item]):
+    data: list[Item]
+    has_more: bool
+    """Whether more follow. Pass the last item's `id` as `after` to get them."""
+
+
+class Dataset(DatasetReport):
+    id: str
+    name: str
+    created_at: datetime
+
+
+class JobProgress(Described):
+    step: int = 0
+    total_steps: int | None = None
+    eta_seconds: float | None = None
+    loss: float | None = None
+
+
+class JobError(Described):
+    code: str
+    message: str
+    param: str | None = None
+
+
+class JobResult(Described):
+    model: str | None
+    """The published version, as name@version. An `evaluate` job publishes none."""
+    metrics: dict[str, float]
+
+
+class Waiting(Described):
+    code: Literal["after", "no_worker", "too_few_devices", "workers_busy", "starting"]
+    message: str
+
+
+class Job(Described):
+    id: str
+    kind: JobKind
+    name: str
+    status: JobStatus
+    attempt: int
+    """How many times a worker has taken the job."""
+    priority: int
+    progress: JobProgress
+    waiting: Waiting | None = None
+    """Why a queued job has not started."""
+    cancel_requested: bool
+    error: JobError | None
+    result: JobResult | None
+    spec: dict[str, Any]
+    """The spec, with its defaults filled in."""
+    pins: dict[str, str]
+    """The version of each published model that the spec names, by field. Fixed when the job first starts."""
+    worker: str | None
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class JobEvent(Described):
+    id: int
+    """Counts a job's events from 1, without gaps."""
+    attempt: int
+    created_at: datetime
+    level: EventLevel
+    code: str
+    message: str
+    data: dict[str, Any]
+
+
+class MetricSeries(Described):
+    name: str
+    steps: list[int]
+    values: list[float]
+    points: int
+    """How many points are stored. A thinned curve has fewer, evenly spaced, with the first and the last."""
+
+
+class Checkpoint(Described):
+    step: int
+    attempt: int
+    best: bool
+    """Whether evaluation has found none better."""
+    metrics: dict[str, float]
+    created_at: datetime
+
+
+class Artifact(Described):
+    name: str
+    attempt: int
+    step: int
+    media_type: str
+    size_bytes: int
+    created_at: datetime
+
+
+class Lineage(Described):
+    job_id: str
+    step: int
+    base: str
+    """A hub id, a published version or a folder."""
+    base_origin: Literal["hub", "published", "folder"]
+    base_revision: str | None
+    datasets: list[str]
+    reward_models: list[str]
+
+
+class HubPush(Described):
+    repo: str
+    private: bool
+    status: Literal["queued", "running", "succeeded", "failed"]
+    url: str | None
+    error: str | None
+
+
+class ModelVersion(Described):
+    id: str
+    """name@version."""
+    name: str
+    version: int
+    kind: Literal["reward_model", "policy"]
+    weights: Literal["lora", "full"]
+    metrics: dict[str, float]
+    lineage: Lineage
+    hub_push: HubPush | None
+    created_at: datetime
+
+
+class Model(Described):
+    name: str
+    versions: list[ModelVersion]
+    """Newest first."""
+
+
+class Device(Described):
+    id: str
+    """`cpu`, or `cuda:` and the GPU's index or UUID."""
+    name: str
+    memory_bytes: int | None = None
+
+
+class Worker(Described):
+    id: str
+    host: str
+    pid: int
+    status: Literal["idle", "busy", "stopping", "lost"]
+    devices: list[Device]
+    jobs: list[str]
+    started_at: datetime
+    seen_at: datetime

@@ -1,0 +1,173 @@
+"""The reward server's own requests and answers, shared by the server, the client and PPO."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
+
+from prefloop.spec.base import Strict
+from prefloop.spec.model import ModelName
+from prefloop.spec.rows import Message, Prompt
+
+MAX_KEEP_ALIVE_SECONDS = 86_400
+
+Label = Annotated[str, Field(max_length=200)]
+
+
+class PairInput(Strict):
+    prompt: Prompt
+    """A string or a list of messages. It is rendered as it was in training."""
+    response: str
+
+
+class MessagesInput(Strict):
+    messages: list[Message] = Field(min_length=1)
+    """A conversation. Its last message is the assistant's, and is the one scored."""
+
+
+class TextInput(Strict):
+    text: str
+    """Already rendered: it is not templated again, and gets no special token that it has already."""
+
+
+def _input_shape(value: Any) -> str | None:
+    if not isinstance(value, Mapping | BaseModel):
+        return None
+    fields = dict(value)
+    return "<messages>" if "messages" in fields else "<text>" if "text" in fields else "<pair>"
+
+
+ScoreInput = Annotated[
+    Annotated[PairInput, Tag("<pair>")]
+    | Annotated[MessagesInput, Tag("<messages>")]
+    | Annotated[TextInput, Tag("<text>")],
+    Discriminator(
+        _input_shape,
+        custom_error_type="input_shape",
+        custom_error_message="Write an input as an object with `prompt` and `response`, or `messages`, or `text`",
+    ),
+]
+
+
+class ScoringOptions(Strict):
+    model: ModelName | None = None
+    """A published model (`name` or `name@version`), a hub model (`id` or `id@revision`), or a folder under
+    PREFLOOP_MODEL_DIRS. Left out: the server's default model."""
+    label: Label | None = None
+    """The classifier output to return, by name. Required where the model has several."""
+    normalize: bool = False
+    """Return (score - mean) / deviation, with the statistics that were stored with the model."""
+    truncate: bool = False
+    """Cut an input that is too long instead of refusing it: first the prompt's start, then the response's end."""
+    keep_alive_seconds: float = Field(0, ge=0, le=MAX_KEEP_ALIVE_SECONDS)
+    """Do not evict the model for this long after the request. A running job renews this with every request."""
+
+
+class ScoreRequest(ScoringOptions):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "model": "helpful-rm",
+                    "inputs": [
+                        {"prompt": "What is 2 + 2?", "response": "4"},
+                        {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello!"}]},
+                    ],
+                }
+            ]
+        }
+    )
+
+    inputs: list[ScoreInput]
+
+
+class RankRequest(ScoringOptions):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"model": "helpful-rm", "prompt": "What is 2 + 2?", "responses": ["5", "4"]}]}
+    )
+
+    prompt: Prompt
+    responses: list[str]
+
+
+class LoadRequest(Strict):
+    """Load a model, pin its version and describe it."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"model": "helpful-rm"}]})
+
+    model: ModelName | None = None
+    """Named as in a score request. Left out: the server's default model."""
+    label: Label | None = None
+    """Refuse the request unless the model has this label."""
+    keep_alive_seconds: float = Field(0, ge=0, le=MAX_KEEP_ALIVE_SECONDS)
+    """Do not evict the model for this long."""
+
+
+class _Answer(BaseModel):
+    """Unknown fields are ignored, so that a client can read a later server's answers."""
+
+    model_config = ConfigDict(allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class Usage(_Answer):
+    tokens: int = 0
+    """The length of all inputs as the model read them."""
+    prompts_cut: int = 0
+    """Inputs that lost the start of their prompt, or of their `text`."""
+    responses_cut: int = 0
+    """Inputs that lost the end of their response."""
+
+
+class ScoreResponse(_Answer):
+    model: str
+    """The pinned name of the model that answered: `name@version`, `id@commit`, or a folder."""
+    scores: list[float]
+    """One for each input, in order: the raw logit, unless `normalize` was set."""
+    usage: Usage = Usage()
+
+
+class RankedResponse(_Answer):
+    index: int
+    """The response's position in the request."""
+    score: float
+
+
+class RankResponse(_Answer):
+    model: str
+    """The pinned name of the model that answered."""
+    results: list[RankedResponse]
+    """Best first. Equal scores keep the request's order."""
+    usage: Usage = Usage()
+
+
+class ScoreStatistics(_Answer):
+    mean: float
+    std: float
+
+
+class ModelInfo(_Answer):
+    model: str
+    """The pinned name. Requests that use it get this very version or an error."""
+    labels: list[str]
+    """The model's outputs. With several, a score request must name one."""
+    max_length: int
+    """The most tokens that an input may have."""
+    score_stats: ScoreStatistics | None = None
+    """What `normalize` applies. Only models that Prefloop trained have it."""
+    packed: bool = False
+    """Whether a prompt that several inputs share is computed once."""
+    max_inputs: int
+    """The most inputs that this server takes in one request."""
+
+
+class LoadedModelInfo(ModelInfo):
+    devices: list[str]
+    memory_bytes: int
+    """The size of its weights, including those that it shares with other models."""
+    keep_alive_seconds: float
+    """How much longer it is held against eviction."""
+
+
+class LoadedModels(_Answer):
+    data: list[LoadedModelInfo]
+    has_more: bool = False

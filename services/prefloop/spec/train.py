@@ -1,0 +1,103 @@
+"""The sections of a spec that all training jobs share."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from prefloop.spec.base import Count, Strict, field_error
+
+Beta = Annotated[float, Field(ge=0, lt=1)]
+
+
+def default_token_budget(device_type: str) -> int:
+    return 2048 if device_type == "cpu" else 8192
+
+
+class TrainSpec(Strict):
+    epochs: int = Field(1, ge=1, le=100_000)
+    """Passes over the training data."""
+    max_steps: Count | None = None
+    """Train for exactly this many steps, however many epochs that takes."""
+    batch_size: int = Field(32, ge=1, le=1_000_000)
+    """Rows per step, over all devices. Default: 48 for reward models, 32 for KTO and PPO."""
+    rows_per_prompt: Count = 4
+    """A prompt's rows stay together in the shuffle, in chunks of up to this many, so that they share its computation.
+    1 shuffles fully. Default: 6 for reward models, 4 for KTO."""
+    token_budget: int | None = Field(None, ge=16, le=100_000_000)
+    """The most tokens in one forward pass; a longer row runs alone. It changes memory and speed, not the result.
+    Left out: 2,048 on a CPU and 8,192 on a GPU."""
+    learning_rate: float = Field(1e-4, gt=0, le=1)
+    """AdamW's peak rate. Default with LoRA / with full tuning: reward models 1e-4 / 2e-5, PPO 5e-5 / 3e-6,
+    KTO 5e-5 / 1e-6."""
+    schedule: Literal["constant", "linear", "cosine"] = "linear"
+    """How the rate falls after the warm-up. Default: `constant` for PPO, `linear` otherwise."""
+    min_lr_ratio: float = Field(0.0, ge=0, le=1)
+    """The schedule's floor, as a share of the peak rate."""
+    warmup_steps: int = Field(0, ge=0, le=1_000_000_000)
+    """Steps over which the rate rises to its peak."""
+    warmup_ratio: float = Field(0.0, ge=0, le=1)
+    """The warm-up as a share of all steps."""
+    adam_betas: tuple[Beta, Beta] = (0.9, 0.999)
+    """AdamW's decay rates."""
+    adam_epsilon: float = Field(1e-8, gt=0)
+    """AdamW's epsilon."""
+    weight_decay: float = Field(0.0, ge=0)
+    """AdamW's weight decay. Biases and norms are exempt."""
+    max_grad_norm: float | None = Field(1.0, gt=0)
+    """Gradients are clipped to this norm. null turns clipping off."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Decides the split, the order, the initial weights and the samples."""
+    log_every: Count = 1
+    """Steps between logged metrics."""
+    eval_every: Count | None = None
+    """Steps between evaluations. Left out: a quarter of the run, and at least 10 steps."""
+    save_every: Count | None = None
+    """Steps between checkpoints. Left out: every ten minutes. A new best, a stop and the end also save one."""
+    keep_checkpoints: Count = 2
+    """How many of the newest checkpoints to keep. The best one is kept as well."""
+    publish: Literal["best", "last"] = "best"
+    """Which checkpoint becomes the model version. Without evaluation it is the last."""
+    early_stopping: Count | None = None
+    """Stop after this many evaluations in a row without a new best."""
+
+    @model_validator(mode="after")
+    def _one_warmup(self) -> Self:
+        if self.warmup_steps and self.warmup_ratio:
+            raise field_error("warmup_ratio", "Give `warmup_steps` or `warmup_ratio`, not both.")
+        return self
+
+
+class ResourcesSpec(Strict):
+    devices: int = Field(1, ge=1, le=64)
+    """How many devices of one worker the job uses."""
+    strategy: Literal["ddp", "fsdp"] = "ddp"
+    """With several devices: `ddp` copies the model to each, `fsdp` shards weights, gradients and optimizer state."""
+
+
+class EvaluationSpec(Strict):
+    max_rows: Count | None = None
+    """Evaluate on a fixed sample of at most this many rows of each dataset. Left out: all."""
+    max_prompts: Count = 128
+    """Policies: sample replies to at most this many held-out prompts of each dataset."""
+    subset_column: str | None = Field(None, max_length=200)
+    """Reward models: also report accuracy for each value of this column."""
+    samples: int = Field(16, ge=0, le=1000)
+    """Rows in each table of samples."""
+
+
+class WandbSpec(Strict):
+    project: str = Field("prefloop", pattern=r"^[^/\\#?%:\x00-\x1f]{1,128}$")
+    """The Weights & Biases project."""
+    entity: str | None = Field(None, max_length=200)
+    """The user or team."""
+    run_name: str | None = Field(None, max_length=200)
+    """Left out: the job's name."""
+    mode: Literal["online", "offline"] = "online"
+    """`online` uses the worker's WANDB_API_KEY, and falls back to `offline` when W&B cannot be reached."""
+
+
+class HubPushSpec(Strict):
+    repo: str = Field(pattern=r"^\w[\w.-]{0,95}/\w[\w.-]{0,95}$")
+    """The Hugging Face repository, as owner/name. The worker's HF_TOKEN must be able to write to it."""
+    private: bool = True
+    """Create the repository as a private one."""
