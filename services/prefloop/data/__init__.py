@@ -1,0 +1,1 @@
+"""Users' files to canonical rows: readers, row shapes and reports."""

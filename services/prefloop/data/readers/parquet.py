@@ -1,0 +1,59 @@
+"""Parquet files, a few rows at a time."""
+
+import json
+from collections.abc import Iterator
+from typing import IO
+
+import pyarrow
+import pyarrow.parquet
+
+from prefloop.data.limits import MIB, Limits
+from prefloop.data.readers.class_labels import name_classes
+from prefloop.data.records import Numbered, Record, Source
+from prefloop.errors import DataError
+from prefloop.spec.report import Origin
+
+# Small, because a dictionary can repeat one very long text in every row at no cost in the file.
+_BATCH_ROWS = 64
+
+
+def read_parquet(file: IO[bytes], limits: Limits) -> Source:
+    return Source(Origin(format="parquet", position="record"), _numbered(file, limits))
+
+
+def _numbered(file: IO[bytes], limits: Limits) -> Iterator[Numbered]:
+    try:
+        table = pyarrow.parquet.ParquetFile(file, buffer_size=MIB, pre_buffer=False)
+        groups = [table.metadata.row_group(index) for index in range(table.metadata.num_row_groups)]
+        size = file.seek(0, 2)
+        limits.check_expansion(size, sum(group.total_byte_size for group in groups))
+        yield from enumerate(name_classes(_records(table, limits), _class_names(table.schema_arrow)), 1)
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise DataError("The Parquet file is damaged or cut short. Export it again.", param="file") from error
+
+
+def _records(table: pyarrow.parquet.ParquetFile, limits: Limits) -> Iterator[Record]:
+    number = 0
+    deep = any(column.max_definition_level >= limits.nesting // 2 for column in table.schema)
+    for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
+        if batch.nbytes > limits.row_bytes:
+            for index in range(batch.num_rows):
+                limits.check_row(batch.slice(index, 1).nbytes, "record", number + index + 1)
+        for record in batch.to_pylist():
+            number += 1
+            if deep:
+                limits.check_nesting(record, "record", number)
+            yield record
+
+
+def _class_names(schema: pyarrow.Schema) -> dict[str, list[str]]:
+    """The `datasets` library stores a class as its number, and the names in the file's metadata."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {
+            column: [str(name) for name in feature["names"]]
+            for column, feature in features.items()
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        }
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
+        return {}

@@ -1,0 +1,53 @@
+"""What readers hand to shapes: numbered records, each a mapping of columns or the reason that it is not one."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from prefloop.spec.report import Origin
+
+
+class BadRow(Exception):
+    """A row that cannot be read. `reason` is a stable name, and `detail` a sentence for the user."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+        self.detail = detail
+
+
+class LeftOut(BadRow):
+    """A sound row that holds nothing to learn from, such as a tie. It never refuses a file."""
+
+
+Record = dict[str, Any]
+Numbered = tuple[int, Record | BadRow]
+
+
+@dataclass
+class Source:
+    origin: Origin
+    records: Iterator[Numbered]
+    cells_are_text: bool = False
+    """True for a table, in which a list of messages can only have been written out as text."""
+    notes: list[str] = field(default_factory=list)
+
+
+class WrittenFloat(float):
+    """A JSON number that remembers its spelling, since a reply of 1.50 is not the reply 1.5."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+def quote(value: Any) -> str:
+    """A user's value, short and free of control characters, for a message."""
+    shown = "null" if value is None else repr(value[:200] if isinstance(value, str) else value)
+    return shown if len(shown) <= 60 else f"{shown[:59]}…"
+
+
+def quote_all(values: Iterable[Any]) -> str:
+    values = list(values)
+    return ", ".join(map(quote, values[:20])) + (f" and {len(values) - 20} more" if len(values) > 20 else "")

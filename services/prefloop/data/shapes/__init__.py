@@ -1,0 +1,1 @@
+"""From records, however they are laid out, to canonical rows."""

@@ -1,0 +1,203 @@
+"""Prompts and replies in any of their spellings, and how a prompt is split off where it is implicit."""
+
+import os
+import re
+from typing import Any
+
+from prefloop.data.aliases import CONVERSATIONS, REPLY_NOUNS, normalize
+from prefloop.data.records import BadRow, Record, quote
+from prefloop.data.shapes.values import as_text, is_blank
+from prefloop.spec.rows import Message, Prompt
+
+_ROLES = {
+    **dict.fromkeys(("user", "human", "prompter", "customer"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "chatbot", "model", "ai", "functioncall"), "assistant"),
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("tool", "function", "observation", "ipython"), "tool"),
+}
+_ROLE_KEYS = ("role", "from", "speaker", "author", "sender")
+_CONTENT_KEYS = ("content", "value", "text", "message", "parts")
+_EXCHANGE_KEYS = (
+    *(("input", "output"), ("user", "assistant"), ("human", "assistant"), ("human", "gpt"), ("user", "bot")),
+    *(("prompt", "response"), ("question", "answer"), ("instruction", "output")),
+)
+_ASSISTANT = "\n\nAssistant:"
+_TRANSCRIPT_START = re.compile(r"\s{0,4}Human:")
+_SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
+_FIRST_UNSPACED_SCRIPT = "\u2e80"
+
+
+def read_role(value: Any) -> str:
+    role = _ROLES.get(normalize(value)) if isinstance(value, str) else None
+    if role is None:
+        raise BadRow("unknown_role", f"A message has the role {quote(value)}. Use system, user, assistant or tool.")
+    return role
+
+
+def is_turn(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    keys = _by_name(value)
+    return any(key in keys for key in _ROLE_KEYS[:2]) or any(asked in keys for asked, _ in _EXCHANGE_KEYS)
+
+
+def read_turns(value: Any, part: str) -> Prompt:
+    """Text stays text. A list of messages, of exchanges or of alternating texts, or one message, becomes messages."""
+    if isinstance(value, dict):
+        keys = _by_name(value)
+        value = next((keys[name] for name in CONVERSATIONS if isinstance(keys.get(name), list)), [value])
+    if not isinstance(value, list | tuple):
+        return as_text(value, part)
+    turns: list[Message] = []
+    for item in value:
+        if isinstance(item, dict):
+            turns += _read_turn(_by_name(item), part)
+        elif isinstance(item, list | tuple) and len(item) == 2:
+            turns += _exchange(item[0], item[1], part)
+        else:
+            role = "assistant" if turns and turns[-1].role == "user" else "user"
+            turns.append(Message(role=role, content=as_text(item, part)))
+    return turns
+
+
+def read_reply(value: Any, part: str) -> Prompt:
+    """As `read_turns`, but a bare text in a list or an object is the reply itself."""
+    if isinstance(value, list) and len(value) == 1 and not is_turn(value[0]):
+        value = value[0]
+    if isinstance(value, dict):
+        keys = _by_name(value)
+        name = next((name for name in (*_CONTENT_KEYS, *REPLY_NOUNS) if isinstance(keys.get(name), str)), None)
+        if name is not None and not any(key in keys for key in _ROLE_KEYS[:2]):
+            return keys[name]
+    return read_turns(value, part)
+
+
+def _by_name(value: dict[Any, Any]) -> Record:
+    """Arrow gives every message every key that any of them has, as null."""
+    return {normalize(str(key)): one for key, one in value.items() if one is not None}
+
+
+def _read_turn(keys: Record, part: str) -> list[Message]:
+    if keys.get("toolcalls") or keys.get("functioncall"):
+        raise BadRow("unsupported_content", "A message is a tool call, and only text can be trained on.")
+    for role_key in _ROLE_KEYS:
+        if role_key in keys:
+            content = next((keys[key] for key in _CONTENT_KEYS if key in keys), None)
+            return [Message(role=read_role(keys[role_key]), content=_content(content, part))]
+    for asked, answered in sorted(_EXCHANGE_KEYS, key=lambda names: names[1] not in keys):
+        if asked in keys:
+            system = [] if is_blank(keys.get("system")) else [_system(keys["system"])]
+            return system + _exchange(keys[asked], keys.get(answered), part)
+    raise BadRow("wrong_type", f"Its {part} holds {quote(keys)}, which is not a message with a role and content.")
+
+
+def _content(content: Any, part: str) -> str:
+    if not isinstance(content, list):
+        return as_text(content, f"text in a message of the {part}")
+    texts = [piece.get("text") if isinstance(piece, dict) else piece for piece in content]
+    if not all(isinstance(text, str) for text in texts):
+        raise BadRow("unsupported_content", "A message holds an image or another part that is not text.")
+    return "".join(map(str, texts))
+
+
+def _exchange(asked: Any, answered: Any, part: str) -> list[Message]:
+    turns = [Message(role="user", content=as_text(asked, part))]
+    return turns if is_blank(answered) else [*turns, Message(role="assistant", content=as_text(answered, part))]
+
+
+def _system(value: Any) -> Message:
+    return Message(role="system", content=as_text(value, "system prompt"))
+
+
+def as_messages(prompt: Prompt) -> list[Message]:
+    if isinstance(prompt, str):
+        return [Message(role="user", content=prompt)] if prompt else []
+    return prompt
+
+
+def with_context(prompt: Prompt, fields: Record) -> Prompt:
+    """Add the row's system prompt and earlier turns, if it has any."""
+    if not is_blank(fields.get("history")):
+        history = as_messages(read_turns(fields["history"], "history"))
+        turns = as_messages(prompt)
+        prompt = turns if turns[: len(history)] == history else history + turns
+    if not is_blank(fields.get("system")):
+        turns = as_messages(prompt)
+        prompt = turns if turns and turns[0].role == "system" else [_system(fields["system"]), *turns]
+    return prompt or ""
+
+
+def read_prompt(fields: Record) -> Prompt:
+    prompt = read_turns(fields["prompt"], "prompt")
+    if isinstance(prompt, str) and not is_blank(fields.get("input")):
+        return "\n\n".join(filter(None, [prompt, as_text(fields["input"], "input")]))
+    return prompt
+
+
+def split_replies(fields: Record, replies: list[Prompt]) -> tuple[Prompt, list[str]]:
+    """The prompt and each reply's own text, whether the prompt has a column, is repeated in each reply, or both."""
+    texts = [reply for reply in replies if isinstance(reply, str)]
+    if len(texts) < len(replies):
+        prompt, texts = _split_conversations(fields, replies)
+    elif all(map(is_transcript, texts)) and (cut := _shared_start(texts).rfind(_ASSISTANT)) >= 0:
+        prompt = parse_transcript(texts[0][:cut])
+        texts = [text[cut + len(_ASSISTANT) :].removeprefix(" ") for text in texts]
+    elif "prompt" not in fields:
+        cut = _shared_words(texts) if len(texts) > 1 and is_blank(fields.get("history")) else 0
+        prompt, texts = texts[0][:cut], [text[cut:] for text in texts]
+    else:
+        prompt = read_prompt(fields)
+        if isinstance(prompt, str) and is_open_transcript(prompt):
+            prompt, texts = parse_transcript(prompt), [text.removeprefix(" ") for text in texts]
+        elif isinstance(prompt, list) and prompt and prompt[-1].role == "assistant" and prompt[-1].content in texts:
+            prompt = prompt[:-1]  # the conversation already ends with one of the replies
+    return with_context(prompt, fields), texts
+
+
+def _split_conversations(fields: Record, replies: list[Prompt]) -> tuple[Prompt, list[str]]:
+    conversations = [[Message(role="assistant", content=one)] if isinstance(one, str) else one for one in replies]
+    if not all(turns and turns[-1].role == "assistant" for turns in conversations):
+        raise BadRow("no_reply", "A conversation does not end with the assistant's reply.")
+    lead = conversations[0][:-1]
+    if any(turns[:-1] != lead for turns in conversations):
+        raise BadRow("different_prompts", "The conversations differ before their last reply, so they share no prompt.")
+    texts = [turns[-1].content for turns in conversations]
+    if not lead:
+        return read_prompt(fields) if "prompt" in fields else "", texts
+    given = [] if is_blank(fields.get("prompt")) else as_messages(read_prompt(fields))
+    repeats_prompt = lead[: len(given)] == given or (given[-1].role == "user" and lead[0].role in ("user", "system"))
+    if not repeats_prompt:
+        return given + lead, texts
+    return (given if len(given) > len(lead) and given[-len(lead) :] == lead else lead), texts
+
+
+def is_transcript(text: str) -> bool:
+    return _TRANSCRIPT_START.match(text) is not None and _ASSISTANT in text
+
+
+def is_open_transcript(text: str) -> bool:
+    """A prompt column that holds a transcript up to the assistant's turn."""
+    return text.startswith("\n\nHuman:") and text.rstrip(" ").endswith(_ASSISTANT)
+
+
+def parse_transcript(text: str) -> list[Message]:
+    if text.rstrip(" ").endswith(_ASSISTANT):
+        text = text.rstrip(" ").removesuffix(_ASSISTANT)
+    pieces = _SPEAKER.split("\n\n" + text.lstrip())
+    return [Message(role=read_role(who), content=said) for who, said in zip(pieces[1::2], pieces[2::2], strict=True)]
+
+
+def _shared_start(texts: list[str]) -> str:
+    return os.path.commonprefix(texts)  # noqa: RUF071 (character by character is what is wanted)
+
+
+def _shared_words(texts: list[str]) -> int:
+    """Where whole texts part: between words, with something left of each, and a space kept for the next word."""
+    cut = max(0, min(len(_shared_start(texts)), *(len(text.rstrip()) - 1 for text in texts)))
+    while cut and _in_word(texts[0][cut - 1]) and any(_in_word(text[cut]) for text in texts):
+        cut -= 1
+    return len(texts[0][:cut].rstrip(" "))
+
+
+def _in_word(character: str) -> bool:
+    return character < _FIRST_UNSPACED_SCRIPT and (character.isalnum() or character in "'’")

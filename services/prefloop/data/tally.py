@@ -1,0 +1,93 @@
+"""Statistics of the rows kept, at 25 bytes a row."""
+
+from array import array
+from typing import Any
+
+from prefloop.data.words import count_words
+from prefloop.spec.report import MAX_LISTED_LINES, ClassBalance, DatasetReport, Finding
+from prefloop.spec.rows import LabelRow, PairRow, Prompt, Row
+
+
+def prompt_hash(prompt: Prompt) -> int:
+    """Tells the same prompts apart as `prompt_key`, several times faster, but only within one process."""
+    if isinstance(prompt, str):
+        return hash((("user", prompt),))
+    return hash(tuple((turn.role, turn.content) for turn in prompt))
+
+
+class Tally:
+    """Each row is a subject (a prompt and its replies, in no order) and a verdict on it."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self.empty_prompts = Finding()
+        self.repeated_prompts = 0
+        self._prompts, self._subjects, self._lines = array("q"), array("q"), array("q")
+        self._verdicts = array("b")
+        self._longer_wins = 0.0
+
+    @staticmethod
+    def identify(row: Row) -> tuple[int, int, bool]:
+        """The row's prompt, subject and verdict."""
+        prompt = prompt_hash(row.prompt)
+        if isinstance(row, PairRow):
+            return prompt, hash((prompt, *sorted((row.chosen, row.rejected)))), row.chosen < row.rejected
+        if isinstance(row, LabelRow):
+            return prompt, hash((prompt, row.completion)), row.label
+        return prompt, prompt, True
+
+    def add(self, line: int, row: Row) -> None:
+        prompt, subject, verdict = self.identify(row)
+        self.rows += 1
+        self._prompts.append(prompt)
+        self._subjects.append(subject)
+        self._verdicts.append(verdict)
+        self._lines.append(line)
+        if not row.prompt:
+            self.empty_prompts.add(line)
+        if isinstance(row, PairRow):
+            chosen, rejected = count_words(row.chosen), count_words(row.rejected)
+            self._longer_wins += 0.5 if chosen == rejected else chosen > rejected
+            if isinstance(row.prompt, str) and row.prompt and row.chosen.startswith(row.prompt):
+                self.repeated_prompts += row.rejected.startswith(row.prompt)
+
+    def fill(self, report: DatasetReport) -> None:
+        import numpy as np
+
+        subjects, verdicts = np.asarray(self._subjects), np.asarray(self._verdicts)
+        _, first, group = np.unique(subjects, return_index=True, return_inverse=True)
+        is_repeat = np.ones(self.rows, dtype=bool)
+        is_repeat[np.unique(2 * group + verdicts, return_index=True)[1]] = False
+        report.rows = self.rows
+        report.prompts = len(np.unique(self._prompts))
+        report.duplicates = self._finding(np.flatnonzero(is_repeat))
+        report.contradictory = self._finding(np.flatnonzero(verdicts != verdicts[first][group]))
+        if report.kind == "pairs":
+            report.longer_wins = self._longer_wins / self.rows
+        if report.kind == "labels":
+            desirable = int(verdicts.sum())
+            report.class_balance = ClassBalance(desirable=desirable, undesirable=self.rows - desirable)
+
+    def _finding(self, positions: Any) -> Finding:
+        lines = dict.fromkeys(self._lines[position] for position in positions[:MAX_LISTED_LINES])
+        return Finding(count=len(positions), lines=list(lines))
+
+
+def cautions(report: DatasetReport, tally: Tally) -> list[str]:
+    """What the numbers say that is easy to miss."""
+    notes = []
+    if report.class_balance and 0 in (report.class_balance.desirable, report.class_balance.undesirable):
+        notes.append("Every row has the same label. KTO learns best from both good and bad replies.")
+    if report.longer_wins is not None and report.rows >= 50 and not 0.3 < report.longer_wins < 0.7:
+        notes.append(
+            f"The longer reply wins {report.longer_wins:.0%} of pairs, so a reward model can do well on length alone."
+        )
+    if 0 < tally.empty_prompts.count < report.rows:
+        first = f"{report.origin.position} {tally.empty_prompts.lines[0]}"
+        notes.append(f"{tally.empty_prompts.count:,} row(s) have an empty prompt and were kept; the first is {first}.")
+    if tally.repeated_prompts > 0.9 * report.rows:
+        notes.append(
+            "The replies begin with their prompt, so the model would see it twice. If they are whole texts, leave the "
+            "prompt column out: set `columns` to `prompt=`."
+        )
+    return notes
