@@ -1,0 +1,223 @@
+"""One renderer turns text into ids for training, evaluation, the reward server and the dry run."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from prefloop.artifacts.manifest import TextFormat
+from prefloop.artifacts.sources import TOKENIZER_MARKS, ModelSource, resolve_model, weights_source
+from prefloop.errors import SpecError
+from prefloop.rendering import pretrained
+from prefloop.rendering.codec import Codec, check_text, read_frame
+from prefloop.rendering.cutting import fit_end, fit_replies
+from prefloop.rendering.formats import apply_format, marker_tokens
+from prefloop.rendering.styles import ChatStyle, Item, PairStyle, PlainStyle
+from prefloop.rendering.tokens import Tokens
+from prefloop.settings import Settings
+from prefloop.spec.model import ModelSpec
+from prefloop.spec.objectives import GenerationSpec
+from prefloop.spec.rows import Prompt
+
+DEFAULT_MAX_LENGTH = 1024
+UNBOUNDED_MAX_LENGTH = 4096
+"""The limit of a model that is served as it is, where neither it nor its tokenizer names one."""
+RULES_VERSION = 1
+"""Part of every fingerprint. Raise it when the same text starts to give other ids."""
+
+
+class Renderer:
+    """Safe to use from several threads. Input that is too long is cut, and `Tokens.cut` says so."""
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        text_format: TextFormat,
+        max_length: int,
+        *,
+        window: int | None = None,
+        eos_ids: Iterable[int] = (),
+        new_token_ids: Iterable[int] = (),
+        marker_ids: Iterable[int] = (),
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.text_format = text_format
+        self.max_length = max_length
+        self.window = window
+        """The most tokens that the model has positions for, where it sets a bound."""
+        self.is_encoder = text_format.mode == "pair"
+        self.new_token_ids = list(new_token_ids)
+        """The tokens that the spec added to the vocabulary."""
+        self.trained_token_ids = sorted({*self.new_token_ids, *marker_ids})
+        """Those, and its format's tokens, which a base often reserves without learning. Their rows must be trained."""
+        self.pad_id: int = _first_id(tokenizer.pad_token_id, tokenizer.eos_token_id, tokenizer.unk_token_id)
+        """Fills masked positions. It may equal EOS, so it never shows where a text ends: `len(ids)` does."""
+        self._start_id = _first_id(tokenizer.bos_token_id, tokenizer.eos_token_id, self.pad_id)
+        self._bos_id = tokenizer.bos_token_id
+        self._frame = read_frame(tokenizer, pair=False)
+        self._codec = Codec(tokenizer)
+        self._anchor = self._codec.encode(["a"])[0]
+        self._reply_space = ""
+        stop_ids = {tokenizer.eos_token_id, *eos_ids}
+        self._style: ChatStyle | PlainStyle | PairStyle
+        if text_format.template is not None:
+            self._style = ChatStyle(tokenizer, self._codec, text_format.template)
+            before, after = self._style.around_reply()
+            self._reply_space = before if before.isspace() else ""
+            stop_ids.add(_end_of_turn(tokenizer, after))
+        else:
+            self._style = (PairStyle if self.is_encoder else PlainStyle)(tokenizer, self._codec, self._frame)
+        size = pretrained.vocabulary_size(tokenizer)
+        self.stop_ids = frozenset(token for token in stop_ids if token is not None and 0 <= token < size)
+        rules = [RULES_VERSION, self._codec.digest, tokenizer.special_tokens_map, text_format.model_dump(), max_length]
+        self.fingerprint = hashlib.sha256(json.dumps(rules, sort_keys=True).encode()).hexdigest()[:32]
+
+    def encode(self, prompt: Prompt, replies: Sequence[str]) -> list[Tokens]:
+        """The whole text for each reply. Where they must be cut, all keep the same end of the prompt."""
+        return self.encode_many([(prompt, replies)])[0]
+
+    def encode_many(self, items: Sequence[Item]) -> list[list[Tokens]]:
+        """`encode` for many prompts, in one call to the template and one to the tokenizer."""
+        encoded = self._style.encode(items)
+        return [self._fit(prompt, texts) for (prompt, _), texts in zip(items, encoded, strict=True)]
+
+    def encode_prompt(self, prompt: Prompt, *, limit: int, system: str | None = None) -> Tokens:
+        """What a policy continues; never empty. `system` goes before a prompt that has no system message."""
+        return self.encode_prompts([prompt], limit=limit, system=system)[0]
+
+    def encode_prompts(self, prompts: Sequence[Prompt], *, limit: int, system: str | None = None) -> list[Tokens]:
+        encoded = [tuple(ids or [self._start_id]) for ids in self._style.encode_prompts(prompts, system)]
+        return [fit_end(Tokens(ids, len(ids)), limit, lead=min(self._lead(ids), limit - 1)) for ids in encoded]
+
+    def encode_text(self, text: str, *, add_special_tokens: bool, limit: int | None = None) -> Tokens:
+        """Text that is already rendered; never empty. A special token that it already has is not added again.
+
+        Its reply is somewhere at its end, so a cut takes from the start and counts as `prompt_cut`.
+        """
+        ids, frame = tuple(self._codec.encode([text])[0]), self._frame
+        if add_special_tokens:
+            ids = ids if ids[: len(frame.lead)] == frame.lead else frame.lead + ids
+            ids = ids if _ends_with(ids[len(frame.lead) :], frame.tail) else ids + frame.tail
+        ids = ids or (self._start_id,)
+        lead, tail = self._lead(ids), len(frame.tail) if _ends_with(ids, frame.tail) else 0
+        type_ids = None
+        if self.is_encoder and frame.types is not None:
+            framed = lead == len(frame.lead) and tail == len(frame.tail) and len(ids) >= lead + tail
+            type_ids = frame.type_ids(len(ids) - lead - tail) if framed else (0,) * len(ids)
+        tokens = Tokens(ids, min(lead, len(ids) - 1), type_ids)
+        return fit_end(tokens, min(limit or self.max_length, self.max_length), lead=lead, tail=tail)
+
+    def render(self, prompt: Prompt, reply: str | None) -> str:
+        """The text, uncut and without what the tokenizer adds itself. With no reply it is the generation prompt."""
+        text = self._style.text(prompt, reply)
+        check_text(text)
+        return text
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """Ids as text, special tokens included."""
+        return self._codec.decode(ids)
+
+    def decode_reply(self, prompt_ids: Sequence[int], reply_ids: Sequence[int]) -> str:
+        """A sampled reply up to its first stop token, such that `encode` rebuilds the text that the policy wrote."""
+        ids = list(itertools.takewhile(lambda token: token not in self.stop_ids, reply_ids))
+        if len(prompt_ids) <= self._lead(tuple(prompt_ids)):
+            return self._codec.decode(ids)
+        # SentencePiece drops the space that starts a text, so decode behind a word. The prompt's own last tokens
+        # would not do: they may start in the middle of a character.
+        text = self._codec.decode(self._anchor + ids).removeprefix(self._codec.decode(self._anchor))
+        return text.removeprefix(self._reply_space)
+
+    def join(self, prompt_of: Tokens, reply_of: Tokens) -> Tokens:
+        """One text's prompt followed by another's reply, within the limit: KTO's mismatched completion."""
+        ids = prompt_of.ids[: prompt_of.reply_start] + reply_of.ids[reply_of.reply_start :]
+        joined = Tokens(ids, prompt_of.reply_start, None, prompt_of.prompt_cut, reply_of.reply_cut)
+        return fit_replies([joined], self.max_length, lead=min(self._lead(ids), joined.reply_start))[0]
+
+    def _fit(self, prompt: Prompt, texts: list[Tokens]) -> list[Tokens]:
+        if all(len(text.ids) <= self.max_length for text in texts):
+            return texts
+        if isinstance(self._style, PairStyle):
+            frame = self._style.frame(prompt)
+            return fit_replies(texts, self.max_length, lead=len(frame.lead), gap=len(frame.gap), tail=len(frame.tail))
+        lead = min(min(self._lead(text.ids), text.reply_start) for text in texts)
+        return fit_replies(texts, self.max_length, lead=lead)
+
+    def _lead(self, ids: tuple[int, ...]) -> int:
+        """How many tokens at the start are BOS or CLS, which a cut keeps."""
+        if self._frame.lead and ids[: len(self._frame.lead)] == self._frame.lead:
+            return len(self._frame.lead)
+        return int(ids[:1] == (self._bos_id,))
+
+
+def load_renderer(
+    source: ModelSource, settings: Settings, spec: ModelSpec | None = None, *, max_length: int | None = None
+) -> Renderer:
+    """The renderer of a job that starts from `source`, or without a `spec` of the model as it is."""
+    weights = weights_source(source, settings)
+    config = pretrained.load_config(weights)
+    borrowed = None
+    if spec and spec.tokenizer:
+        trusted = spec.trust_remote_code
+        borrowed = resolve_model(spec.tokenizer, settings, trust_remote_code=trusted, marks=TOKENIZER_MARKS)
+    tokenizer = pretrained.load_tokenizer(borrowed or source)
+    known = pretrained.vocabulary_size(tokenizer)
+    if borrowed:
+        own = pretrained.vocabulary_size(pretrained.load_tokenizer(source)) if source.manifest else 0
+        known = min(known, max(own, config.get_text_config().vocab_size))
+    is_encoder = pretrained.is_encoder(config, tokenizer)
+    stored = source.manifest.text_format if source.manifest else None
+    text_format = apply_format(tokenizer, spec, stored, is_encoder=is_encoder)
+
+    window = pretrained.read_window(config)
+    if max_length is None and source.manifest:
+        max_length = source.manifest.max_length
+    elif max_length is None:
+        named = tokenizer.model_max_length if tokenizer.model_max_length < 10_000_000 else UNBOUNDED_MAX_LENGTH
+        max_length = min(DEFAULT_MAX_LENGTH, window or DEFAULT_MAX_LENGTH) if spec else window or int(named)
+    if window is not None and max_length > window:
+        raise SpecError(
+            f"data.max_length: {source.name} reads at most {window:,} tokens, not {max_length:,}. "
+            f"Set it to {window} or less, or use a model with a longer window.",
+            param="data.max_length",
+        )
+    return Renderer(
+        tokenizer,
+        text_format,
+        max_length,
+        window=window,
+        eos_ids=() if is_encoder else pretrained.read_eos_ids(config, source, weights),
+        new_token_ids=range(known, pretrained.vocabulary_size(tokenizer)),
+        marker_ids=tokenizer.convert_tokens_to_ids(marker_tokens(spec)),
+    )
+
+
+def generation_prompt_limit(generation: GenerationSpec, renderer: Renderer) -> int:
+    """The most tokens in a prompt, such that it fits the renderer's limit together with its reply."""
+    room = renderer.max_length - generation.max_new_tokens
+    limit = generation.max_prompt_length or room
+    if not 1 <= limit <= room:
+        field = "generation.max_prompt_length" if room >= 1 else "generation.max_new_tokens"
+        prompt = f"A prompt of {limit:,} tokens" if generation.max_prompt_length else "A prompt"
+        remedy = "" if renderer.max_length == renderer.window else ", or raise `data.max_length`"
+        raise SpecError(
+            f"{field}: {prompt} and {generation.max_new_tokens:,} new tokens do not fit the limit of "
+            f"{renderer.max_length:,}. Lower this{remedy}.",
+            param=field,
+        )
+    return limit
+
+
+def _first_id(*ids: int | None) -> int:
+    return next((token for token in ids if token is not None), 0)
+
+
+def _ends_with(ids: tuple[int, ...], end: tuple[int, ...]) -> bool:
+    return ids[max(len(ids) - len(end), 0) :] == end
+
+
+def _end_of_turn(tokenizer: Any, closing_ids: list[int]) -> int | None:
+    """The first control token that a template writes after a reply."""
+    added = tokenizer.added_tokens_decoder
+    controls = (token for token in closing_ids if token in added and not added[token].content.isspace())
+    return next((token for token in controls if token != tokenizer.unk_token_id), None)

@@ -1,0 +1,197 @@
+"""The three ways in which a prompt and its replies become ids: chat, plain and pair. Nothing is cut here."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from prefloop.errors import ModelError
+from prefloop.rendering.codec import Codec, Frame, read_frame
+from prefloop.rendering.sandbox import Chat, TemplateFailed, run_template
+from prefloop.rendering.tokens import Tokens
+from prefloop.spec.rows import Message, Prompt
+
+Item = tuple[Prompt, Sequence[str]]
+"""A prompt and its replies."""
+
+_PROBE_PROMPT = "Question7310"
+_PROBE_REPLY = "Answer4592"
+
+
+def prompt_text(prompt: Prompt) -> str:
+    """A prompt as plain text. One user message is its content, as for a string; more become a transcript."""
+    if isinstance(prompt, str):
+        return prompt
+    if not is_transcript(prompt):
+        return prompt[0].content if prompt else ""
+    return "\n\n".join(f"{message.role.capitalize()}: {message.content}" for message in prompt)
+
+
+def is_transcript(prompt: Prompt) -> bool:
+    return not isinstance(prompt, str) and [message.role for message in prompt] not in ([], ["user"])
+
+
+def _turns(prompt: Prompt) -> list[tuple[str, str]]:
+    if isinstance(prompt, str) or not prompt:
+        return [("user", prompt_text(prompt))]
+    return [(message.role, message.content) for message in prompt]
+
+
+def _with_system(prompt: Prompt, system: str | None) -> Prompt:
+    turns = _turns(prompt)
+    if not system or any(role == "system" for role, _ in turns):
+        return prompt
+    return [Message(role=role, content=content) for role, content in [("system", system), *turns]]
+
+
+def _common_length(prompt: Sequence[int], whole: Sequence[int]) -> int:
+    end = min(len(prompt), len(whole))
+    near = max(end - 8, 0)  # the two nearly always part within the prompt's last few tokens
+    start = near if prompt[:near] == whole[:near] else 0
+    return next((index for index in range(start, end) if prompt[index] != whole[index]), end)
+
+
+def _causal_tokens(ids: list[int], prompt: list[int], common: int) -> Tokens:
+    # A one-token prompt may merge with the reply's start. That token is then the prompt: nothing predicts it.
+    return Tokens(tuple(ids), min(max(common, 1 if prompt else 0), max(len(ids) - 1, 0)))
+
+
+class ChatStyle:
+    """A chat template writes everything, special tokens included."""
+
+    def __init__(self, tokenizer: Any, codec: Codec, template: str) -> None:
+        self._codec, self._template = codec, template
+        self._variables = dict(tokenizer.special_tokens_map)
+        self._check()
+
+    def _check(self) -> None:
+        remedy = "Correct `model.template`, or use another `model.format`."
+        try:
+            prompt, whole = self.text(_PROBE_PROMPT, None), self.text(_PROBE_PROMPT, _PROBE_REPLY)
+        except TemplateFailed as error:
+            message = f"The chat template fails on one user message and its reply: {error.cause}. {remedy}"
+            raise ModelError(message, param="model.template", code=error.code) from error
+        if _PROBE_PROMPT.lower() not in prompt.lower() or _PROBE_REPLY.lower() not in whole.lower():
+            message = f"The chat template leaves out the prompt or the reply, which it gets as `messages`. {remedy}"
+            raise ModelError(message, param="model.template", code=TemplateFailed.code)
+
+    def around_reply(self) -> tuple[str, list[int]]:
+        """What the template adds within a reply: the text before its content, and the ids after."""
+        (text,) = self.encode([(_PROBE_PROMPT, [_PROBE_REPLY])])[0]
+        prompt, whole = self._codec.decode(text.ids[: text.reply_start]), self._codec.decode(text.ids)
+        before, _, after = whole.removeprefix(prompt).partition(_PROBE_REPLY)
+        return before, self._codec.encode([after])[0]
+
+    def text(self, prompt: Prompt, reply: str | None) -> str:
+        return self._run([self._chat(prompt, reply)])[0]
+
+    def encode_prompts(self, prompts: Sequence[Prompt], system: str | None) -> list[list[int]]:
+        return self._codec.encode(self._run([self._chat(_with_system(prompt, system), None) for prompt in prompts]))
+
+    def encode(self, items: Sequence[Item]) -> list[list[Tokens]]:
+        texts = self._run([self._chat(prompt, reply) for prompt, replies in items for reply in (None, *replies)])
+        encoded = iter(zip(texts, self._codec.encode(texts), strict=True))
+        groups = [[next(encoded) for _ in range(len(replies) + 1)] for _, replies in items]
+        strays = [
+            index for index, group in enumerate(groups) if not all(text.startswith(group[0][0]) for text, _ in group)
+        ]
+        openings = dict(zip(strays, self._openings([items[index][0] for index in strays]), strict=True))
+        results = []
+        for index, ((_, prompt), *wholes) in enumerate(groups):
+            starts = [prompt, openings[index]] if index in openings else [prompt]
+            results.append(
+                [_causal_tokens(ids, prompt, max(_common_length(start, ids) for start in starts)) for _, ids in wholes]
+            )
+        return results
+
+    def _openings(self, prompts: list[Prompt]) -> list[list[int]]:
+        """The ids before the reply in a finished conversation.
+
+        Some templates write a prompt differently once it is answered: they move the system message, or drop `<think>`.
+        The generation prompt alone would then count part of the prompt as reply.
+        """
+        texts = self._run([self._chat(prompt, _PROBE_REPLY) for prompt in prompts])
+        return self._codec.encode([text.rpartition(_PROBE_REPLY)[0] for text in texts])
+
+    def _chat(self, prompt: Prompt, reply: str | None) -> Chat:
+        return (_turns(prompt), True) if reply is None else ([*_turns(prompt), ("assistant", reply)], False)
+
+    def _run(self, chats: list[Chat]) -> list[str]:
+        return run_template(self._template, self._variables, chats)
+
+
+class PlainStyle:
+    """The tokenizer's BOS if it adds one, the prompt, the reply and one EOS."""
+
+    def __init__(self, tokenizer: Any, codec: Codec, frame: Frame) -> None:
+        self._codec, self._lead = codec, list(frame.lead)
+        self._eos, self._eos_id = str(tokenizer.eos_token), tokenizer.eos_token_id
+
+    def text(self, prompt: Prompt, reply: str | None) -> str:
+        return self._body(prompt, reply) + ("" if reply is None or reply.endswith(self._eos) else self._eos)
+
+    def encode_prompts(self, prompts: Sequence[Prompt], system: str | None) -> list[list[int]]:
+        texts = [
+            f"{system}\n\n{prompt_text(prompt)}"
+            if system and not is_transcript(prompt)
+            else self._body(_with_system(prompt, system), None)
+            for prompt in prompts
+        ]
+        return [self._led(ids) for ids in self._codec.encode(texts)]
+
+    def encode(self, items: Sequence[Item]) -> list[list[Tokens]]:
+        texts = [self._body(prompt, reply) for prompt, replies in items for reply in (None, *replies)]
+        encoded = map(self._led, self._codec.encode(texts))
+        results = []
+        for _, replies in items:
+            prompt = next(encoded)
+            results.append([self._closed(next(encoded), prompt) for _ in replies])
+        return results
+
+    def _body(self, prompt: Prompt, reply: str | None) -> str:
+        if not is_transcript(prompt):
+            return prompt_text(prompt) + (reply or "")
+        space = " " if reply and not reply[0].isspace() else ""
+        return f"{prompt_text(prompt)}\n\nAssistant:{space}{reply or ''}"
+
+    def _led(self, ids: list[int]) -> list[int]:
+        return ids if ids[: len(self._lead)] == self._lead else self._lead + ids
+
+    def _closed(self, ids: list[int], prompt: list[int]) -> Tokens:
+        common = _common_length(prompt, ids)
+        if common == len(ids) or ids[-1] != self._eos_id:
+            ids = [*ids, self._eos_id]
+        return _causal_tokens(ids, prompt, common)
+
+
+class PairStyle:
+    """An encoder's text pair. Without a prompt the reply is a single text, as a classifier of whole texts reads it."""
+
+    def __init__(self, tokenizer: Any, codec: Codec, frame: Frame) -> None:
+        self._codec, self._single = codec, frame
+        self._pair = read_frame(tokenizer, pair=True)
+        self._gap_text = "".join(tokenizer.convert_ids_to_tokens(list(self._pair.gap)))
+
+    def frame(self, prompt: Prompt) -> Frame:
+        return self._pair if prompt_text(prompt) else self._single
+
+    def text(self, prompt: Prompt, reply: str | None) -> str:
+        first = prompt_text(prompt)
+        return first + (self._gap_text if first and reply is not None else "") + (reply or "")
+
+    def encode_prompts(self, prompts: Sequence[Prompt], system: str | None) -> list[list[int]]:
+        raise ModelError("This model is an encoder, which cannot generate text. Use a causal language model.")
+
+    def encode(self, items: Sequence[Item]) -> list[list[Tokens]]:
+        # A tokenizer reads the two texts of a pair apart, so each prompt is needed only once.
+        texts = [text for prompt, replies in items for text in (prompt_text(prompt), *replies)]
+        encoded = iter(self._codec.encode(texts))
+        results = []
+        for prompt, replies in items:
+            first, frame = next(encoded), self.frame(prompt)
+            results.append([self._tokens(frame, first, next(encoded)) for _ in replies])
+        return results
+
+    def _tokens(self, frame: Frame, prompt: list[int], reply: list[int]) -> Tokens:
+        if frame is self._single:
+            return Tokens(frame.ids(reply), len(frame.lead), frame.type_ids(len(reply)))
+        reply_start = len(frame.lead) + len(prompt) + len(frame.gap)
+        return Tokens(frame.ids(prompt, reply), reply_start, frame.type_ids(len(prompt), len(reply)))

@@ -1,0 +1,160 @@
+"""A dataset as token ids on disk: written as a stream, and read through a memory map.
+
+tokens.json     the format version and the report
+ids.bin         every text's ids, end to end; types.bin holds an encoder's segment ids in the same way
+texts.bin       for each text: where it ends in ids.bin, its reply_start, prompt_cut and reply_cut
+<column>.bin    one value for each row
+"""
+
+import hashlib
+import itertools
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from prefloop.artifacts.datasets import StoredDataset
+from prefloop.artifacts.files import read_record, staged_folder
+from prefloop.errors import DataError
+from prefloop.rendering.renderer import Renderer
+from prefloop.rendering.screening import Screen, ScreenedRow
+from prefloop.rendering.tokens import Tokens
+from prefloop.spec.data import LongRows
+from prefloop.spec.preview import LengthReport
+
+FORMAT_VERSION = 1
+RECORD_FILE = "tokens.json"
+_DTYPES = {
+    "ids": "<i4",
+    "types": "u1",
+    "texts": "<i8",
+    "row_index": "<i8",
+    "groups": "<i8",
+    "lengths": "<i8",
+    "labels": "?",
+    "margins": "<f4",
+}
+
+
+class _Record(BaseModel):
+    format_version: int = FORMAT_VERSION
+    report: LengthReport
+
+
+class TokenizedRows:
+    """The rows that were kept. Each is (chosen, rejected), (completion,) or (prompt,)."""
+
+    def __init__(self, folder: Path, dataset: StoredDataset) -> None:
+        self.folder, self.dataset = folder, dataset
+        self.key = folder.name.removeprefix("tokens-")
+        """Changes with the rows, the vocabulary, the template, the limits and the rule for long rows."""
+        self.report = read_record(folder / RECORD_FILE, _Record).report
+        self.row_index: NDArray[np.int64] = self._read("row_index")
+        """Each row's position in `dataset`."""
+        self.groups: NDArray[np.int64] = self._read("groups")
+        """Equal for rows of one prompt. An empty prompt is a group of its own, with a negative number."""
+        self.lengths: NDArray[np.int64] = self._read("lengths")
+        """Tokens in each row's longest text."""
+        self.labels: NDArray[np.bool_] = self._read("labels")
+        """True for a desirable completion; all false in other kinds of data."""
+        self.margins: NDArray[np.float32] = self._read("margins")
+        """NaN where a row has none."""
+        self._ids, self._types = self._map("ids"), self._map("types")
+        self._texts = self._map("texts").reshape(-1, 4)
+        self._width = len(self._texts) // len(self)
+
+    def __len__(self) -> int:
+        return len(self.row_index)
+
+    def __getitem__(self, index: int | np.integer[Any]) -> tuple[Tokens, ...]:
+        first = range(len(self))[index] * self._width
+        return tuple(self._text(position) for position in range(first, first + self._width))
+
+    def __iter__(self) -> Iterator[tuple[Tokens, ...]]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TokenizedRows, (self.folder, self.dataset)
+
+    def _text(self, position: int) -> Tokens:
+        end, reply_start, prompt_cut, reply_cut = self._texts[position].tolist()
+        span = slice(self._texts[position - 1, 0] if position else 0, end)
+        type_ids = tuple(self._types[span].tolist()) if len(self._types) else None
+        return Tokens(tuple(self._ids[span].tolist()), reply_start, type_ids, prompt_cut, reply_cut)
+
+    def _read(self, name: str) -> NDArray[Any]:
+        return np.fromfile(self.folder / f"{name}.bin", _DTYPES[name])
+
+    def _map(self, name: str) -> NDArray[Any]:
+        path = self.folder / f"{name}.bin"
+        return np.asarray(np.memmap(path, _DTYPES[name], mode="r")) if path.stat().st_size else self._read(name)
+
+
+def tokenize_dataset(
+    dataset: StoredDataset,
+    renderer: Renderer,
+    cache: Path,
+    *,
+    long_rows: LongRows,
+    prompt_limit: int | None = None,
+    system: str | None = None,
+    on_progress: Callable[[], None] | None = None,
+) -> TokenizedRows:
+    """Tokenise `dataset`, or reuse what an earlier attempt or another rank left in `cache`.
+
+    With `prompt_limit` the result holds generation prompts only, one for each distinct prompt, each behind `system`.
+    """
+    options = [FORMAT_VERSION, dataset.digest, renderer.fingerprint, long_rows, prompt_limit, system]
+    folder = cache / f"tokens-{hashlib.sha256(json.dumps(options).encode()).hexdigest()[:32]}"
+    if not (folder / RECORD_FILE).is_file():
+        screen = Screen(dataset, renderer, long_rows=long_rows, prompt_limit=prompt_limit, system=system)
+        try:
+            with staged_folder(folder) as staging:
+                _write(staging, screen.batches(enumerate(dataset)), on_progress)
+                report = screen.report()
+                if not report.kept:
+                    field = screen.limit_field
+                    raise DataError(f"No rows are left. {report.sentence()} Raise `{field}`.", param=field)
+                (staging / RECORD_FILE).write_text(_Record(report=report).model_dump_json(indent=2), encoding="utf-8")
+        except OSError:
+            if not (folder / RECORD_FILE).is_file():  # otherwise another rank was first, with the same content
+                raise
+    return TokenizedRows(folder, dataset)
+
+
+def _write(folder: Path, batches: Iterable[list[ScreenedRow]], on_progress: Callable[[], None] | None) -> None:
+    with ExitStack() as stack:
+        files = {name: stack.enter_context((folder / f"{name}.bin").open("wb")) for name in _DTYPES}
+        written = 0
+        for batch in batches:
+            for name, values in _columns(batch, written).items():
+                files[name].write(np.fromiter(values, _DTYPES[name]).tobytes())
+            written += sum(len(text.ids) for entry in batch for text in entry.texts)
+            if on_progress:
+                on_progress()
+
+
+def _columns(batch: list[ScreenedRow], written: int) -> dict[str, Iterable[float]]:
+    flatten = itertools.chain.from_iterable
+    texts = [text for entry in batch for text in entry.texts]
+    ends = itertools.accumulate(len(text.ids) for text in texts)
+    margins = (getattr(entry.row, "margin", None) for entry in batch)
+    return {
+        "ids": flatten(text.ids for text in texts),
+        "types": flatten(text.type_ids or () for text in texts),
+        "texts": flatten(
+            (written + end, text.reply_start, text.prompt_cut, text.reply_cut)
+            for end, text in zip(ends, texts, strict=True)
+        ),
+        "row_index": (entry.index for entry in batch),
+        "groups": (entry.group for entry in batch),
+        "lengths": (max(len(text.ids) for text in entry.texts) for entry in batch),
+        "labels": (getattr(entry.row, "label", False) for entry in batch),
+        "margins": (math.nan if margin is None else margin for margin in margins),
+    }
