@@ -1,0 +1,1 @@
+"""The artifact folder: datasets, checkpoints, model versions and their manifests."""

@@ -1,0 +1,81 @@
+"""A model folder's manifest: all that is needed to load the model and feed it as it was trained."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from prefloop.artifacts.files import read_record, write_record
+from prefloop.spec.rows import Prompt
+
+MANIFEST_FILE = "prefloop.json"
+
+ModelKind = Literal["reward_model", "policy"]
+Origin = Literal["hub", "published", "folder"]
+
+
+class BaseRef(BaseModel):
+    """The model that training started from. `name` is a hub id, `name@version` or a folder."""
+
+    origin: Origin
+    name: str
+    revision: str | None = None
+    trust_remote_code: bool = False
+
+
+class TextFormat(BaseModel):
+    """`chat` applies `template`; `plain` is prompt, reply, EOS; `pair` is an encoder's text pair."""
+
+    mode: Literal["chat", "plain", "pair"]
+    template: str | None = None
+
+
+class ScoreStats(BaseModel):
+    mean: float
+    std: float
+
+
+class Probe(BaseModel):
+    """An input and the score that the trainer gave it."""
+
+    prompt: Prompt
+    response: str
+    score: float
+
+
+class Provenance(BaseModel):
+    """Where a published version came from."""
+
+    name: str
+    version: int
+    created_at: datetime
+    job_id: str
+    spec: dict[str, Any]
+    datasets: list[str]
+    reward_models: list[str]
+
+
+class Manifest(BaseModel):
+    format_version: int = 1
+    kind: ModelKind
+    weights: Literal["lora", "full"]
+    base: BaseRef
+    text_format: TextFormat
+    max_length: int
+    dtype: Literal["float32", "bfloat16", "float16"]
+    quantization: Literal["4bit", "8bit"] | None = None
+    step: int = 0
+    metrics: dict[str, float] = {}
+    score_stats: ScoreStats | None = None
+    probes: list[Probe] = []
+    system_prompt: str | None = None
+    provenance: Provenance | None = None
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return read_record(folder / MANIFEST_FILE, Manifest)
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    write_record(folder / MANIFEST_FILE, manifest)

@@ -1,0 +1,79 @@
+"""A version's README.md, in the Hugging Face Hub's model card format."""
+
+import re
+
+import yaml
+
+from prefloop.artifacts.manifest import Manifest, Provenance
+
+CARD_FILE = "README.md"
+
+_METHODS = {
+    "reward_model": "A reward model, trained on preference pairs with the Bradley-Terry loss",
+    "ppo": "A language model, tuned with PPO",
+    "kto": "A language model, tuned with KTO",
+}
+
+
+def model_card(manifest: Manifest) -> str:
+    origin = manifest.provenance
+    if origin is None:
+        raise ValueError("Only a published version has a model card.")
+    reference = f"{origin.name}@{origin.version}"
+    weights = "LoRA adapters, which need the base model" if manifest.weights == "lora" else "the full weights"
+    spec = yaml.safe_dump(origin.spec, sort_keys=False, allow_unicode=True)
+    fence = "`" * max(3, _longest_ticks(spec) + 1)
+    sections = [
+        f"---\n{yaml.safe_dump(_front_matter(manifest, origin), sort_keys=False)}---",
+        f"# {reference}",
+        f"{_METHODS[origin.spec['kind']]} by Prefloop. This folder holds {weights}. "
+        f"`prefloop models export {reference} FOLDER` writes a merged model that stock transformers loads.",
+        "## Lineage",
+        _table("Part", _lineage(manifest, origin)),
+        "## Metrics",
+        _table("Metric", {_code(name): f"{value:.6g}" for name, value in sorted(manifest.metrics.items())})
+        if manifest.metrics
+        else "This checkpoint was not evaluated.",
+        "## Spec",
+        f"{fence}yaml\n{spec}{fence}",
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _front_matter(manifest: Manifest, origin: Provenance) -> dict[str, object]:
+    matter: dict[str, object] = {
+        "library_name": "peft" if manifest.weights == "lora" else "transformers",
+        "pipeline_tag": "text-classification" if manifest.kind == "reward_model" else "text-generation",
+        "tags": ["prefloop", origin.spec["kind"].replace("_", "-")],
+    }
+    if manifest.base.origin == "hub":  # the Hub refuses a card that names anything else here
+        matter["base_model"] = manifest.base.name
+    return matter
+
+
+def _lineage(manifest: Manifest, origin: Provenance) -> dict[str, str]:
+    revision = f" at {_code(manifest.base.revision)}" if manifest.base.revision else ""
+    rows = {
+        "Base model": _code(manifest.base.name) + revision,
+        "Data": ", ".join(map(_code, origin.datasets)),
+        "Reward models": ", ".join(map(_code, origin.reward_models)),
+        "Job": f"{_code(origin.job_id)}, step {manifest.step}",
+        "Text format": f"{manifest.text_format.mode}, up to {manifest.max_length} tokens",
+        "Published": f"{origin.created_at:%Y-%m-%d %H:%M} UTC",
+    }
+    return {part: value for part, value in rows.items() if value}
+
+
+def _table(heading: str, rows: dict[str, str]) -> str:
+    return "\n".join([f"| {heading} | Value |", "|---|---|", *(f"| {key} | {value} |" for key, value in rows.items())])
+
+
+def _code(text: str) -> str:
+    """Users' text as a code span that it cannot end, in a table cell that it cannot leave."""
+    text = " ".join(text.split()).replace("|", "\\|")
+    ticks = _longest_ticks(text)
+    return f"{'`' * (ticks + 1)} {text} {'`' * (ticks + 1)}" if ticks else f"`{text}`"
+
+
+def _longest_ticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)
