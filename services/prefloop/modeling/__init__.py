@@ -1,0 +1,1 @@
+"""Loading models, shared-prefix packing and the scorer."""

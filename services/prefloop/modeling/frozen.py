@@ -1,0 +1,140 @@
+"""Loading a finished model, to score or sample with."""
+
+import copy
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from prefloop.artifacts.sources import ModelSource
+from prefloop.errors import ModelError
+from prefloop.modeling.path_check import choose_path
+from prefloop.modeling.policy import Policy
+from prefloop.modeling.precision import choose_dtype, default_device
+from prefloop.modeling.products import choose_products
+from prefloop.modeling.reward_model import RewardModel, head_parameters
+from prefloop.modeling.trainable import check_is_policy
+from prefloop.modeling.weights import (
+    WeightOptions,
+    adapter_embedding_rows,
+    apply_adapter,
+    grow_embeddings,
+    load_base_weights,
+    load_head,
+    load_weights,
+)
+from prefloop.rendering.renderer import Renderer
+from prefloop.settings import Settings
+from prefloop.spec.model import Dtype
+
+# transformers switches torch's default dtype and patches its initialisers while it loads, for all threads.
+_LOADING = threading.RLock()
+
+
+class SharedBases:
+    """Base weights that several LoRA models use. A base is freed with the last model that uses it."""
+
+    def __init__(self) -> None:
+        self._bases: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
+
+    def copy_of(self, key: object, load: Callable[[], Any]) -> Any:
+        """New modules and a new head, around the same backbone tensors."""
+        base = self._bases.get(key)
+        if base is None:
+            base = self._bases[key] = load()
+        head = {id(weight) for weight in head_parameters(base).values()}
+        shared = {id(tensor): tensor for tensor in (*base.parameters(), *base.buffers()) if id(tensor) not in head}
+        model = copy.deepcopy(base, shared)
+        model.__dict__["shared_base"] = base
+        return model
+
+
+def load_reward_model(
+    source: ModelSource,
+    renderer: Renderer,
+    settings: Settings,
+    *,
+    devices: Sequence[torch.device | str] = (),
+    dtype: Dtype = "auto",
+    quantization: str | None = None,
+    bases: SharedBases | None = None,
+    attention: str | None = None,
+    packing: bool = True,
+) -> RewardModel:
+    """A published reward model, or any classifier, with the head that it was trained with."""
+    if source.manifest is not None and source.manifest.kind != "reward_model":
+        raise ModelError(f"{source.name} is a policy, which gives no scores. Name a reward model.", param="model")
+    options = _options("own", source, devices, dtype, quantization, attention)
+    with _LOADING:
+        if source.manifest is not None and source.manifest.weights == "lora":
+            model = _base_of(source, settings, options, bases)
+            apply_adapter(model, source.folder)
+            load_head(model, source.folder)
+        else:
+            weights = load_weights(source, settings, options)
+            model = weights.model
+            if weights.new_head:
+                raise ModelError(
+                    f"{source.name} has no trained classification head, so its scores would be random. "
+                    "Name a reward model or a classifier, or train one from this base.",
+                    param="model",
+                )
+        network = RewardModel(model, renderer, options.dtype).requires_grad_(False)
+        choose_products(network, settings.cpu_products)
+        choose_path(network, allow_packing=packing)
+    return network
+
+
+def load_policy(
+    source: ModelSource,
+    renderer: Renderer,
+    settings: Settings,
+    *,
+    devices: Sequence[torch.device | str] = (),
+    dtype: Dtype = "auto",
+    quantization: str | None = None,
+    attention: str | None = None,
+    packing: bool = True,
+) -> Policy:
+    """A language model. A LoRA version keeps its adapter apart, so that `adapter_off` gives its starting model."""
+    check_is_policy(source, renderer)
+    options = _options("language", source, devices, dtype, quantization, attention)
+    with _LOADING:
+        if source.manifest is not None and source.manifest.weights == "lora":
+            model = load_base_weights(source, settings, options).model
+            adapter = apply_adapter(model, source.folder)
+        else:
+            model, adapter = load_weights(source, settings, options).model, None
+            grow_embeddings(model, len(renderer.tokenizer))
+        network = Policy(model, renderer, options.dtype, adapter).requires_grad_(False)
+        choose_products(network, settings.cpu_products)
+        choose_path(network, allow_packing=packing)
+    return network
+
+
+def _options(
+    head: Any,
+    source: ModelSource,
+    devices: Sequence[torch.device | str],
+    dtype: Dtype,
+    quantization: str | None,
+    attention: str | None,
+) -> WeightOptions:
+    """An adapter that was trained on quantised weights has learnt to make up for them, so it is served on them."""
+    placed = tuple(torch.device(device) for device in devices) or (default_device(),)
+    trained_on = source.manifest.quantization if source.manifest else None
+    return WeightOptions(head, choose_dtype(dtype, placed[0]), placed, quantization or trained_on, attention)
+
+
+def _base_of(source: ModelSource, settings: Settings, options: WeightOptions, bases: SharedBases | None) -> Any:
+    assert source.manifest is not None
+    rows = adapter_embedding_rows(source.folder)
+
+    def load() -> Any:
+        model = load_base_weights(source, settings, options).model
+        grow_embeddings(model, rows)
+        return model
+
+    return bases.copy_of((source.manifest.base.model_dump_json(), rows, options), load) if bases else load()

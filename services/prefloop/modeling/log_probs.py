@@ -1,0 +1,81 @@
+"""Log-probabilities of chosen tokens, without ever holding positions × vocabulary logits."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+from torch.utils.checkpoint import checkpoint
+
+from prefloop.modeling.products import Product
+
+_LOGITS_PER_CHUNK = {"cpu": 1 << 23, "cuda": 1 << 28}
+
+
+def chunk_rows(vocabulary: int, device: torch.device) -> int:
+    return max(_LOGITS_PER_CHUNK.get(device.type, 1 << 23) // vocabulary, 1)
+
+
+def _entropy(log_probs: Tensor) -> Tensor:
+    return -torch.linalg.vecdot(log_probs.exp(), log_probs)
+
+
+def chunked_log_probs(
+    head: Callable[[Tensor], Tensor], hidden: Tensor, targets: Tensor, *, rows: int, entropy: bool
+) -> tuple[Tensor, Tensor | None]:
+    """log softmax(head(hidden))[targets], and optionally the entropy, each [positions].
+
+    The backward pass computes each chunk's logits again.
+    """
+
+    def one_chunk(hidden: Tensor, targets: Tensor) -> Tensor:
+        logits = head(hidden)
+        with torch.autocast(logits.device.type, enabled=False):
+            log_probs = logits.float().log_softmax(-1)
+            chosen = log_probs.gather(-1, targets[:, None])[:, 0]
+            return torch.stack([chosen, _entropy(log_probs)] if entropy else [chosen])
+
+    chunks = zip(hidden.split(rows), targets.split(rows), strict=True)
+    if torch.is_grad_enabled():
+        values = torch.cat([checkpoint(one_chunk, *chunk, use_reentrant=False) for chunk in chunks], dim=1)
+    else:
+        values = torch.cat([one_chunk(*chunk) for chunk in chunks], dim=1)
+    return values[0], values[1] if entropy else None
+
+
+class FrozenHeadLogProbs(torch.autograd.Function):
+    """The same for a frozen linear head, in two matrix products instead of three.
+
+    d log p(y) / d hidden = (W[y] - p W) / temperature is only [positions, hidden], so the forward pass computes it
+    while the logits are at hand.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        targets: Tensor,
+        temperature: float,
+        rows: int,
+        product: Product = linear,
+    ) -> Tensor:
+        log_probs, slopes = [], []
+        with torch.autocast(hidden.device.type, enabled=False):
+            for states, chosen in zip(hidden.to(weight.dtype).split(rows), targets.split(rows), strict=True):
+                logits = product(states, weight).float()
+                if temperature != 1:
+                    logits /= temperature
+                logits -= logits.amax(-1, keepdim=True)
+                chosen_logits = logits.gather(-1, chosen[:, None])[:, 0]
+                totals = logits.exp_().sum(-1, keepdim=True)
+                log_probs.append(chosen_logits - totals[:, 0].log())
+                expected = product(logits.div_(totals).to(weight.dtype), weight.T)
+                slopes.append((weight[chosen].float() - expected) / temperature)
+        ctx.save_for_backward(torch.cat(slopes))
+        return torch.cat(log_probs)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        return gradients[0][:, None] * ctx.saved_tensors[0], None, None, None, None, None

@@ -1,0 +1,131 @@
+"""A transformers model with Prefloop's two forward paths: packed, and plain padded batches."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from prefloop.modeling.attention import PackedRow
+from prefloop.modeling.batching import length_buckets
+from prefloop.modeling.fused import fuse_layers
+from prefloop.modeling.packing import pack
+from prefloop.rendering.renderer import Renderer
+from prefloop.rendering.tokens import Tokens
+
+Result = TypeVar("Result")
+Padding = Literal["little", "none", "one_batch"]
+
+
+def reply_positions(text: Tokens) -> range:
+    """The positions that predict a reply's tokens. A text's very first token has none."""
+    return range(max(text.reply_start, 1) - 1, len(text.ids) - 1)
+
+
+class Network(nn.Module):
+    """The base of `RewardModel` and `Policy`. It stays in eval mode: the only dropout is LoRA's, if asked for."""
+
+    def __init__(self, model: Any, renderer: Renderer, dtype: torch.dtype, adapter: Any = None) -> None:
+        super().__init__()
+        fuse_layers(model)
+        self.model = model
+        self.renderer = renderer
+        self.dtype = dtype
+        self.__dict__["adapter"] = adapter  # peft's wrapper of `model`; as a submodule it would list each weight twice
+        self.packed = False
+        self.plain_reason = ""
+        self.padding: Padding = "little"
+        self.tokens_computed = 0
+        self._lora_dropouts = [
+            module for name, module in model.named_modules() if "lora_dropout" in name and type(module) is nn.Dropout
+        ]
+        self._adapter_layers = [module for module in model.modules() if hasattr(module, "_disable_adapters")]
+        self.eval()
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device
+
+    @property
+    def path(self) -> Literal["packed", "plain"]:
+        return "packed" if self.packed else "plain"
+
+    def forward(self, compute: Callable[[], Result]) -> Result:
+        """Run `compute`, which uses the weights. Everything enters here, since this is where FSDP gathers them."""
+        # Left on afterwards, for a backward pass that computes layers again.
+        self._set_lora_dropout(torch.is_grad_enabled())
+        try:
+            with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+                return compute()
+        finally:
+            self._set_lora_dropout(True)
+
+    def _set_lora_dropout(self, active: bool) -> None:
+        for dropout in self._lora_dropouts:
+            dropout.training = active
+
+    @contextmanager
+    def adapter_off(self) -> Iterator[None]:
+        """Be the starting model. peft's switch would also rewrite `requires_grad`, which FSDP minds."""
+        if not self._adapter_layers:
+            raise RuntimeError("A fully tuned model has no adapter to switch off.")
+        for layer in self._adapter_layers:
+            layer._disable_adapters = True
+        try:
+            yield
+        finally:
+            for layer in self._adapter_layers:
+                layer._disable_adapters = False
+
+    def hidden_states(self, texts: Sequence[Tokens], reads: Sequence[range]) -> Tensor:
+        """A causal model's last hidden states at each text's `reads`, one text after another: [positions, hidden]."""
+        if not self.packed:
+            return self.padded(texts, reads, self._plain_hidden_states)
+        packing = pack([text.ids for text in texts])
+        self.tokens_computed += len(packing.ids)
+        hidden = self.model.base_model(
+            input_ids=torch.from_numpy(packing.ids)[None].to(self.device),
+            position_ids=torch.from_numpy(packing.positions)[None].to(self.device),
+            # transformers hands on a four-dimensional mask as it is, instead of building one of tokens × tokens.
+            attention_mask=torch.zeros(1, 1, 1, 1, device=self.device),
+            use_cache=False,
+            packed_row=PackedRow(packing),
+        ).last_hidden_state[0]
+        index = np.concatenate([path[read.start : read.stop] for path, read in zip(packing.paths, reads, strict=True)])
+        return hidden.index_select(0, torch.from_numpy(index).to(hidden.device))
+
+    def _plain_hidden_states(self, inputs: dict[str, Tensor]) -> Tensor:
+        return self.model.base_model(**inputs, use_cache=False).last_hidden_state
+
+    def padded(
+        self, texts: Sequence[Tokens], reads: Sequence[range], run: Callable[[dict[str, Tensor]], Tensor]
+    ) -> Tensor:
+        """Apply `run` to the distinct texts in right-padded batches, and pick `reads` from its [rows, positions, …]."""
+        distinct = list({(text.ids, text.type_ids): text for text in texts}.values())
+        factor, free = {"little": (1.1, 64), "none": (1.0, 0), "one_batch": (float("inf"), 0)}[self.padding]
+        lengths = [len(text.ids) for text in distinct]
+        outputs, starts, offset = [], {}, 0
+        for bucket in length_buckets(lengths, padding_factor=factor, free_tokens=free):
+            batch = [distinct[index] for index in bucket]
+            output = run(self._pad(batch))
+            outputs.append(output.flatten(0, 1))
+            for text in batch:
+                starts[text.ids, text.type_ids] = offset
+                offset += output.shape[1]
+        index = [starts[text.ids, text.type_ids] + at for text, read in zip(texts, reads, strict=True) for at in read]
+        return torch.cat(outputs).index_select(0, torch.tensor(index, dtype=torch.long, device=outputs[0].device))
+
+    def _pad(self, batch: Sequence[Tokens]) -> dict[str, Tensor]:
+        shape = (len(batch), max(len(text.ids) for text in batch))
+        self.tokens_computed += shape[0] * shape[1]
+        inputs = {"input_ids": np.full(shape, self.renderer.pad_id), "attention_mask": np.zeros(shape, dtype=np.int64)}
+        if any(text.type_ids for text in batch):
+            inputs["token_type_ids"] = np.zeros(shape, dtype=np.int64)
+        for row, text in enumerate(batch):
+            inputs["input_ids"][row, : len(text.ids)] = text.ids
+            inputs["attention_mask"][row, : len(text.ids)] = 1
+            if text.type_ids:
+                inputs["token_type_ids"][row, : len(text.ids)] = text.type_ids
+        return {name: torch.from_numpy(values).to(self.device) for name, values in inputs.items()}

@@ -1,0 +1,101 @@
+"""Choosing a model's forward path when it loads: by its config first, and then by trying both."""
+
+import logging
+
+import torch
+from torch import Tensor
+
+from prefloop.errors import ModelError
+from prefloop.modeling.attention import PACKED_ATTENTION
+from prefloop.modeling.errors import is_out_of_memory
+from prefloop.modeling.network import Network
+from prefloop.modeling.policy import Policy
+from prefloop.modeling.reward_model import RewardModel
+from prefloop.rendering.tokens import Tokens
+
+logger = logging.getLogger(__name__)
+
+# A short shared prefix and a long one, so that both kinds of attention block run.
+_PROBE = [
+    Tokens((11, 12, 13, 14, 15, 16, 17), 5),
+    Tokens((11, 12, 13, 14, 15, 21, 22, 23), 5),
+    Tokens((11, 31, 32, 33), 2),
+]
+
+
+def choose_path(network: Network, *, allow_packing: bool = True) -> None:
+    """Put `network` on the packed path if that gives the plain path's results; otherwise record why not."""
+    with torch.no_grad():
+        if network.renderer.is_encoder:
+            network.plain_reason = "an encoder reads each text as a whole"
+            _check_padding(network)
+            return
+        network.plain_reason = _obstacle(network) if allow_packing else "`model.packing` is off"
+        network.plain_reason = network.plain_reason or _try_packing(network)
+        if isinstance(network, Policy):
+            _check_language_head(network)
+
+
+def _obstacle(network: Network) -> str:
+    config = network.model.config.get_text_config()
+    if getattr(config, "attn_logit_softcapping", None):
+        return "its attention logits are soft-capped"
+    if getattr(config, "alibi", False):
+        return "it uses ALiBi"
+    if others := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
+        return f"it has {min(others)} layers"
+    # Checkpoints converted from Mistral to Llama keep the field, which the packed attention would obey.
+    if getattr(config, "sliding_window", None) and not hasattr(type(config), "sliding_window"):
+        return "its config names a sliding window that its code may not use"
+    if config._attn_implementation != "sdpa":
+        return f"it runs on {config._attn_implementation} attention"
+    return ""
+
+
+def _try_packing(network: Network) -> str:
+    def hidden_states() -> Tensor:
+        return network(lambda: network.hidden_states(_PROBE, [range(len(text.ids)) for text in _PROBE]))
+
+    expected = hidden_states()
+    network.packed = True
+    try:
+        network.model.set_attn_implementation(PACKED_ATTENTION)
+        if _agree(hidden_states(), expected, network.dtype):
+            return ""
+    except Exception as error:  # model code that cannot take a packed row fails in ways of its own
+        if is_out_of_memory(error):
+            raise
+        logger.info("The packed forward pass failed on the probe.", exc_info=True)
+    network.packed = False
+    network.model.set_attn_implementation("sdpa")
+    return "the packed forward pass did not reproduce the plain one on a probe"
+
+
+def _check_padding(network: Network) -> None:
+    """A few encoders (XLNet, FNet) read their padding. They get batches of equal length."""
+    assert isinstance(network, RewardModel)
+    texts = network.renderer.encode("A question?", ["Yes.", "A longer reply, which makes the first one padded."])
+    padding, network.padding = network.padding, "one_batch"
+    together, alone = network.logits(texts)[0], network.logits(texts[:1])[0]
+    tolerance = 1e-3 if network.dtype == torch.float32 else 0.1
+    network.padding = padding if torch.allclose(together, alone, rtol=tolerance, atol=tolerance) else "none"
+
+
+def _check_language_head(policy: Policy) -> None:
+    text = _PROBE[0]
+    own = policy(lambda: policy.model(torch.tensor([text.ids], device=policy.device)).logits[0])
+    ours = policy(lambda: policy.next_token_logits(policy.hidden_states([text], [range(len(text.ids))])))
+    if not _agree(ours, own, policy.dtype):
+        raise ModelError(
+            f"{type(policy.model).__name__} changes its logits after the output layer in a way that Prefloop "
+            "does not reproduce, so it cannot be a policy. Choose another model.",
+            param="model.base",
+        )
+
+
+def _agree(actual: Tensor, expected: Tensor, dtype: torch.dtype) -> bool:
+    """Whether every position's vector is close, relative to its size."""
+    if actual.shape != expected.shape:
+        return False
+    error = (actual.float() - expected.float()).norm(dim=-1)
+    return bool((error <= (1e-3 if dtype == torch.float32 else 0.08) * expected.float().norm(dim=-1) + 1e-6).all())

@@ -1,0 +1,43 @@
+"""Devices and number formats."""
+
+from types import MethodType
+
+import torch
+from torch import Tensor, nn
+
+from prefloop.spec.model import Dtype
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def choose_dtype(requested: Dtype, device: torch.device) -> torch.dtype:
+    """The precision to compute in. A GPU without bfloat16 gets float16 in its place."""
+    if requested == "auto" and device.type == "cpu":
+        return torch.float32
+    if requested in ("auto", "bfloat16"):
+        lacks_bfloat16 = device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.float16 if lacks_bfloat16 else torch.bfloat16
+    return torch.float32 if requested == "float32" else torch.float16
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+class Float32Linear(nn.Linear):
+    """A head that stays in float32 under autocast: bfloat16 cannot tell a score of 20.01 from 20.05."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast(input.device.type, enabled=False):
+            return super().forward(input.to(self.weight.device, torch.float32))
+
+
+def keep_in_float32(module: nn.Module) -> None:
+    module.float()
+    for layer in module.modules():
+        if type(layer) is nn.Linear:
+            layer.__class__ = Float32Linear
+            if "_old_forward" in vars(layer):  # on several GPUs, Accelerate's hook holds on to the method it found
+                vars(layer)["_old_forward"] = MethodType(Float32Linear.forward, layer)

@@ -1,0 +1,96 @@
+"""Which library multiplies float32 matrices on a CPU.
+
+torch hands them to Intel's MKL, which runs at half speed on AMD's processors with AVX-512. oneDNN, which torch also
+ships, does not. The precision is the same, and only the order of the sums differs.
+"""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+from transformers.pytorch_utils import Conv1D
+
+Product = Callable[..., Tensor]
+"""x Wᵀ + bias for [rows, inputs] and [outputs, inputs], as `linear` computes it. The bias is optional."""
+
+_WEIGHTS_WORTH_A_CALL = 1 << 16
+# Each new number of rows compiles a kernel. These two caches would keep a thousand of those, about 1 GB.
+_CACHE_SIZES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64", "LRU_CACHE_CAPACITY": "64"}
+
+
+def onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """It records no gradient."""
+    if not x.numel():
+        return linear(x, weight, bias)
+    # oneDNN reads a matrix or its transpose in place. Any other view would get its slow reference kernel.
+    weight = weight if weight.T.is_contiguous() else weight.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def product_of(layer: nn.Module) -> Product:
+    """What `layer` multiplies with, for code that does its work in its place."""
+    if not isinstance(layer, OneDnnLinear | OneDnnConv1D):
+        return linear
+    suits = layer.weight.is_cpu and layer.weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return onednn_product if suits else linear
+
+
+def choose_products(model: nn.Module, choice: str) -> None:
+    """Switch `model`'s linear layers to oneDNN, if the `cpu_products` setting asks for that on this machine."""
+    if not uses_onednn(choice):
+        return
+    for name, size in _CACHE_SIZES.items():
+        os.environ.setdefault(name, size)
+    for layer in model.modules():
+        kind = {nn.Linear: OneDnnLinear, Conv1D: OneDnnConv1D}.get(type(layer))
+        weight: Any = getattr(layer, "weight", None)
+        if kind and weight.is_cpu and (choice == "onednn" or weight.numel() >= _WEIGHTS_WORTH_A_CALL):
+            layer.__class__ = kind
+
+
+def uses_onednn(choice: str) -> bool:
+    available = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    return available and (choice == "onednn" or (choice == "auto" and _mkl_is_slow()))
+
+
+def _mkl_is_slow() -> bool:
+    """Decided by name and not by a timing, so that a resumed job computes as it did before."""
+    processor = torch.cpu.get_capabilities()
+    is_amd = "AMD" in processor.get("cpu_name", "")
+    return torch.backends.mkl.is_available() and is_amd and processor.get("avx512_f", False)
+
+
+class OneDnnLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        if product_of(self) is linear:
+            return super().forward(input)
+        return _Affine.apply(input, self.weight, self.bias)
+
+
+class OneDnnConv1D(Conv1D):
+    def forward(self, x: Tensor) -> Tensor:
+        if product_of(self) is linear:
+            return super().forward(x)
+        return _Affine.apply(x, self.weight.T, self.bias)
+
+
+class _Affine(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
+        # Detached, since autograd forbids changing in place an output that is a view.
+        return onednn_product(x, weight, bias).detach()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        for_x, for_weight, for_bias = ctx.needs_input_grad
+        rows = gradients[0].reshape(-1, weight.shape[0])
+        return (
+            onednn_product(gradients[0], weight.T) if for_x else None,
+            onednn_product(rows.T, x.reshape(-1, weight.shape[1]).T) if for_weight else None,
+            rows.sum(0) if for_bias else None,
+        )

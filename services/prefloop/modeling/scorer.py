@@ -1,0 +1,106 @@
+"""Scoring with a finished reward model or classifier."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from prefloop.artifacts.manifest import Manifest, Probe
+from prefloop.artifacts.sources import ModelSource
+from prefloop.errors import InvalidInput, ModelError
+from prefloop.modeling.batching import micro_batches
+from prefloop.modeling.frozen import SharedBases, load_reward_model
+from prefloop.modeling.reward_model import RewardModel
+from prefloop.rendering.renderer import load_renderer
+from prefloop.rendering.tokens import Tokens
+from prefloop.settings import Settings
+from prefloop.spec.base import suggest
+from prefloop.spec.model import Dtype
+from prefloop.spec.rows import Prompt
+
+_PROBE_INPUTS = [
+    ("What is the capital of France?", "Paris."),
+    ("What is the capital of France?", "I would rather not say."),
+    ("The film was", " a joy from start to finish."),
+]
+
+
+class Scorer:
+    def __init__(self, network: RewardModel, manifest: Manifest | None) -> None:
+        self.network = network
+        self.manifest = manifest
+        self.renderer = network.renderer
+        self.path = network.path
+        config = network.model.config
+        self.labels = [str(config.id2label[index]) for index in range(config.num_labels)]
+
+    def label_index(self, label: str | None) -> int:
+        """Which output is the score. It is never picked by position."""
+        if label is None and len(self.labels) == 1:
+            return 0
+        if label is None:
+            message = f"This classifier has several outputs ({', '.join(self.labels)}). Name one as `label`."
+            raise InvalidInput(message, param="label")
+        if label not in self.labels:
+            by_case = {name.casefold(): name for name in self.labels}
+            remedy = suggest(by_case.get(label.casefold(), label), self.labels)
+            raise InvalidInput(f"This model has no label {label!a}. {remedy}", param="label")
+        return self.labels.index(label)
+
+    @torch.no_grad()
+    def logits(self, texts: Sequence[Tokens], token_budget: int) -> Tensor:
+        """[texts, labels], raw, in float32 on the CPU."""
+        result = torch.empty(len(texts), len(self.labels), dtype=torch.float32)
+        for batch in micro_batches([(text,) for text in texts], token_budget, packed=self.network.packed):
+            result[batch] = self.network.logits([texts[index] for index in batch]).cpu()
+        return result
+
+    def storages(self) -> dict[int, int]:
+        """The size in bytes of each block of memory that the model holds, by address."""
+        storages = [tensor.untyped_storage() for tensor in (*self.network.parameters(), *self.network.buffers())]
+        return {storage.data_ptr(): storage.nbytes() for storage in storages}
+
+
+def load_scorer(
+    source: ModelSource,
+    settings: Settings,
+    *,
+    devices: Sequence[str] = (),
+    dtype: Dtype = "auto",
+    bases: SharedBases | None = None,
+) -> Scorer:
+    renderer = load_renderer(source, settings)
+    network = load_reward_model(source, renderer, settings, devices=devices, dtype=dtype, bases=bases)
+    if source.manifest is not None:
+        check_probes(network, source.manifest, source.name)
+    return Scorer(network, source.manifest)
+
+
+def score_probes(network: RewardModel) -> list[Probe]:
+    """Scores for the manifest, by which a later load can tell that it has rebuilt the same model."""
+    scores = _score(network, _PROBE_INPUTS)
+    return [
+        Probe(prompt=prompt, response=response, score=score)
+        for (prompt, response), score in zip(_PROBE_INPUTS, scores, strict=True)
+    ]
+
+
+@torch.no_grad()
+def _score(network: RewardModel, inputs: Sequence[tuple[Prompt, str]]) -> list[float]:
+    texts = [network.renderer.encode(prompt, [response])[0] for prompt, response in inputs]
+    return network.logits(texts)[:, 0].tolist()
+
+
+def check_probes(network: RewardModel, manifest: Manifest, name: str) -> None:
+    if not manifest.probes:
+        return
+    exact = manifest.dtype == "float32" and network.dtype == torch.float32 and manifest.quantization is None
+    spread = manifest.score_stats.std if manifest.score_stats else 1.0
+    scores = _score(network, [(probe.prompt, probe.response) for probe in manifest.probes])
+    for probe, score in zip(manifest.probes, scores, strict=True):
+        if not abs(score - probe.score) <= (2e-3 if exact else 0.2) * max(1.0, abs(probe.score), spread):
+            raise ModelError(
+                f"{name} scores a probe {score:.4f}, where its trainer scored {probe.score:.4f}. Its files, its base "
+                f"({manifest.base.name}) or the libraries have changed. Restore them, or train the model again.",
+                code="probe_mismatch",
+            )

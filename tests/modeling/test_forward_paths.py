@@ -1,0 +1,172 @@
+"""The packed path against stock transformers, run on one text at a time."""
+
+import copy
+import random
+
+import peft
+import pytest
+import torch
+
+from prefloop.modeling.log_probs import FrozenHeadLogProbs, chunked_log_probs
+from prefloop.rendering.tokens import Tokens
+from tests.support.published import disturb, tiny_network
+from tests.support.tiny import tiny_model
+
+PACKED = ["llama", "qwen2", "qwen3", "mistral", "gemma3_text", "gpt2"]
+
+
+def forest():
+    """Long and short prompts, a later turn that extends a reply, a repeat, and a text that shares nothing."""
+    draw = random.Random(0)
+
+    def ids(count):
+        return tuple(draw.choices(range(3, 250), k=count))
+
+    long, short, reply = (1, *ids(90)), (1, *ids(3)), ids(12)
+    texts = [(long, reply), (long, ids(2)), (long, ids(30)), (long, reply), (long + reply + ids(4), ids(6))]
+    texts += [(short, ids(70)), (short, ids(1)), (short, ids(5)), (ids(1), ids(9))]
+    return [Tokens(prompt + reply, len(prompt)) for prompt, reply in texts]
+
+
+def stock_twin(network):
+    """The same weights in a model that transformers and peft have built by themselves."""
+    config = copy.deepcopy(network.model.config)
+    config._attn_implementation = "eager"
+    model = type(network.model)(config)
+    if network.adapter is not None:
+        peft.get_peft_model(model, copy.deepcopy(network.adapter.peft_config["default"]))
+    model.load_state_dict(network.model.state_dict())
+    for ours, twin in zip(network.model.parameters(), model.parameters(), strict=True):
+        twin.requires_grad = ours.requires_grad
+    return model.eval()
+
+
+def gradients(model, values):
+    (values * torch.linspace(-1, 2, len(values))).sum().backward()
+    return {name: weight.grad for name, weight in model.named_parameters() if weight.grad is not None}
+
+
+def assert_same(network, ours, twin, stock):
+    torch.testing.assert_close(ours, stock, atol=1e-5, rtol=1e-5)
+    our_gradients, stock_gradients = gradients(network.model, ours), gradients(twin, stock)
+    assert max(gradient.abs().max() for gradient in stock_gradients.values()) > 0.01
+    torch.testing.assert_close(our_gradients, stock_gradients, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("lora", [None, {"r": 2}], ids=["full", "lora"])
+@pytest.mark.parametrize("family", [*PACKED, "gemma2", "bloom"])
+def test_scores_and_gradients_equal_the_plain_forward(settings, tmp_path, family, lora):
+    network = tiny_network(settings, tiny_model(tmp_path / "m", family), lora=lora).network
+    disturb(network)
+    assert network.packed == (family in PACKED), network.plain_reason
+    texts, twin = forest(), stock_twin(network)
+    stock = torch.cat([twin(torch.tensor([text.ids])).logits[0] for text in texts])
+    assert_same(network, network.logits(texts)[:, 0], twin, stock)
+
+
+@pytest.mark.parametrize("lora", [None, {"r": 2}], ids=["full", "lora"])
+@pytest.mark.parametrize("family", ["llama", "mistral", "gemma2", "gpt2"])
+def test_reply_log_probs_and_gradients_equal_the_plain_forward(settings, tmp_path, family, lora):
+    policy = tiny_network(settings, tiny_model(tmp_path / "m", family), "policy", lora=lora).network
+    disturb(policy)
+    stock, twin = [], stock_twin(policy)
+    for text in forest():
+        ids = torch.tensor([text.ids])
+        log_probs = (twin(ids).logits[0, :-1] / 0.7).log_softmax(-1).gather(1, ids[0, 1:, None])
+        stock.append(log_probs[text.reply_start - 1 :, 0])
+    assert_same(policy, policy.reply_tokens(forest(), temperature=0.7).log_probs, twin, torch.cat(stock))
+
+
+@pytest.mark.parametrize(("family", "fused"), [("llama", 3), ("qwen3", 3), ("gemma3_text", 1), ("gpt2", 2)])
+def test_only_layers_with_the_expected_code_are_fused(settings, tmp_path, family, fused):
+    network = tiny_network(settings, tiny_model(tmp_path / "m", family), lora={}).network
+    forwards = {type(module).forward for module in network.modules()}
+    assert sum(forward.__module__ == "prefloop.modeling.fused" for forward in forwards) == fused
+
+
+def test_packing_computes_each_shared_token_once(settings, tmp_path):
+    network = tiny_network(settings, tiny_model(tmp_path / "m")).network
+    network.tokens_computed = 0
+    network.logits([Tokens((1, *range(10, 110), reply, 2), 101) for reply in range(200, 204)])
+    assert network.tokens_computed == 101 + 4 * 2
+
+
+def test_soft_capping_falls_back_and_says_why(settings, tmp_path):
+    assert "soft-capped" in tiny_network(settings, tiny_model(tmp_path / "m", "gemma2")).network.plain_reason
+
+
+def test_the_probe_catches_a_model_that_ignores_the_packing(settings, tmp_path):
+    from prefloop.modeling.path_check import choose_path
+
+    network = tiny_network(settings, tiny_model(tmp_path / "m"), packing=False).network
+    # A short convolution over the sequence, as hybrid models have, leaks from one packed text into the next.
+    network.model.model.layers[0].mlp.register_forward_hook(
+        lambda module, inputs, output: output + torch.nn.functional.pad(output, (0, 0, 1, -1))
+    )
+    choose_path(network)
+    assert not network.packed
+    assert "probe" in network.plain_reason
+
+
+@pytest.mark.parametrize("packing", [True, False])
+@pytest.mark.parametrize("family", ["llama", "gpt2", "bert"])
+def test_a_score_does_not_depend_on_its_neighbours(settings, tmp_path, family, packing):
+    network = tiny_network(settings, tiny_model(tmp_path / "m", family), packing=packing).network
+    network.padding = "one_batch"
+    (short,), (long,) = network.renderer.encode("Hi", ["there"]), network.renderer.encode("Hi" * 40, ["there" * 64])
+    assert len(long.ids) >= 40 * len(short.ids)
+    alone = network.logits([short])[0]
+    torch.testing.assert_close(network.logits([short, long])[0], alone, atol=1e-5, rtol=0)
+    torch.testing.assert_close(network.logits([long, short])[1], alone, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("packing", [True, False])
+def test_a_text_is_read_at_its_true_end_when_pad_is_eos(settings, tmp_path, packing):
+    network = tiny_network(settings, tiny_model(tmp_path / "m", pad_is_eos=True), packing=packing).network
+    (spelt_out,) = network.renderer.encode("Q", ["a</s>b"])
+    assert spelt_out.ids.count(2) == 2
+    texts = [Tokens((1, 5, 2, 6, 2), 2), spelt_out]
+    for text, score in zip(texts, network.logits(texts), strict=True):
+        hidden = network.model.model(torch.tensor([text.ids])).last_hidden_state
+        torch.testing.assert_close(score, network.model.score(hidden[0, len(text.ids) - 1]))
+
+
+@pytest.mark.parametrize("family", ["llama", "bert"])
+def test_the_head_of_a_bfloat16_model_tells_close_scores_apart(settings, tmp_path, family):
+    network = tiny_network(settings, tiny_model(tmp_path / "m", family), dtype="bfloat16", lora={"r": 2}).network
+    assert next(network.parameters()).dtype == torch.bfloat16
+    assert {weight.dtype for weight in network.parameters() if weight.requires_grad} == {torch.float32}
+    head = network.model.score if family == "llama" else network.model.classifier
+    texts = network.renderer.encode("Q", ["yes"])
+    inputs = []
+    head.register_forward_pre_hook(lambda _, arguments: inputs.extend(arguments))
+    with torch.no_grad():
+        network.logits(texts)
+        # In a random head the terms can all but cancel, and scaling it up would magnify their rounding.
+        head.weight.copy_(inputs[0].sign())
+        head.weight *= 20.01 / network.logits(texts).item()
+        first = network.logits(texts).item()
+        head.weight *= 20.05 / 20.01
+        assert (first, network.logits(texts).item()) == pytest.approx((20.01, 20.05), abs=1e-3)
+
+
+def test_chunked_log_probs_entropy_and_gradients_equal_plain_ones():
+    torch.manual_seed(0)
+    head, hidden, targets = (
+        torch.nn.Linear(8, 50, bias=False),
+        torch.randn(23, 8, requires_grad=True),
+        torch.randint(50, (23,)),
+    )
+    plain = torch.distributions.Categorical(logits=head(hidden) / 0.5)
+    expected = plain.log_prob(targets), plain.entropy()
+    actual = chunked_log_probs(lambda states: head(states) / 0.5, hidden, targets, rows=5, entropy=True)
+    torch.testing.assert_close(actual, expected)
+
+    def slopes(values, inputs):
+        return torch.autograd.grad((values * torch.arange(23)).sum(), inputs, retain_graph=True)
+
+    both = [hidden, head.weight]
+    torch.testing.assert_close(slopes(sum(actual), both), slopes(sum(expected), both), atol=1e-4, rtol=1e-4)
+    frozen = FrozenHeadLogProbs.apply(hidden, head.weight.detach(), targets, 0.5, 5)
+    torch.testing.assert_close(frozen, expected[0])
+    torch.testing.assert_close(slopes(frozen, hidden), slopes(expected[0], hidden), atol=1e-4, rtol=1e-4)
