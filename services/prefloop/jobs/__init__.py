@@ -1,0 +1,1 @@
+"""The database: tables, migrations, transitions, leases and events."""

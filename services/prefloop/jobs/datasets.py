@@ -1,0 +1,80 @@
+"""Uploaded datasets. Their rows lie in the artifact folder, and their reports here."""
+
+import shutil
+
+from sqlalchemy import Connection, delete, insert, select
+
+from prefloop.artifacts.datasets import StoredDataset
+from prefloop.errors import Conflict, NotFound
+from prefloop.jobs.database import AnyRow, Now
+from prefloop.jobs.ids import digest
+from prefloop.jobs.needs import refuse_if_needed
+from prefloop.jobs.paging import fetch_page
+from prefloop.jobs.removal import deleting
+from prefloop.jobs.store import Store
+from prefloop.jobs.tables import datasets
+from prefloop.spec.records import Dataset, Page
+from prefloop.spec.report import DatasetReport
+
+
+def create_dataset(
+    store: Store, dataset_id: str, name: str, report: DatasetReport, *, idempotency_key: str | None = None
+) -> Dataset:
+    """Record a dataset whose folder, `store.layout.dataset(dataset_id)`, is complete.
+
+    A key that was used before returns the dataset that it made then, and the new folder is removed.
+    """
+    key = None if idempotency_key is None else digest(idempotency_key)
+    with store.database.write() as connection:
+        earlier = connection.execute(select(datasets).filter_by(key_digest=key)).first() if key else None
+        if earlier is None:
+            new = insert(datasets).values(
+                id=dataset_id, name=name, report=report.model_dump(mode="json"), key_digest=key, created_at=Now()
+            )
+            return _dataset(connection.execute(new.returning(datasets)).one())
+    same = earlier.report == report.model_dump(mode="json") and _rows_digest(store, earlier.id) == _rows_digest(
+        store, dataset_id
+    )
+    shutil.rmtree(store.layout.dataset(dataset_id), ignore_errors=True)
+    if not same:
+        raise Conflict(
+            f"This Idempotency-Key made {earlier.id}, from another file. Use a new key for a new upload.",
+            param="Idempotency-Key",
+            code="idempotency_conflict",
+        )
+    return _dataset(earlier)
+
+
+def get_dataset(store: Store, dataset_id: str) -> Dataset:
+    with store.database.read() as connection:
+        return _dataset(_row(connection, dataset_id))
+
+
+def list_datasets(store: Store, *, after: str | None = None, limit: int = 50) -> Page[Dataset]:
+    """Newest first."""
+    query = select(datasets).order_by(datasets.c.id.desc())
+    with store.database.read() as connection:
+        rows, has_more = fetch_page(connection, query.where(datasets.c.id < after) if after else query, limit)
+    return Page(data=[_dataset(row) for row in rows], has_more=has_more)
+
+
+def delete_dataset(store: Store, dataset_id: str) -> None:
+    with deleting(store, store.layout.dataset(dataset_id)) as connection:
+        _row(connection, dataset_id)
+        refuse_if_needed(connection, "dataset", [dataset_id])
+        connection.execute(delete(datasets).where(datasets.c.id == dataset_id))
+
+
+def _row(connection: Connection, dataset_id: str) -> AnyRow:
+    row = connection.execute(select(datasets).where(datasets.c.id == dataset_id)).first()
+    if row is None:
+        raise NotFound(f"There is no dataset {dataset_id[:100]!a}. See GET /v1/datasets.", code="dataset_not_found")
+    return row
+
+
+def _dataset(row: AnyRow) -> Dataset:
+    return Dataset.model_validate(row.report | {"id": row.id, "name": row.name, "created_at": row.created_at})
+
+
+def _rows_digest(store: Store, dataset_id: str) -> str:
+    return StoredDataset(store.layout.dataset(dataset_id)).digest

@@ -1,0 +1,80 @@
+"""A worker's hold on a job. Every write names the attempt, so that one from a stale worker hits no row."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, select, update
+
+from prefloop.jobs.database import AnyRow, Now
+from prefloop.jobs.events import add_event
+from prefloop.jobs.needs import set_needs
+from prefloop.jobs.queries import CLAIMABLE, QUEUE_ORDER
+from prefloop.jobs.store import Store
+from prefloop.jobs.tables import jobs
+from prefloop.jobs.workers import WorkerIdentity
+
+NO_LEASE = {"worker_id": None, "lease_expires_at": None}
+
+
+class LeaseLost(Exception):
+    """The job has been given to another attempt. This one must stop, and write nothing more."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    job_id: str
+    attempt: int
+
+
+def claim_job(store: Store, worker: WorkerIdentity) -> Lease | None:
+    """Start a new attempt at the best queued job that this worker can run."""
+    best = select(jobs.c.id).where(*CLAIMABLE, jobs.c.devices <= len(worker.devices)).order_by(*QUEUE_ORDER).limit(1)
+    claim = (
+        update(jobs)
+        .where(jobs.c.id == best.correlate(None).scalar_subquery(), jobs.c.status == "queued")
+        .values(
+            status="running",
+            attempt=jobs.c.attempt + 1,
+            worker_id=worker.id,
+            lease_expires_at=Now() + store.settings.lease_seconds,
+            stored_reports=0,
+        )
+        .returning(jobs.c.id, jobs.c.attempt, jobs.c.started_at)
+    )
+    with store.database.write() as connection:
+        job = connection.execute(claim).first()
+        if job is None:
+            return None
+        if job.started_at is None:
+            connection.execute(update(jobs).filter_by(id=job.id).values(started_at=Now()))
+            set_needs(connection, job.id, "job", [])  # what becomes of the earlier jobs no longer matters
+        data = {"worker": worker.id, "host": worker.host, "pid": worker.pid}
+        add_event(connection, job.id, "started", f"Attempt {job.attempt} started on {worker.host}.", data=data)
+        return Lease(job.id, job.attempt)
+
+
+@contextmanager
+def holding(store: Store, lease: Lease, *, alone: bool = False) -> Iterator[tuple[Connection, AnyRow]]:
+    """A transaction of this attempt, and the job's row. It renews the lease, or raises `LeaseLost`.
+
+    `alone` is for one that reads or writes beyond its own job.
+    """
+    with store.database.write() if alone else store.database.write_own_rows() as connection:
+        yield connection, _guarded(connection, lease, {"lease_expires_at": Now() + store.settings.lease_seconds})
+
+
+@contextmanager
+def releasing(store: Store, lease: Lease) -> Iterator[tuple[Connection, AnyRow]]:
+    """The last transaction of this attempt. If the job's row says `running`, the caller must change that."""
+    with store.database.write() as connection:
+        yield connection, _guarded(connection, lease, NO_LEASE)
+
+
+def _guarded(connection: Connection, lease: Lease, values: dict[str, Any]) -> AnyRow:
+    guard = (jobs.c.id == lease.job_id, jobs.c.attempt == lease.attempt, jobs.c.worker_id.is_not(None))
+    job = connection.execute(update(jobs).where(*guard).values(values).returning(jobs)).first()
+    if job is None:
+        raise LeaseLost(f"Attempt {lease.attempt} no longer holds {lease.job_id}.")
+    return job

@@ -1,0 +1,8 @@
+"""Alembic's entry point. It runs inside the transaction that `prefloop.jobs.schema.migrate` opened."""
+
+from alembic import context
+
+from prefloop.jobs.tables import metadata
+
+context.configure(connection=context.config.attributes["connection"], target_metadata=metadata, render_as_batch=True)
+context.run_migrations()

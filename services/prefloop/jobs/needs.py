@@ -1,0 +1,58 @@
+"""What a job depends on: earlier jobs, datasets and published models."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+from sqlalchemy import Connection, delete, insert, select
+
+from prefloop.errors import Conflict
+from prefloop.jobs.tables import jobs, needs
+from prefloop.spec.jobs import JobSpec, parse_spec
+
+NeedKind = Literal["job", "dataset", "model"]
+
+
+def named_models(spec: JobSpec) -> Iterator[tuple[str, str]]:
+    """Each name that may be a published model, with the field that holds it."""
+    yield "model.base", spec.model.base
+    if spec.model.tokenizer:
+        yield "model.tokenizer", spec.model.tokenizer
+    for field, reward in spec.reward_specs():
+        if reward.model and not reward.url:  # an outside server has its own names
+            yield f"{field}.model", reward.model
+    if spec.kind == "ppo" and spec.ppo.critic:
+        yield "ppo.critic", spec.ppo.critic
+
+
+def pinned_spec(document: dict[str, Any], pins: dict[str, str]) -> JobSpec:
+    """A stored spec, with the pinned versions in place of the names."""
+    spec = parse_spec(document)
+    for field, version in pins.items():
+        *path, last = field.split(".")
+        owner: Any = spec
+        for part in path:
+            owner = owner[int(part)] if part.isdigit() else getattr(owner, part)
+        setattr(owner, last, version)
+    return spec
+
+
+def set_needs(connection: Connection, job_id: str, kind: NeedKind, names: Iterable[str]) -> None:
+    connection.execute(delete(needs).where(needs.c.job_id == job_id, needs.c.kind == kind))
+    if rows := [{"job_id": job_id, "kind": kind, "name": name} for name in set(names)]:
+        connection.execute(insert(needs), rows)
+
+
+def refuse_if_needed(connection: Connection, kind: NeedKind, names: list[str]) -> None:
+    """Raise if a queued or running job needs the thing that goes by any of `names`."""
+    users = connection.scalars(
+        select(jobs.c.id)
+        .join(needs, needs.c.job_id == jobs.c.id)
+        .where(needs.c.kind == kind, needs.c.name.in_(names), jobs.c.status.in_(("queued", "running")))
+        .distinct()
+        .order_by(jobs.c.id)
+        .limit(5)
+    ).all()
+    if users:
+        raise Conflict(
+            f"The {kind} {names[0]} is needed by {', '.join(users)}. Wait for that to end, or cancel it.", code="in_use"
+        )

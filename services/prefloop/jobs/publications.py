@@ -1,0 +1,151 @@
+"""From a checkpoint to a model version, exactly once: reserve the number, rename the folder, confirm.
+
+Each of the three can be repeated, so whoever comes after a crash simply starts again.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import Connection, func, insert, select, update
+
+from prefloop.artifacts.layout import checkpoint_model
+from prefloop.artifacts.manifest import Manifest, Provenance, read_manifest
+from prefloop.artifacts.publishing import write_version
+from prefloop.artifacts.sources import find_published
+from prefloop.errors import Conflict, NotFound
+from prefloop.jobs.checkpoints import checkpoint_folder, checkpoint_rows
+from prefloop.jobs.database import AnyRow, Now
+from prefloop.jobs.events import add_event
+from prefloop.jobs.needs import pinned_spec
+from prefloop.jobs.queries import job_row
+from prefloop.jobs.store import Store
+from prefloop.jobs.tables import model_versions
+from prefloop.jobs.versions import version_id, version_record, version_rows
+from prefloop.spec.jobs import JobSpec
+from prefloop.spec.records import Lineage, ModelVersion
+
+
+@dataclass(frozen=True)
+class Reservation:
+    name: str
+    version: int
+    source: Path
+    destination: Path
+    manifest: Manifest
+
+    @property
+    def id(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    def write(self) -> None:
+        write_version(self.source, self.destination, self.manifest)
+
+
+def publish_checkpoint(store: Store, job_id: str, step: int | None = None, *, name: str | None = None) -> ModelVersion:
+    """Publish a kept checkpoint: by default the best, or else the newest. Asking again returns the same version."""
+    with store.database.write() as connection:
+        reservation = reserve_version(store, connection, job_row(connection, job_id, lock=True), step, name=name)
+    try:
+        reservation.write()
+    except OSError as error:
+        message = f"{reservation.id} could not be written ({error.strerror}). Try again once that is fixed."
+        raise Conflict(message, code="publish_failed") from error
+    with store.database.write() as connection:
+        confirm_version(connection, reservation.name, reservation.version)
+        return version_record(version_rows(connection, reservation.id)[0])
+
+
+def reserve_version(
+    store: Store,
+    connection: Connection,
+    job: AnyRow,
+    step: int | None,
+    *,
+    name: str | None = None,
+    metrics: dict[str, float] | None = None,
+) -> Reservation:
+    """The version for this checkpoint under this name: the one that it already has, or the next number."""
+    name = name or job.name
+    checkpoint = _find_checkpoint(store, connection, job.id, step)
+    source = checkpoint_model(checkpoint_folder(store, checkpoint))
+    manifest, spec = _publishable_manifest(store, source), pinned_spec(job.spec, job.pins or {})
+    identity = {"name": name, "job_id": job.id, "attempt": checkpoint.attempt, "step": checkpoint.step}
+    earlier = select(model_versions).filter_by(**identity).where(model_versions.c.status != "deleted")
+    row = connection.execute(earlier).first()
+    if row is None:
+        new = insert(model_versions).values(
+            **identity,
+            version=_next_version(store, connection, name),
+            status="reserved",
+            kind=manifest.kind,
+            weights=manifest.weights,
+            base=manifest.base.name,
+            metrics=manifest.metrics | (metrics or {}),
+            lineage=_lineage(job.id, checkpoint.step, spec, manifest).model_dump(),
+            created_at=Now(),
+        )
+        row = connection.execute(new.returning(model_versions)).one()
+    provenance = Provenance.model_validate(row._asdict() | row.lineage | {"spec": spec.model_dump(mode="json")})
+    manifest = manifest.model_copy(update={"metrics": row.metrics, "provenance": provenance})
+    return Reservation(name, row.version, source, store.layout.model_version(name, row.version), manifest)
+
+
+def confirm_version(connection: Connection, name: str, version: int) -> None:
+    reserved = update(model_versions).filter_by(name=name, version=version, status="reserved")
+    if row := connection.execute(reserved.values(status="published").returning(model_versions)).first():
+        message = f"The checkpoint of step {row.step} is published as {version_id(row)}."
+        add_event(connection, row.job_id, "published", message, data={"model": version_id(row), "step": row.step})
+
+
+def confirm_written_versions(store: Store, connection: Connection) -> None:
+    """A version whose publisher died after the rename is already being served, so the database must list it."""
+    for row in connection.execute(select(model_versions).filter_by(status="reserved")).all():
+        if store.layout.model_version(row.name, row.version).is_dir():
+            confirm_version(connection, row.name, row.version)
+
+
+def _find_checkpoint(store: Store, connection: Connection, job_id: str, step: int | None) -> AnyRow:
+    kept = {row.step: row for row in checkpoint_rows(connection, job_id) if checkpoint_folder(store, row).is_dir()}
+    if not kept:
+        raise NotFound(f"{job_id} has no checkpoint to publish.", code="checkpoint_not_found")
+    if step is None:
+        newest = kept[max(kept)]
+        return kept.get(newest.best_step, newest)
+    if step not in kept:
+        raise NotFound(
+            f"{job_id} has no checkpoint of step {step}. Publish one of: {', '.join(map(str, kept))}.",
+            param="step",
+            code="checkpoint_not_found",
+        )
+    return kept[step]
+
+
+def _publishable_manifest(store: Store, source: Path) -> Manifest:
+    try:
+        manifest = read_manifest(source)
+    except (OSError, ValueError) as error:
+        raise Conflict(
+            f"The checkpoint {source.parent.name} is damaged. Publish another.", code="bad_checkpoint"
+        ) from error
+    if manifest.weights == "lora" and manifest.base.origin == "published":
+        find_published(manifest.base.name, store.settings)  # adapters are of no use once their base is deleted
+    return manifest
+
+
+def _next_version(store: Store, connection: Connection, name: str) -> int:
+    highest = connection.scalar(select(func.max(model_versions.c.version)).where(model_versions.c.name == name))
+    return max([highest or 0, *store.layout.model_versions(name)]) + 1
+
+
+def _lineage(job_id: str, step: int, spec: JobSpec, manifest: Manifest) -> Lineage:
+    sources = [source if isinstance(source, str) else f"{source.hub}:{source.split}" for _, source in spec.datasets()]
+    rewards = [reward.model for field, reward in spec.reward_specs() if reward.model and field != "judge"]
+    return Lineage(
+        job_id=job_id,
+        step=step,
+        base=manifest.base.name,
+        base_origin=manifest.base.origin,
+        base_revision=manifest.base.revision,
+        datasets=list(dict.fromkeys(sources)),
+        reward_models=list(dict.fromkeys(rewards)),
+    )

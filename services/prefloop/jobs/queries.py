@@ -1,0 +1,149 @@
+"""Reading jobs, and why a queued one waits."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from sqlalchemy import Connection, exists, func, select
+
+from prefloop.errors import NotFound
+from prefloop.jobs.database import AnyRow, Now
+from prefloop.jobs.paging import fetch_page
+from prefloop.jobs.store import Store
+from prefloop.jobs.tables import datasets, jobs, model_versions, needs
+from prefloop.jobs.workers import read_workers
+from prefloop.spec.jobs import JobKind
+from prefloop.spec.records import Job, JobProgress, JobStatus, Page, Waiting, Worker
+
+_earlier = jobs.alias("earlier")
+_UNMET = (needs.c.kind == "job", needs.c.name == _earlier.c.id, _earlier.c.status != "succeeded")
+
+CLAIMABLE = (
+    jobs.c.status == "queued",
+    jobs.c.worker_id.is_(None),
+    ~exists().where(needs.c.job_id == jobs.c.id, *_UNMET),
+)
+QUEUE_ORDER = (jobs.c.priority.desc(), jobs.c.id)
+
+
+@dataclass(frozen=True)
+class Counts:
+    jobs: dict[tuple[JobKind, JobStatus], int]
+    workers: dict[str, int]
+    datasets: int
+    model_versions: int
+    oldest_queued_seconds: float
+
+
+def get_job(store: Store, job_id: str) -> Job:
+    with store.database.read() as connection:
+        return read_job(store, connection, job_id)
+
+
+def list_jobs(
+    store: Store,
+    *,
+    status: JobStatus | None = None,
+    kind: JobKind | None = None,
+    name: str | None = None,
+    after: str | None = None,
+    limit: int = 50,
+) -> Page[Job]:
+    """Newest first."""
+    filters = {"status": status, "kind": kind, "name": name}
+    query = select(jobs).filter_by(**{key: value for key, value in filters.items() if value}).order_by(jobs.c.id.desc())
+    with store.database.read() as connection:
+        rows, has_more = fetch_page(connection, query.where(jobs.c.id < after) if after else query, limit)
+        return Page(data=_jobs(store, connection, rows), has_more=has_more)
+
+
+def count_all(store: Store) -> Counts:
+    """Every kind and status is present, so that a gauge falls back to 0."""
+    by_state = {(kind, status): 0 for kind in get_args(JobKind) for status in get_args(JobStatus)}
+    with store.database.read() as connection:
+        grouped = select(jobs.c.kind, jobs.c.status, func.count()).group_by(jobs.c.kind, jobs.c.status)
+        by_state |= {(kind, status): count for kind, status, count in connection.execute(grouped)}
+        workers = Counter(str(worker.status) for worker in read_workers(store, connection))
+        published = select(func.count()).where(model_versions.c.status == "published")
+        waited = select(Now() - func.min(jobs.c.created_at)).where(jobs.c.status == "queued")
+        return Counts(
+            jobs=by_state,
+            workers={status: workers[status] for status in ("idle", "busy", "stopping", "lost")},
+            datasets=connection.scalar(select(func.count()).select_from(datasets)) or 0,
+            model_versions=connection.scalar(published) or 0,
+            oldest_queued_seconds=connection.scalar(waited) or 0.0,
+        )
+
+
+def job_row(connection: Connection, job_id: str, *, lock: bool = False) -> AnyRow:
+    query = select(jobs).where(jobs.c.id == job_id)
+    row = connection.execute(query.with_for_update() if lock else query).first()
+    if row is None:
+        raise NotFound(f"There is no job {job_id[:100]!a}. See `prefloop jobs list`.", code="job_not_found")
+    return row
+
+
+def read_job(store: Store, connection: Connection, job_id: str) -> Job:
+    return _jobs(store, connection, [job_row(connection, job_id)])[0]
+
+
+def unmet_jobs(connection: Connection, job_ids: list[str]) -> dict[str, list[AnyRow]]:
+    """For each job, the jobs in its `after` that have not succeeded."""
+    query = select(needs.c.job_id, _earlier.c.id, _earlier.c.status, _earlier.c.error).order_by(_earlier.c.id)
+    unmet = defaultdict(list)
+    for row in connection.execute(query.where(needs.c.job_id.in_(job_ids), *_UNMET)):
+        unmet[row.job_id].append(row)
+    return unmet
+
+
+def _jobs(store: Store, connection: Connection, rows: Sequence[AnyRow]) -> list[Job]:
+    waiting = {}
+    if queued := [row for row in rows if row.status == "queued"]:
+        unmet = unmet_jobs(connection, [row.id for row in queued])
+        live = [worker for worker in read_workers(store, connection) if worker.status in ("idle", "busy")]
+        waiting = {row.id: _waiting(row.devices, unmet[row.id], live) for row in queued}
+    return [_job(row, waiting.get(row.id)) for row in rows]
+
+
+def _waiting(devices: int, unmet: list[AnyRow], live: list[Worker]) -> Waiting:
+    if unmet:
+        return Waiting(code="after", message=f"Waiting for {', '.join(row.id for row in unmet)} to succeed.")
+    if not live:
+        return Waiting(code="no_worker", message="No worker is running. Start one with `prefloop worker`.")
+    able = [worker for worker in live if len(worker.devices) >= devices]
+    if not able:
+        most = max(len(worker.devices) for worker in live)
+        return Waiting(
+            code="too_few_devices",
+            message=f"The job needs {devices} devices, and the largest live worker has {most}. "
+            "Start a larger worker, or submit the job with a lower `resources.devices`.",
+        )
+    if all(worker.status == "busy" for worker in able):
+        return Waiting(code="workers_busy", message="Every worker that could run the job is busy.")
+    return Waiting(code="starting", message="A worker is free, and is being woken.")
+
+
+def _job(row: AnyRow, waiting: Waiting | None) -> Job:
+    progress = JobProgress(**row.progress or {})
+    if row.status != "running":
+        progress.eta_seconds = None
+    return Job(
+        id=row.id,
+        kind=row.kind,
+        name=row.name,
+        status=row.status,
+        attempt=row.attempt,
+        priority=row.priority,
+        progress=progress,
+        waiting=waiting,
+        cancel_requested=row.cancel_requested_at is not None,
+        error=row.error,
+        result=row.result,
+        spec=row.spec,
+        pins=row.pins or {},
+        worker=row.worker_id,
+        created_at=row.created_at,
+        started_at=row.started_at,
+        finished_at=row.finished_at,
+    )

@@ -1,0 +1,41 @@
+"""Bringing a database up to this release's schema."""
+
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect, text
+
+from prefloop.errors import Conflict
+from prefloop.jobs.database import Database
+
+REVISION = "0001"
+"""The newest migration. Knowing it here spares every start the import of Alembic."""
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+
+
+def migrate(database: Database) -> None:
+    """Safe to call from several processes at once."""
+    with database.write() as connection:
+        if stored_revision(connection) != REVISION:
+            _upgrade(connection)
+
+
+def stored_revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.scalar(text("SELECT version_num FROM alembic_version"))
+
+
+def _upgrade(connection: Connection) -> None:
+    if (revision := stored_revision(connection)) and revision > REVISION:
+        raise Conflict(
+            f"The database has schema {revision}, and this release knows up to {REVISION}. Upgrade Prefloop.",
+            code="newer_format",
+        )
+    from alembic import command, config
+
+    if connection.dialect.name == "postgresql":
+        connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
+    options = config.Config(attributes={"connection": connection})
+    options.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    command.upgrade(options, "head")

@@ -1,0 +1,51 @@
+"""The handle that every function in this package takes: the database, the broker and the artifact folder."""
+
+import logging
+import time
+from typing import Self
+
+from sqlalchemy import select
+
+from prefloop.artifacts.layout import Layout
+from prefloop.errors import Unavailable
+from prefloop.jobs import tables
+from prefloop.jobs.broker import Broker
+from prefloop.jobs.database import Database
+from prefloop.jobs.schema import migrate
+from prefloop.jobs.settings import JobSettings
+
+logger = logging.getLogger(__name__)
+
+
+class Store:
+    """Safe to share between threads. While the database is down, calls raise `Unavailable`."""
+
+    def __init__(self, settings: JobSettings) -> None:
+        self.settings = settings
+        self.layout = Layout(settings.artifact_dir)
+        self.database = Database(settings)
+        self.broker = Broker(settings)
+
+    @classmethod
+    def open(cls, settings: JobSettings, *, wait_seconds: float = 60) -> Self:
+        """Wait for the database, and migrate it if need be."""
+        store = cls(settings)
+        deadline = time.monotonic() + wait_seconds
+        while True:
+            try:
+                migrate(store.database)
+            except Unavailable as error:
+                if time.monotonic() > deadline:
+                    raise
+                logger.warning("%s Trying again.", error.message)
+                time.sleep(1)
+            else:
+                return store
+
+    def ping(self) -> None:
+        with self.database.read() as connection:
+            connection.execute(select(tables.jobs.c.id).limit(1))
+
+    def close(self) -> None:
+        self.broker.close()
+        self.database.engine.dispose()

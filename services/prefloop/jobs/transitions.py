@@ -1,0 +1,178 @@
+"""What a user does to a job: submit, cancel, resume, delete."""
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from prefloop.artifacts.sources import find_published
+from prefloop.errors import Conflict, InvalidInput, NotFound, PrefloopError, SpecError
+from prefloop.jobs.database import AnyRow, Now
+from prefloop.jobs.endings import end_cancelled, fail_dependents
+from prefloop.jobs.events import add_event
+from prefloop.jobs.ids import digest, new_id
+from prefloop.jobs.needs import named_models, refuse_if_needed, set_needs
+from prefloop.jobs.queries import job_row, read_job, unmet_jobs
+from prefloop.jobs.removal import deleting
+from prefloop.jobs.store import Store
+from prefloop.jobs.tables import datasets, jobs
+from prefloop.spec.jobs import JobSpec, parse_spec
+from prefloop.spec.records import ENDED, Job
+
+
+def submit_job(store: Store, spec: JobSpec, *, idempotency_key: str | None = None) -> Job:
+    """Queue a job. A key that was used before returns the job that it made then."""
+    with store.database.write() as connection:
+        if idempotency_key is not None and (earlier := _submitted(store, connection, spec, idempotency_key)):
+            return earlier
+        _check_references(connection, spec)
+        job_id = _insert(connection, spec, idempotency_key)
+        add_event(connection, job_id, "queued", "The job is queued.")
+        for row in unmet_jobs(connection, [job_id])[job_id]:
+            if row.status in ENDED:
+                fail_dependents(connection, row.id)
+        job = read_job(store, connection, job_id)
+    store.broker.wake(spec.resources.devices)
+    return job
+
+
+def find_submitted(store: Store, spec: JobSpec, idempotency_key: str) -> Job | None:
+    """The job that this key has made, so that a repeated request need not pass its checks again."""
+    with store.database.read() as connection:
+        return _submitted(store, connection, spec, idempotency_key)
+
+
+def check_references(store: Store, spec: JobSpec) -> None:
+    """What `submit_job` checks: that the uploaded datasets and the jobs in `after` exist, and that the kinds fit."""
+    with store.database.read() as connection:
+        _check_references(connection, spec)
+
+
+def cancel_job(store: Store, job_id: str) -> Job:
+    """A queued job is cancelled at once. A running one is asked to save a checkpoint, and follows in seconds."""
+    with store.database.write() as connection:
+        job = job_row(connection, job_id, lock=True)
+        if job.status in ("succeeded", "failed"):
+            raise Conflict(f"{job_id} has already {job.status}, so there is nothing to cancel.", code="job_ended")
+        if job.status == "queued":
+            end_cancelled(connection, job_id)
+        elif job.status == "running" and job.cancel_requested_at is None:
+            connection.execute(update(jobs).filter_by(id=job_id).values(cancel_requested_at=Now()))
+            add_event(connection, job_id, "cancel_requested", "The job was asked to save a checkpoint and stop.")
+        return read_job(store, connection, job_id)
+
+
+def resume_job(store: Store, job_id: str, *, max_steps: int | None = None) -> Job:
+    """Queue a cancelled or failed job again. With a higher `max_steps`, a succeeded one too."""
+    with store.database.write() as connection:
+        row = job_row(connection, job_id, lock=True)
+        _check_resumable(row, max_steps)
+        document = row.spec if max_steps is None else row.spec | {"train": row.spec["train"] | {"max_steps": max_steps}}
+        _check_still_there(store, connection, row, parse_spec(document))
+        cleared = dict.fromkeys(("error", "result", "finished_at", "cancel_requested_at"))
+        values = {"status": "queued", "spec": document, "retries": 0, "run_seconds": 0, "woken_at": Now(), **cleared}
+        connection.execute(update(jobs).filter_by(id=job_id).values(values | ({"trained": None} if max_steps else {})))
+        goal = f", to train for {max_steps} steps in all" if max_steps else ""
+        add_event(connection, job_id, "resumed", f"The job is queued again{goal}.", data={"max_steps": max_steps})
+        job = read_job(store, connection, job_id)
+    store.broker.wake(row.devices)
+    return job
+
+
+def delete_job(store: Store, job_id: str) -> None:
+    """Remove a job with its events, metrics, logs and checkpoints. The versions that it published stay."""
+    with deleting(store, store.layout.job(job_id)) as connection:
+        job = job_row(connection, job_id, lock=True)
+        if job.status not in ENDED:
+            raise Conflict(f"{job_id} is {job.status}. Cancel it first.", code="in_use")
+        if job.worker_id:
+            raise Conflict(f"{job_id} is still saving its last checkpoint. Try again in a moment.", code="in_use")
+        refuse_if_needed(connection, "job", [job_id])
+        connection.execute(delete(jobs).filter_by(id=job_id))
+
+
+def _insert(connection: Connection, spec: JobSpec, key: str | None) -> str:
+    job_id = new_id("job")
+    connection.execute(
+        insert(jobs).values(
+            id=job_id,
+            kind=spec.kind,
+            name=spec.name,
+            status="queued",
+            spec=spec.model_dump(mode="json"),
+            priority=spec.priority,
+            devices=spec.resources.devices,
+            key_digest=None if key is None else digest(key),
+            spec_digest=digest(spec.model_dump(mode="json")),
+            woken_at=Now(),
+            created_at=Now(),
+        )
+    )
+    set_needs(connection, job_id, "job", spec.after)
+    set_needs(connection, job_id, "dataset", (source for _, source in spec.datasets() if isinstance(source, str)))
+    set_needs(connection, job_id, "model", (name for _, name in named_models(spec)))
+    return job_id
+
+
+def _submitted(store: Store, connection: Connection, spec: JobSpec, key: str) -> Job | None:
+    row = connection.execute(select(jobs.c.id, jobs.c.spec_digest).filter_by(key_digest=digest(key))).first()
+    if row and row.spec_digest != digest(spec.model_dump(mode="json")):
+        raise Conflict(
+            f"This Idempotency-Key made {row.id}, from another spec. Use a new key for a new job.",
+            param="Idempotency-Key",
+            code="idempotency_conflict",
+        )
+    return read_job(store, connection, row.id) if row else None
+
+
+def _check_references(connection: Connection, spec: JobSpec) -> None:
+    _check_datasets(connection, spec)
+    known = set(connection.scalars(select(jobs.c.id).where(jobs.c.id.in_(spec.after))))
+    for index, job_id in enumerate(spec.after):
+        if job_id not in known:
+            field = f"after.{index}"
+            raise SpecError(f"{field}: There is no job {job_id}. See `prefloop jobs list`.", param=field)
+
+
+def _check_datasets(connection: Connection, spec: JobSpec) -> None:
+    for field, source in spec.datasets():
+        if not isinstance(source, str):
+            continue
+        report = connection.scalar(select(datasets.c.report).filter_by(id=source))
+        if report is None:
+            raise SpecError(f"{field}: There is no dataset {source}. Upload the file, and use its id.", param=field)
+        if report["kind"] not in spec.dataset_kinds():
+            raise SpecError(
+                f"{field}: {source} holds {report['kind']}, and this {spec.kind} job needs "
+                f"{' or '.join(spec.dataset_kinds())}. Use another dataset.",
+                param=field,
+            )
+
+
+def _check_resumable(job: AnyRow, max_steps: int | None) -> None:
+    if job.status not in ENDED:
+        raise Conflict(f"{job.id} is {job.status}, so there is nothing to resume.", code="job_active")
+    if max_steps is None:
+        if job.status == "succeeded":
+            raise Conflict(f"{job.id} has succeeded. To train it further, give a higher `max_steps`.", code="job_ended")
+        return
+    if job.kind == "evaluate":
+        raise InvalidInput("max_steps: An evaluate job has no steps. Leave this out.", param="max_steps")
+    planned = job.spec["train"]["max_steps"] or (job.progress or {}).get("total_steps") or 1
+    least = planned + 1 if job.status == "succeeded" else planned
+    if max_steps < least:
+        raise InvalidInput(f"max_steps: Resuming can only raise it. Use at least {least}.", param="max_steps")
+
+
+def _check_still_there(store: Store, connection: Connection, job: AnyRow, spec: JobSpec) -> None:
+    for earlier in unmet_jobs(connection, [job.id])[job.id]:
+        if earlier.status in ENDED:
+            raise Conflict(f"{job.id} runs after {earlier.id}, which is {earlier.status}. Resume that job first.")
+    try:
+        _check_datasets(connection, spec)
+        for version in (job.pins or {}).values():
+            find_published(version, store.settings)
+    except (SpecError, NotFound) as error:
+        raise _gone(job.id, error) from error
+
+
+def _gone(job_id: str, error: PrefloopError) -> Conflict:
+    reason = error.message.partition(". ")[0]
+    return Conflict(f"{job_id} cannot be resumed, as something it used was deleted ({reason}). Submit a new job.")

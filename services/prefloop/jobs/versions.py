@@ -1,0 +1,105 @@
+"""Published model versions: reading and deleting them."""
+
+from sqlalchemy import Connection, and_, or_, select, update
+
+from prefloop.errors import Conflict, InvalidInput, NotFound
+from prefloop.jobs.database import AnyRow, Now
+from prefloop.jobs.needs import refuse_if_needed
+from prefloop.jobs.paging import fetch_page
+from prefloop.jobs.removal import deleting
+from prefloop.jobs.store import Store
+from prefloop.jobs.tables import model_versions
+from prefloop.spec.base import MODEL_REFERENCE
+from prefloop.spec.records import HubPush, Model, ModelVersion, Page
+
+_PUBLISHED = select(model_versions).filter_by(status="published")
+_ORDER = (model_versions.c.name, model_versions.c.version.desc())
+
+
+def list_versions(
+    store: Store,
+    *,
+    kind: str | None = None,
+    name: str | None = None,
+    job_id: str | None = None,
+    after: str | None = None,
+    limit: int = 50,
+) -> Page[ModelVersion]:
+    """By name, and newest first within a name. `after` is a version's id."""
+    filters = {"kind": kind, "name": name, "job_id": job_id}
+    query = _PUBLISHED.filter_by(**{key: value for key, value in filters.items() if value}).order_by(*_ORDER)
+    if after:
+        if (match := MODEL_REFERENCE.fullmatch(after)) is None:
+            raise InvalidInput("after: Give the id of the last version seen, as name@version.", param="after")
+        older = and_(model_versions.c.name == match[1], model_versions.c.version < int(match[2] or 0))
+        query = query.where(or_(model_versions.c.name > match[1], older))
+    with store.database.read() as connection:
+        rows, has_more = fetch_page(connection, query, limit)
+    return Page(data=[version_record(row) for row in rows], has_more=has_more)
+
+
+def get_model(store: Store, reference: str) -> Model:
+    """All versions of `name`, or only the one that `name@version` means."""
+    with store.database.read() as connection:
+        rows = version_rows(connection, reference)
+    return Model(name=rows[0].name, versions=[version_record(row) for row in rows])
+
+
+def get_version(store: Store, reference: str) -> ModelVersion:
+    """`name@version`, or the newest version of `name`. Its files are in `store.layout.model_version`."""
+    return get_model(store, reference).versions[0]
+
+
+def delete_model(store: Store, reference: str) -> list[str]:
+    """Delete `name@version`, or every version of `name`, and return their ids."""
+    with store.database.read() as connection:
+        rows = version_rows(connection, reference)
+        doomed = [version_id(row) for row in rows]
+        for row in rows:  # so that a refusal comes before anything is gone
+            _refuse_if_in_use(connection, row, doomed)
+    for row in rows:
+        with deleting(store, store.layout.model_version(row.name, row.version)) as connection:
+            _refuse_if_in_use(connection, version_rows(connection, version_id(row))[0], doomed)
+            deleted = update(model_versions).filter_by(name=row.name, version=row.version)
+            connection.execute(deleted.values(status="deleted", push_status=None))
+    return doomed
+
+
+def version_rows(connection: Connection, reference: str) -> list[AnyRow]:
+    """Newest first, and never empty."""
+    rows = []
+    if match := MODEL_REFERENCE.fullmatch(reference):
+        query = _PUBLISHED.filter_by(name=match[1]).order_by(*_ORDER)
+        rows = list(connection.execute(query.filter_by(version=int(match[2])) if match[2] else query))
+    if not rows:
+        message = f"The model {reference[:120]!a} is not published. See `prefloop models list`."
+        raise NotFound(message, code="model_not_found")
+    return rows
+
+
+def version_id(row: AnyRow) -> str:
+    return f"{row.name}@{row.version}"
+
+
+def version_record(row: AnyRow) -> ModelVersion:
+    push = None
+    if row.push_status:
+        push = HubPush(
+            repo=row.push_repo, private=row.push_private, status=row.push_status, url=row.push_url, error=row.push_error
+        )
+    return ModelVersion.model_validate(row._asdict() | {"id": version_id(row), "hub_push": push})
+
+
+def _refuse_if_in_use(connection: Connection, row: AnyRow, doomed: list[str]) -> None:
+    reference = version_id(row)
+    newest = version_rows(connection, row.name)[0].version == row.version
+    refuse_if_needed(connection, "model", [reference, row.name] if newest else [reference])
+    adapters = select(model_versions).filter_by(base=reference, weights="lora").order_by(*_ORDER)
+    being_written = and_(model_versions.c.status == "reserved", model_versions.c.created_at > Now() - 600)
+    living = connection.execute(adapters.where(or_(model_versions.c.status == "published", being_written))).all()
+    if users := [version_id(adapter) for adapter in living if version_id(adapter) not in doomed]:
+        raise Conflict(
+            f"{reference} is the base under the adapters of {', '.join(users[:5])}. Delete those first.", code="in_use"
+        )
+    if row.push_status == "running":
+        raise Conflict(f"{reference} is being pushed to the Hub. Try again once that has ended.", code="in_use")
