@@ -1,0 +1,1 @@
+"""What the API and the reward server share: access, errors, limits, metrics and the server loop."""
