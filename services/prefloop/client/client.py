@@ -1,0 +1,296 @@
+"""The client of the API and the reward server."""
+
+import os
+import string
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar, Unpack
+from urllib.parse import quote
+
+import httpx
+
+from prefloop.artifacts.files import require_free_folder
+from prefloop.client.downloads import unpack
+from prefloop.client.following import JobFailed, follow_job, follow_log, read_update
+from prefloop.client.progress import show_progress
+from prefloop.client.scoring import InputLike, PromptLike, RewardClient, ScoreOptions
+from prefloop.client.settings import ClientSettings
+from prefloop.client.specs import SpecLike, load_spec
+from prefloop.client.transport import NoAnswer, Transport, path
+from prefloop.client.trl import RewardFunction
+from prefloop.client.uploads import Data, LocalData, form_fields, open_data, replace_local_data
+from prefloop.errors import PrefloopError
+from prefloop.spec.records import (
+    Artifact,
+    Checkpoint,
+    Dataset,
+    Job,
+    JobEvent,
+    JobStatus,
+    MetricSeries,
+    Model,
+    ModelVersion,
+    Page,
+    Worker,
+)
+from prefloop.spec.requests import DryRun
+from prefloop.spec.scoring import RankResponse, ScoreResponse
+
+Item = TypeVar("Item")
+
+# Reading an upload, rendering a preview or copying a checkpoint takes as long as its size demands.
+_UNHURRIED = httpx.Timeout(None, connect=10)
+
+
+class Client:
+    """Addresses and the key default to PREFLOOP_URL, PREFLOOP_REWARD_URL and PREFLOOP_API_KEY.
+
+    A call that meets a busy or absent server is tried `retries` more times, where that cannot do a thing twice.
+    Refusals are raised as `prefloop.errors`, with the server's message.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        reward_url: str | None = None,
+        api_key: str | None = None,
+        *,
+        timeout_seconds: float = 60,
+        retries: int = 5,
+    ) -> None:
+        settings = ClientSettings()
+        url, reward_url = url or settings.url, reward_url or settings.reward_url
+        self._api = Transport(
+            url, api_key or settings.key_for(url), name="API", timeout_seconds=timeout_seconds, retries=retries
+        )
+        self.rewards = RewardClient(reward_url, api_key or settings.key_for(reward_url), retries=retries)
+
+    # Datasets
+
+    def upload(
+        self, data: Data, *, name: str | None = None, idempotency_key: str | None = None, **options: Any
+    ) -> Dataset:
+        """Upload a file, a list of dicts or a `datasets.Dataset`. `options` are intake options, such as `columns`."""
+        fields = form_fields(options) | ({"name": name} if name else {})
+        with open_data(data) as file:
+            form = {"files": {"file": file}, "data": fields, "headers": _once(idempotency_key)}
+            return self._api.call("POST", path("datasets"), Dataset, timeout=_UNHURRIED, **form)
+
+    def list_datasets(self, *, limit: int | None = None) -> list[Dataset]:
+        return self._list(path("datasets"), Dataset, limit)
+
+    def get_dataset(self, dataset: str | Dataset) -> Dataset:
+        return self._api.call("GET", path("datasets", _id(dataset)), Dataset)
+
+    def rows(self, dataset: str | Dataset, *, limit: int | None = None) -> list[dict[str, Any]]:
+        """Canonical rows, each with its `id` and its `line` in the uploaded file."""
+        return self._list(path("datasets", _id(dataset), "rows"), dict[str, Any], limit)
+
+    def delete_dataset(self, dataset: str | Dataset) -> None:
+        self._api.send("DELETE", path("datasets", _id(dataset)), repeatable=False)
+
+    # Jobs
+
+    def submit(
+        self,
+        spec: SpecLike,
+        *,
+        after: Sequence[str | Job] = (),
+        idempotency_key: str | None = None,
+        on_upload: Callable[[Dataset], None] | None = None,
+    ) -> Job:
+        """Queue a job from a dict or a YAML or JSON file, first uploading any local data that it names."""
+        with self._uploaded(spec, after, idempotency_key, on_upload, keep=True) as document:
+            return self._api.call("POST", path("jobs"), Job, body=document, headers=_once(idempotency_key))
+
+    def dry_run(
+        self, spec: SpecLike, *, after: Sequence[str | Job] = (), on_upload: Callable[[Dataset], None] | None = None
+    ) -> DryRun:
+        """Check a spec and show what the model would see. It leaves nothing on the server."""
+        with self._uploaded(spec, after, None, on_upload, keep=False) as document:
+            params = {"dry_run": True}
+            return self._api.call("POST", path("jobs"), DryRun, body=document, params=params, timeout=_UNHURRIED)
+
+    def wait(
+        self, job: str | Job, *, progress: bool = True, timeout_seconds: float | None = None, check: bool = True
+    ) -> Job:
+        """The job once it has ended. With `check`, one that did not succeed raises `JobFailed`."""
+        updates = follow_job(self._api, _id(job), timeout_seconds=timeout_seconds)
+        ended = show_progress(updates) if progress else deque(updates, maxlen=1)[0].job
+        if check and ended.status != "succeeded":
+            raise JobFailed(ended)
+        return ended
+
+    def events(self, job: str | Job, *, after: int = 0, follow: bool = False) -> Iterator[JobEvent]:
+        """The events so far or, with `follow`, each as it comes until the job ends."""
+        updates = follow_job(self._api, _id(job), after=after) if follow else [read_update(self._api, _id(job), after)]
+        return (event for update in updates for event in update.events)
+
+    def list_jobs(
+        self,
+        *,
+        status: JobStatus | None = None,
+        kind: str | None = None,
+        name: str | None = None,
+        limit: int | None = None,
+    ) -> list[Job]:
+        """Newest first."""
+        return self._list(path("jobs"), Job, limit, status=status, kind=kind, name=name)
+
+    def get_job(self, job: str | Job) -> Job:
+        return self._api.call("GET", path("jobs", _id(job)), Job)
+
+    def metrics(self, job: str | Job, *names: str, max_points: int | None = None) -> dict[str, MetricSeries]:
+        """The named curves, or all: whole, unless `max_points` thins them."""
+        params = {"name": names, "max_points": max_points or 0}
+        page = self._api.call("GET", path("jobs", _id(job), "metrics"), Page[MetricSeries], params=params)
+        return {series.name: series for series in page.data}
+
+    def logs(self, job: str | Job) -> str:
+        return "".join(follow_log(self._api, _id(job), to_the_end=False))
+
+    def follow_logs(self, job: str | Job) -> Iterator[str]:
+        """Pieces of the log as they are written, until the job ends."""
+        return follow_log(self._api, _id(job), to_the_end=True)
+
+    def list_artifacts(self, job: str | Job) -> list[Artifact]:
+        return self._list(path("jobs", _id(job), "artifacts"), Artifact)
+
+    def read_artifact(self, job: str | Job, name: str) -> bytes:
+        """A PNG plot, or a JSON table."""
+        return self._api.send("GET", path("jobs", _id(job), "artifacts", name)).content
+
+    def list_checkpoints(self, job: str | Job) -> list[Checkpoint]:
+        return self._list(path("jobs", _id(job), "checkpoints"), Checkpoint)
+
+    def publish(self, job: str | Job, *, step: int | None = None, name: str | None = None) -> ModelVersion:
+        """Publish a kept checkpoint: by default the best, under the job's name."""
+        body = {"step": step, "name": name}
+        return self._api.call("POST", path("jobs", _id(job), "publish"), ModelVersion, body=body, timeout=_UNHURRIED)
+
+    def cancel(self, job: str | Job) -> Job:
+        return self._api.call("POST", path("jobs", _id(job), "cancel"), Job)
+
+    def resume(self, job: str | Job, *, max_steps: int | None = None) -> Job:
+        body = {"max_steps": max_steps}
+        return self._api.call("POST", path("jobs", _id(job), "resume"), Job, body=body, repeatable=False)
+
+    def delete_job(self, job: str | Job) -> None:
+        self._api.send("DELETE", path("jobs", _id(job)), repeatable=False)
+
+    def list_workers(self) -> list[Worker]:
+        return self._list(path("workers"), Worker)
+
+    # Models
+
+    def list_models(
+        self, *, kind: str | None = None, name: str | None = None, limit: int | None = None
+    ) -> list[ModelVersion]:
+        """Every version: by name, and newest first within a name."""
+        return self._list(path("models"), ModelVersion, limit, kind=kind, name=name)
+
+    def get_model(self, model: str) -> Model:
+        """All versions of `name`, newest first, or only `name@version`."""
+        return self._api.call("GET", path("models", model), Model)
+
+    def get_version(self, model: str) -> ModelVersion:
+        """`name@version`, or the newest version of `name`."""
+        return self.get_model(model).versions[0]
+
+    def download_model(self, model: str, folder: str | os.PathLike[str]) -> Path:
+        """Save a version as it is stored, which for LoRA is the adapters. `folder` must be new or empty."""
+        folder = Path(folder).expanduser().resolve()
+        require_free_folder(folder)
+        with self._api.stream(path("models", model, "download")) as response:
+            unpack(response.iter_bytes(), folder)
+        return folder
+
+    def push(self, model: str, repo: str | None = None, *, private: bool = True) -> ModelVersion:
+        """Have a worker push a version to the Hugging Face Hub. Without `repo`, the last push is tried again."""
+        body = {"repo": repo, "private": private} if repo else None
+        return self._api.call("POST", path("models", model, "push"), ModelVersion, body=body, repeatable=False)
+
+    def delete_model(self, model: str) -> None:
+        """Delete `name@version`, or every version of `name`."""
+        self._api.send("DELETE", path("models", model), repeatable=False)
+
+    # Scoring
+
+    def score(self, model: str | None, inputs: Iterable[InputLike], **options: Unpack[ScoreOptions]) -> ScoreResponse:
+        """Each input is {"prompt", "response"}, {"messages"} or {"text"}."""
+        return self.rewards.score(model, inputs, **options)
+
+    def rank(
+        self, model: str | None, prompt: PromptLike, responses: Sequence[str], **options: Unpack[ScoreOptions]
+    ) -> RankResponse:
+        return self.rewards.rank(model, prompt, responses, **options)
+
+    def reward_function(self, model: str | None = None, **options: Unpack[ScoreOptions]) -> RewardFunction:
+        """A callable for the `reward_funcs` of TRL's GRPO and RLOO trainers."""
+        return RewardFunction(self.rewards, model, **options)
+
+    def close(self) -> None:
+        self._api.close()
+        self.rewards.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _list(self, route: str, item: type[Item], limit: int | None = None, **filters: str | None) -> list[Item]:
+        items: list[Any] = []
+        while limit is None or len(items) < limit:
+            last = items[-1] if items else {"id": None}
+            after = last["id"] if isinstance(last, dict) else last.id
+            params = filters | {"after": after, "limit": min(limit - len(items), 1000) if limit else 1000}
+            page = self._api.call("GET", route, Page[item], params=params)  # type: ignore[valid-type]
+            items += page.data
+            if not page.has_more:
+                break
+        return items
+
+    @contextmanager
+    def _uploaded(
+        self,
+        spec: SpecLike,
+        after: Sequence[str | Job],
+        key: str | None,
+        on_upload: Callable[[Dataset], None] | None,
+        *,
+        keep: bool,
+    ) -> Iterator[dict[str, Any]]:
+        """The spec with its local data uploaded. The uploads are deleted again unless a job may have been made."""
+        document, folder = load_spec(spec, [_id(job) for job in after])
+        uploads: list[Dataset] = []
+
+        def upload(local: LocalData) -> str:
+            # With the caller's key, a repeated call finds the same datasets, and so sends the very same spec.
+            upload_key = key and f"{key[:240]}/data-{len(uploads)}"
+            uploads.append(self.upload(local.data, idempotency_key=upload_key, **local.options))
+            if on_upload:
+                on_upload(uploads[-1])
+            return uploads[-1].id
+
+        try:
+            yield replace_local_data(document, folder, upload)
+        except PrefloopError as error:
+            # Under the caller's key, the datasets may belong to a job that an earlier call made.
+            keep = keep and (isinstance(error, NoAnswer) or key is not None)
+            raise
+        finally:
+            for dataset in [] if keep else uploads:
+                with suppress(PrefloopError):
+                    self.delete_dataset(dataset)
+
+
+def _id(record: str | Job | Dataset) -> str:
+    return record if isinstance(record, str) else record.id
+
+
+def _once(key: str | None) -> dict[str, str]:
+    return {"Idempotency-Key": quote(key or uuid.uuid4().hex, safe=string.punctuation + " ").strip()}

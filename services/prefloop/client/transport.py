@@ -1,0 +1,177 @@
+"""HTTP calls to one server, with retries, and its errors raised as `prefloop.errors`."""
+
+import json
+import random
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
+
+from prefloop import errors
+from prefloop.serving.addresses import is_loopback
+
+Answer = TypeVar("Answer", bound=BaseModel)
+
+_MAX_WAIT_SECONDS = 30.0
+_BUSY_STATUSES = (408, 429, 502, 503, 504)
+_BY_CODE = {kind.code: kind for kind in (errors.SpecError, errors.DataError, errors.ModelError)}
+_BY_STATUS: dict[int, type[errors.PrefloopError]] = {
+    kind.status: kind
+    for kind in (
+        errors.Unauthorized,
+        errors.Forbidden,
+        errors.NotFound,
+        errors.Conflict,
+        errors.TooLarge,
+        errors.InvalidInput,
+    )
+}
+
+
+class NoAnswer(errors.Unavailable):
+    """The server is down or busy. `delivered` is false where the request is known not to have reached it."""
+
+    def __init__(
+        self, message: str, *, code: str | None = None, delivered: bool = True, retry_after_seconds: float = 0
+    ) -> None:
+        super().__init__(message, code=code)
+        self.delivered = delivered
+        self.retry_after_seconds = retry_after_seconds
+
+
+class BadAnswer(errors.PrefloopError):
+    """Something answered, but not as a Prefloop server does."""
+
+    code = "bad_answer"
+    status = 502
+
+
+class Transport:
+    def __init__(self, url: str, api_key: str | None, *, name: str, timeout_seconds: float, retries: int) -> None:
+        address = _parse_url(url, name)
+        self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
+        self._name = name
+        self._retries = retries
+        if api_key and not api_key.isprintable():
+            raise errors.InvalidInput("The key holds a line break or a control character. Check PREFLOOP_API_KEY.")
+        self._http = httpx.Client(
+            base_url=address,
+            headers={b"Authorization": f"Bearer {api_key.strip()}".encode()} if api_key else None,
+            timeout=httpx.Timeout(timeout_seconds, connect=min(timeout_seconds, 10)),
+            verify=address.scheme == "https",  # loading certificates is slow, and no redirect is ever followed
+            trust_env=not is_loopback(address.host),  # a proxy cannot reach this machine's own ports
+        )
+
+    def call(self, method: str, path: str, answer: type[Answer], **options: Any) -> Answer:
+        response = self.send(method, path, **options)
+        try:
+            return answer.model_validate_json(response.content)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise BadAnswer(
+                f"The {self._name} at {self.url} gave an answer that cannot be used "
+                f"({'.'.join(map(str, problem['loc'])) or 'body'}: {problem['msg']}). Check the address."
+            ) from error
+
+    def send(self, method: str, path: str, *, repeatable: bool = True, **options: Any) -> httpx.Response:
+        """A request that is not `repeatable` is sent again only if it is known not to have arrived."""
+        failures = 0
+        while True:
+            try:
+                return self._send_once(method, path, **options)
+            except NoAnswer as error:
+                if failures >= self._retries or (error.delivered and not repeatable):
+                    raise
+                time.sleep(backoff_seconds(failures, error.retry_after_seconds))
+                failures += 1
+
+    @contextmanager
+    def stream(self, path: str, **options: Any) -> Iterator[httpx.Response]:
+        """A GET whose body is read by the caller."""
+        with closing(self.send("GET", path, stream=True, **options)) as response, self._network_errors():
+            yield response
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _send_once(
+        self,
+        method: str,
+        path: str,
+        *,
+        body: Any = None,
+        params: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        stream: bool = False,
+        **options: Any,
+    ) -> httpx.Response:
+        if body is not None:
+            options["content"] = json.dumps(body, default=to_jsonable_python)
+            headers = {**(headers or {}), "Content-Type": "application/json"}
+        params = {name: value for name, value in (params or {}).items() if value is not None}
+        request = self._http.build_request(method, path, params=params, headers=headers, **options)
+        with self._network_errors():
+            response = self._http.send(request, stream=stream)
+            if not response.is_success:
+                response.read()
+                raise self._refusal(response)
+        return response
+
+    @contextmanager
+    def _network_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout) as error:
+            raise NoAnswer(
+                f"The {self._name} at {self.url} cannot be reached ({error}). "
+                "Check the address, or start it with `prefloop up`.",
+                delivered=False,
+            ) from error
+        except httpx.TimeoutException as error:
+            raise NoAnswer(f"The {self._name} at {self.url} did not answer in time.") from error
+        except httpx.RequestError as error:
+            raise NoAnswer(f"The connection to the {self._name} at {self.url} broke ({error}).") from error
+
+    def _refusal(self, response: httpx.Response) -> errors.PrefloopError:
+        status = response.status_code
+        try:
+            detail = response.json()["error"]
+            code, message, param = str(detail["code"]), str(detail["message"]), detail.get("param")
+        except (ValueError, KeyError, TypeError):
+            code, param = "", None
+            message = f"The {self._name} at {self.url} answered {status}: {response.text[:200].strip() or 'no body'}"
+        if status in _BUSY_STATUSES:
+            wait = response.headers.get("Retry-After", "")
+            return NoAnswer(message, code=code or None, retry_after_seconds=float(wait) if wait.isdecimal() else 0)
+        kind = _BY_CODE.get(code) or _BY_STATUS.get(status, errors.PrefloopError)
+        error = kind(message, param=param, code=code or None)
+        error.status = status
+        return error
+
+
+def path(*segments: str) -> str:
+    """A route under /v1. Each segment stays one segment, whatever it holds."""
+    for segment in segments:
+        if not segment.strip("."):  # a URL would resolve it to another route
+            raise errors.NotFound(f"Nothing is named {segment!r}.")
+    return "/v1/" + "/".join(quote(segment, safe="@", errors="replace") for segment in segments)
+
+
+def backoff_seconds(failures: int, at_least: float = 0) -> float:
+    """Doubling, with jitter so that clients that failed together do not return together."""
+    return min(_MAX_WAIT_SECONDS, max(at_least, 0.25 * 2 ** min(failures, 10)) * random.uniform(1, 1.25))
+
+
+def _parse_url(url: str, name: str) -> httpx.URL:
+    try:
+        address = httpx.URL(url)
+    except httpx.InvalidURL:
+        address = httpx.URL()
+    if address.scheme not in ("http", "https") or not address.host:
+        raise errors.InvalidInput(f"The {name}'s address is not a URL. Write it like http://host:8000.")
+    return address
