@@ -1,0 +1,1 @@
+"""The reward server, which scores text over HTTP."""

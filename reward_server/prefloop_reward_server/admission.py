@@ -1,0 +1,66 @@
+"""Limits on one request, and on the work that waits for each model."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from prefloop.errors import TooLarge, Unavailable
+from prefloop_reward_server.inputs import Input
+from prefloop_reward_server.settings import RewardServerSettings
+
+
+class Admission:
+    """Used from the event loop only.
+
+    Work is counted before it is tokenised, so a refusal costs almost nothing. Each model has its own count, so one
+    that is flooded or still loading does not shut out the others' clients.
+    """
+
+    def __init__(self, settings: RewardServerSettings) -> None:
+        self._settings = settings
+        self._inputs: Counter[str] = Counter()
+        self._characters: Counter[str] = Counter()
+        self.waiting_inputs = 0
+
+    @contextmanager
+    def admit(self, model: str, inputs: Sequence[Input], field: str) -> Iterator[None]:
+        self._check_count(len(inputs), field)
+        characters = self._measure(inputs, field)
+        # Any room admits a request of any size. Were it required to fit, small ones could keep a big one out for good.
+        if (
+            self._inputs[model] >= self._settings.reward_queue_inputs
+            or self._characters[model] >= self._settings.reward_queue_characters
+        ):
+            raise Unavailable(f"The queue for {model} is full. Try again in a moment.", code="overloaded")
+        self._add(model, len(inputs), characters)
+        try:
+            yield
+        finally:
+            self._add(model, -len(inputs), -characters)
+
+    def _check_count(self, count: int, field: str) -> None:
+        if count > self._settings.reward_max_inputs:
+            raise TooLarge(
+                f"{field}: This server takes {self._settings.reward_max_inputs:,} in one request, and there are "
+                f"{count:,}. Send them in smaller parts.",
+                param=field,
+            )
+
+    def _measure(self, inputs: Sequence[Input], field: str) -> int:
+        characters = 0
+        for item in inputs:
+            characters += item.characters
+            if characters > self._settings.reward_max_characters:
+                raise TooLarge(
+                    f"{field}: This server takes {self._settings.reward_max_characters:,} characters in one request, "
+                    "with a prompt counted once for each response. Send them in smaller parts.",
+                    param=field,
+                )
+        return characters
+
+    def _add(self, model: str, inputs: int, characters: int) -> None:
+        self.waiting_inputs += inputs
+        self._inputs[model] += inputs
+        self._characters[model] += characters
+        if not self._inputs[model]:
+            del self._inputs[model], self._characters[model]

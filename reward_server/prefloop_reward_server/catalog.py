@@ -1,0 +1,120 @@
+"""From the name in a request to a pinned model, and who may use which."""
+
+import asyncio
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from prefloop.artifacts.sources import (
+    ModelSource,
+    find_folder,
+    find_published,
+    folder_source,
+    is_folder_name,
+    resolve_model,
+)
+from prefloop.errors import Forbidden, InvalidInput, ModelError, NotFound
+from prefloop_reward_server.settings import RewardServerSettings
+
+_REMEMBERED_NAMES = 1024
+_REVISION = re.compile(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,199}")
+
+
+def pinned_name(source: ModelSource) -> str:
+    return f"{source.name}@{source.ref.revision}" if source.ref.origin == "hub" else source.name
+
+
+class Catalog:
+    """Used from the event loop only.
+
+    A published name is looked up afresh for each request, so a new version is served at once. A hub id keeps the
+    commit that it first resolved to: scores do not change under a client, and do not wait for the hub.
+    """
+
+    def __init__(self, settings: RewardServerSettings) -> None:
+        self._settings = settings
+        self._listed = [*filter(None, [settings.reward_model]), *settings.reward_public_models]
+        self._public: set[str] = set()
+        self._remembered: dict[str, ModelSource] = {}
+        # Threads of its own, so that a hub that hangs holds up no request for a model that is known.
+        self._lookups = ThreadPoolExecutor(4, thread_name_prefix="hub-lookup")
+
+    async def resolve(self, name: str | None, *, restricted: bool = False) -> ModelSource:
+        """A `restricted` caller reaches only published models and those that the operator lists."""
+        name = name or self._settings.reward_model
+        if name is None:
+            raise InvalidInput(
+                "No model is named, and this server has no default. Name one in the request, or in the URL of a "
+                "compatible route (/models/NAME/…), or have the operator set PREFLOOP_REWARD_MODEL.",
+                param="model",
+                code="no_default_model",
+            )
+        if source := find_published(name, self._settings):
+            if source.manifest and source.manifest.kind == "policy":  # loading would refuse it only after evicting
+                raise ModelError(f"{source.name} is a policy, and gives no scores. Name a reward model.", param="model")
+            # `resolve_model` applies the operator's rule on remote code.
+            return resolve_model(source.name, self._settings) if source.ref.trust_remote_code else source
+        if source := await self._find_listed(name):
+            return source
+        if restricted:
+            raise Forbidden(
+                f"{name!a} is not published, and the score-only key reaches no other models than those in "
+                "PREFLOOP_REWARD_PUBLIC_MODELS. Check the name, or ask the operator to list it.",
+                param="model",
+            )
+        return await self._look_up(name, listed=False)
+
+    def is_public(self, source: ModelSource) -> bool:
+        return source.ref.origin == "published" or pinned_name(source) in self._public
+
+    def close(self) -> None:
+        self._lookups.shutdown(wait=False, cancel_futures=True)
+
+    async def _find_listed(self, name: str) -> ModelSource | None:
+        """A listed model answers to the name in the list and to its pinned name, and to no other revision."""
+        if name in self._listed:
+            return await self._look_up(name, listed=True)
+        for entry in self._listed:
+            if _split_revision(entry)[0] == _split_revision(name)[0] or name in self._folders_for(entry):
+                source = await self._look_up(entry, listed=True)
+                if pinned_name(source) == name:
+                    return source
+        return None
+
+    def _folders_for(self, entry: str) -> list[str]:
+        roots = [Path(), *self._settings.model_dirs]
+        return [str((root.expanduser() / Path(entry).expanduser()).resolve()) for root in roots]
+
+    async def _look_up(self, name: str, *, listed: bool) -> ModelSource:
+        source = self._remembered.get(name)
+        if source is None:
+            source = await asyncio.get_running_loop().run_in_executor(self._lookups, self._locate, name, listed)
+            if source.ref.origin != "published":
+                self._remembered |= {name: source, pinned_name(source): source}
+            for oldest in list(self._remembered)[:-_REMEMBERED_NAMES]:
+                del self._remembered[oldest]
+        if listed:
+            self._public.add(pinned_name(source))
+        return source
+
+    def _locate(self, name: str, listed: bool) -> ModelSource:
+        """Only the operator's own entries may be folders anywhere, or bring code."""
+        trusted = listed and self._settings.allow_remote_code
+        if listed and (folder := Path(name).expanduser()).is_dir():
+            return folder_source(folder.resolve(), trust_remote_code=trusted)
+        model, revision = _split_revision(name)
+        if revision is not None and (find_published(model, self._settings) or find_folder(model, self._settings)):
+            raise NotFound(
+                f"{model} has no version {revision}. Use a version number, or leave it out for the newest.",
+                param="model",
+                code="model_not_found",
+            )
+        return resolve_model(model, self._settings, revision=revision, trust_remote_code=trusted)
+
+
+def _split_revision(name: str) -> tuple[str, str | None]:
+    """`id@revision` as its parts. A folder's name may hold an @ too, and stays whole."""
+    model, _, revision = name.partition("@")
+    if _REVISION.fullmatch(revision) and ".." not in revision and not is_folder_name(model):
+        return model, revision
+    return name, None

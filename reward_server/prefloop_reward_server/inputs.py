@@ -1,0 +1,118 @@
+"""What is scored, whichever route it came by, and how it becomes token ids."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from prefloop.errors import InvalidInput
+from prefloop.rendering.tokens import Tokens
+from prefloop.spec.rows import Message, Prompt
+from prefloop.spec.scoring import MessagesInput, PairInput, ScoreInput
+
+if TYPE_CHECKING:
+    from prefloop.rendering.renderer import Renderer
+
+# A message with no content still costs the template's markers.
+_CHARACTERS_PER_TURN = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    prompt: Prompt
+    response: str
+
+    @property
+    def characters(self) -> int:
+        if isinstance(self.prompt, str):
+            return len(self.prompt) + len(self.response)
+        turns = sum(len(turn.role) + len(turn.content) + _CHARACTERS_PER_TURN for turn in self.prompt)
+        return turns + len(self.response)
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """Text that is already rendered."""
+
+    text: str
+    add_special_tokens: bool | None = None
+    """Whether a causal model's tokenizer adds those that are missing. None: unless a chat template writes them."""
+    limit: int | None = None
+    """A length limit below the model's own."""
+
+    @property
+    def characters(self) -> int:
+        return len(self.text)
+
+
+Input = Pair | Text
+
+
+def from_wire(item: ScoreInput, param: str) -> Input:
+    if isinstance(item, PairInput):
+        return Pair(item.prompt, item.response)
+    if isinstance(item, MessagesInput):
+        return from_messages(item.messages, f"{param}.messages")
+    return Text(item.text)
+
+
+def from_messages(messages: list[Message], param: str) -> Pair:
+    *prompt, last = messages
+    if last.role != "assistant":
+        raise InvalidInput(
+            f"{param}: The last message is the one scored, so its role must be `assistant`, not {last.role[:50]!a}. "
+            "Add the reply, or send the text alone.",
+            param=param,
+        )
+    return Pair(prompt, last.content)
+
+
+def encode(renderer: Renderer, inputs: Sequence[Input], *, field: str, start: int, truncate: bool) -> list[Tokens]:
+    """Each input as it would be encoded alone. Errors call the first one `field.start`."""
+    try:
+        texts = _encode_together(renderer, inputs)
+    except InvalidInput:
+        texts = [_encode_alone(renderer, item, f"{field}.{index}") for index, item in enumerate(inputs, start)]
+    for index, text in enumerate(texts, start):
+        if text.cut and not truncate:
+            raise InvalidInput(
+                f"{field}.{index}: This has {len(text.ids) + text.cut:,} tokens, and the model reads at most "
+                f"{renderer.max_length:,}. Shorten it, or set `truncate` to true (on a compatible route, add "
+                "?truncate=true to the URL).",
+                param=f"{field}.{index}",
+                code="input_too_long",
+            )
+    return texts
+
+
+def _encode_together(renderer: Renderer, inputs: Sequence[Input]) -> list[Tokens]:
+    pairs = iter(_encode_pairs(renderer, [item for item in inputs if isinstance(item, Pair)]))
+    return [next(pairs) if isinstance(item, Pair) else _encode_text(renderer, item) for item in inputs]
+
+
+def _encode_alone(renderer: Renderer, item: Input, param: str) -> Tokens:
+    try:
+        return _encode_together(renderer, [item])[0]
+    except InvalidInput as error:
+        raise InvalidInput(f"{param}: {error.message}", param=param, code=error.code) from error
+
+
+def _encode_pairs(renderer: Renderer, pairs: Sequence[Pair]) -> list[Tokens]:
+    if not pairs:
+        return []
+    items = [(prompt, [pair.response for pair in run]) for prompt, run in groupby(pairs, lambda pair: pair.prompt)]
+    texts: list[Tokens] = []
+    for (prompt, responses), encoded in zip(items, renderer.encode_many(items), strict=True):
+        if len(responses) > 1 and any(text.cut for text in encoded):
+            # The renderer cuts one prompt's replies alike, which would make a score depend on its longest neighbour.
+            encoded = [text for (text,) in renderer.encode_many([(prompt, [response]) for response in responses])]
+        texts += encoded
+    return texts
+
+
+def _encode_text(renderer: Renderer, item: Text) -> Tokens:
+    add = renderer.text_format.mode != "chat" if item.add_special_tokens is None else item.add_special_tokens
+    # An encoder is read at its first special token, which no policy's template writes.
+    return renderer.encode_text(item.text, add_special_tokens=add or renderer.is_encoder, limit=item.limit)

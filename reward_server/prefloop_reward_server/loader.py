@@ -1,0 +1,96 @@
+"""Loading a model onto devices. This and what it imports need torch, so the server imports it after it is listening."""
+
+import gc
+import logging
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+
+import torch
+
+from prefloop.artifacts.sources import ModelSource
+from prefloop.errors import ModelError, PrefloopError, Unavailable
+from prefloop.modeling.errors import is_out_of_memory
+from prefloop.modeling.frozen import SharedBases
+from prefloop.modeling.scorer import Scorer, load_scorer
+from prefloop.spec.train import default_token_budget
+from prefloop_reward_server.batcher import Batcher
+from prefloop_reward_server.catalog import pinned_name
+from prefloop_reward_server.heap import trim_heap
+from prefloop_reward_server.memory import device_limits, estimate
+from prefloop_reward_server.metrics import Metrics
+from prefloop_reward_server.placement import Devices, Need
+from prefloop_reward_server.settings import RewardServerSettings
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    name: str
+    """Its pinned name."""
+    scorer: Scorer
+    batcher: Batcher
+    devices: Devices
+    storages: Mapping[int, int]
+    base: Hashable | None
+
+
+class Loader:
+    """Used from one thread: transformers changes process-wide state while it builds a model."""
+
+    def __init__(self, settings: RewardServerSettings, metrics: Metrics) -> None:
+        self.limits = device_limits(settings)
+        self._settings = settings
+        self._metrics = metrics
+        self._bases = SharedBases()
+        self._batchers: dict[Devices, Batcher] = {}
+
+    def estimate(self, source: ModelSource) -> Need:
+        return estimate(source, self._settings, on_gpu="cpu" not in self.limits)
+
+    def load(self, source: ModelSource, need: Need, devices: Devices) -> LoadedModel:
+        name = pinned_name(source)
+        try:
+            scorer = load_scorer(
+                source, self._settings, devices=devices, dtype=self._settings.reward_dtype, bases=self._bases
+            )
+        except PrefloopError:
+            raise
+        except Exception as error:
+            logger.exception("Loading %s failed", name)
+            failure = _load_failure(name, error)
+        else:
+            logger.info("Loaded %s on %s; it runs on the %s path", name, ", ".join(devices), scorer.path)
+            return LoadedModel(name, scorer, self._batcher_for(devices), devices, scorer.storages(), need.base)
+        self.release_memory()  # outside the handler, whose traceback holds the half-loaded weights
+        raise failure
+
+    def release_memory(self) -> None:
+        gc.collect()
+        trim_heap()
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
+
+    def close(self) -> None:
+        for batcher in list(self._batchers.values()):
+            batcher.close()
+
+    def _batcher_for(self, devices: Devices) -> Batcher:
+        if devices not in self._batchers:
+            budget = self._settings.reward_token_budget or default_token_budget(torch.device(devices[0]).type)
+            self._batchers[devices] = Batcher("+".join(devices), budget, self._metrics)
+        return self._batchers[devices]
+
+
+def _load_failure(name: str, error: Exception) -> PrefloopError:
+    if is_out_of_memory(error):
+        return Unavailable(
+            f"The reward server ran out of memory while loading {name}. If other programs use its devices, the "
+            "operator can lower PREFLOOP_REWARD_MEMORY_LIMIT, so that idle models are evicted sooner.",
+            code="out_of_memory",
+        )
+    return ModelError(
+        f"{name} could not be loaded ({type(error).__name__}). Check that it is a reward model or a classifier, and "
+        "that its files are whole. The server's log has the details.",
+        param="model",
+    )

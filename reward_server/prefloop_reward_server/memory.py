@@ -1,0 +1,71 @@
+"""How much memory the devices offer, and how much a model will take."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from transformers import AutoConfig, AutoModelForSequenceClassification
+
+from prefloop.artifacts.sources import ModelSource, weights_source
+from prefloop.errors import InvalidInput
+from prefloop_reward_server.placement import Need
+from prefloop_reward_server.settings import RewardServerSettings
+
+logger = logging.getLogger(__name__)
+
+# The rest is left for activations, and on a CPU for the trainer too.
+_GPU_SHARE = 0.8
+_HOST_SHARE = 0.5
+_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+# Scales, embeddings and norms stay wider than the quantised weights.
+_QUANTISED_BYTES = {"4bit": 0.75, "8bit": 1.2}
+
+
+def device_limits(settings: RewardServerSettings) -> dict[str, int]:
+    """The bytes of weights that each of the operator's devices may hold."""
+    names: Sequence[str] = settings.reward_devices or ["cuda" if torch.cuda.is_available() else "cpu"]
+    devices = ["cuda:0" if name == "cuda" else name for name in names]
+    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if missing := [device for device in devices if device not in present]:
+        raise InvalidInput(
+            f"PREFLOOP_REWARD_DEVICES names {missing[0]}, and this process sees only {', '.join(present)}."
+        )
+    if "cpu" in devices and len(set(devices)) > 1:
+        raise InvalidInput("PREFLOOP_REWARD_DEVICES mixes the CPU with GPUs. Name one kind.")
+    return {device: settings.reward_memory_limit or _default_limit(device) for device in devices}
+
+
+def estimate(source: ModelSource, settings: RewardServerSettings, *, on_gpu: bool) -> Need:
+    """From the config alone, so that room is made before any weight is downloaded or read."""
+    weights = weights_source(source, settings)
+    quantization = source.manifest.quantization if source.manifest else None
+    full_width = settings.reward_dtype == "float32" or (settings.reward_dtype == "auto" and not on_gpu)
+    width = _QUANTISED_BYTES[quantization] if quantization else 4 if full_width else 2
+    size = int(_count_parameters(weights) * width)
+    if weights is source:
+        return Need(source.name, size)
+    adapters = sum(path.stat().st_size for path in source.folder.glob("*.safetensors"))
+    return Need(source.name, adapters, size, base=(weights.name, weights.ref.revision, quantization))
+
+
+def _count_parameters(source: ModelSource) -> int:
+    try:
+        config = AutoConfig.from_pretrained(**source.pretrained_arguments())
+        with torch.device("meta"):
+            model = AutoModelForSequenceClassification.from_config(
+                config, trust_remote_code=source.ref.trust_remote_code
+            )
+    except Exception as error:  # loading comes next, and explains what is wrong with the model
+        logger.warning("The size of %s cannot be told from its config: %s", source.name, error)
+        return 0
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
+def _default_limit(device: str) -> int:
+    if device != "cpu":
+        return int(torch.cuda.get_device_properties(device).total_memory * _GPU_SHARE)
+    stated = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.is_file()]
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return int(min([physical, *(int(limit) for limit in stated if limit.isdigit())]) * _HOST_SHARE)

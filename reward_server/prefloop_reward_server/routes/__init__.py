@@ -1,0 +1,1 @@
+"""The HTTP routes: Prefloop's own, and those that other tools already speak."""

@@ -1,0 +1,168 @@
+"""What every scoring route does: find the model, admit the request, encode it, and wait for its turn."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from prefloop.errors import ModelError
+from prefloop.rendering.tokens import Tokens
+from prefloop.spec.scoring import (
+    LoadedModelInfo,
+    LoadRequest,
+    ModelInfo,
+    ScoreResponse,
+    ScoreStatistics,
+    Usage,
+)
+from prefloop_reward_server.admission import Admission
+from prefloop_reward_server.catalog import Catalog
+from prefloop_reward_server.inputs import Input, encode
+from prefloop_reward_server.metrics import Metrics
+from prefloop_reward_server.pool import ModelPool
+from prefloop_reward_server.settings import RewardServerSettings
+
+if TYPE_CHECKING:
+    from prefloop_reward_server.loader import LoadedModel
+
+# A big request is tokenised in parts, so that small ones get a thread in between.
+_ENCODING_CHUNK = 32
+
+
+@dataclass(frozen=True)
+class Query:
+    model: str | None
+    inputs: Sequence[Input]
+    field: str
+    """What the caller's request calls its inputs, for errors."""
+    restricted: bool
+    """The caller reaches only published models and those that the operator lists, and holds none in memory."""
+    truncate: bool = False
+    keep_alive_seconds: float = 0
+
+
+@dataclass(frozen=True)
+class Classified:
+    model: str
+    labels: list[str]
+    logits: list[list[float]]
+    lengths: list[int]
+    usage: Usage
+
+
+class ScoringService:
+    def __init__(self, settings: RewardServerSettings, metrics: Metrics) -> None:
+        self.metrics = metrics
+        self.pool = ModelPool(settings, metrics)
+        self._settings = settings
+        self._catalog = Catalog(settings)
+        self._admission = Admission(settings)
+        self._encoders = ThreadPoolExecutor(4, thread_name_prefix="encoder")
+        metrics.waiting_inputs.set_function(lambda: self._admission.waiting_inputs)
+
+    async def score(self, query: Query, *, label: str | None = None, normalize: bool = False) -> ScoreResponse:
+        """One number for each input."""
+        async with self._admitted(query) as model:
+            column = model.scorer.label_index(label)
+            scale = _required_statistics(model) if normalize else ScoreStatistics(mean=0, std=1)
+            result = await self._run(model, query)
+        scores = [(row[column] - scale.mean) / scale.std for row in result.logits]
+        return ScoreResponse(model=result.model, scores=scores, usage=result.usage)
+
+    async def classify(self, query: Query) -> Classified:
+        """Every label's logit for each input."""
+        async with self._admitted(query) as model:
+            return await self._run(model, query)
+
+    async def load(self, request: LoadRequest, *, restricted: bool = False) -> ModelInfo:
+        source = await self._catalog.resolve(request.model, restricted=restricted)
+        async with self.pool.use(source, 0 if restricted else request.keep_alive_seconds) as model:
+            if request.label is not None:
+                model.scorer.label_index(request.label)
+            return self._describe(model)
+
+    def loaded(self, *, restricted: bool) -> list[LoadedModelInfo]:
+        return [
+            LoadedModelInfo(
+                **dict(self._describe(model)),
+                devices=list(model.devices),
+                memory_bytes=sum(model.storages.values()),
+                keep_alive_seconds=slot.held_seconds,
+            )
+            for slot, model in self.pool.loaded()
+            if not restricted or self._catalog.is_public(slot.source)
+        ]
+
+    async def close(self) -> None:
+        self._catalog.close()
+        await self.pool.close()
+        self._encoders.shutdown(wait=False, cancel_futures=True)
+
+    @asynccontextmanager
+    async def _admitted(self, query: Query) -> AsyncIterator[LoadedModel]:
+        source = await self._catalog.resolve(query.model, restricted=query.restricted)
+        with self._admission.admit(source.name, query.inputs, query.field):
+            async with self.pool.use(source, 0 if query.restricted else query.keep_alive_seconds) as model:
+                yield model
+
+    async def _run(self, model: LoadedModel, query: Query) -> Classified:
+        texts = await self._encode(model, query)
+        logits = await asyncio.wrap_future(model.batcher.submit(model.scorer, texts)) if texts else []
+        for index, row in enumerate(logits):
+            if not all(map(math.isfinite, row)):
+                raise ModelError(
+                    f"{query.field}.{index}: {model.name} gave a score that is not a finite number. Check its weights; "
+                    "in float16, have the operator set PREFLOOP_REWARD_DTYPE to bfloat16 or float32.",
+                    param=f"{query.field}.{index}",
+                    code="score_not_finite",
+                )
+        self.metrics.inputs_cut.inc(sum(text.cut > 0 for text in texts))
+        lengths = [len(text.ids) for text in texts]
+        usage = Usage(
+            tokens=sum(lengths),
+            prompts_cut=sum(text.prompt_cut > 0 for text in texts),
+            responses_cut=sum(text.reply_cut > 0 for text in texts),
+        )
+        return Classified(model.name, model.scorer.labels, logits, lengths, usage)
+
+    async def _encode(self, model: LoadedModel, query: Query) -> list[Tokens]:
+        def encode_from(start: int) -> list[Tokens]:
+            chunk = query.inputs[start : start + _ENCODING_CHUNK]
+            return encode(model.scorer.renderer, chunk, field=query.field, start=start, truncate=query.truncate)
+
+        texts: list[Tokens] = []
+        for start in range(0, len(query.inputs), _ENCODING_CHUNK):
+            texts += await asyncio.get_running_loop().run_in_executor(self._encoders, encode_from, start)
+        return texts
+
+    def _describe(self, model: LoadedModel) -> ModelInfo:
+        return ModelInfo(
+            model=model.name,
+            labels=model.scorer.labels,
+            max_length=model.scorer.renderer.max_length,
+            score_stats=_statistics(model),
+            packed=model.scorer.path == "packed",
+            max_inputs=self._settings.reward_max_inputs,
+        )
+
+
+def _statistics(model: LoadedModel) -> ScoreStatistics | None:
+    stats = model.scorer.manifest.score_stats if model.scorer.manifest else None
+    if stats is None or not (math.isfinite(stats.mean) and 0 < stats.std < math.inf):
+        return None
+    return ScoreStatistics(mean=stats.mean, std=stats.std)
+
+
+def _required_statistics(model: LoadedModel) -> ScoreStatistics:
+    if (statistics := _statistics(model)) is None:
+        raise ModelError(
+            f"normalize: {model.name} has no stored mean and deviation to apply. Ask for raw scores.",
+            param="normalize",
+            code="no_statistics",
+        )
+    return statistics
