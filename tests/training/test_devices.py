@@ -1,0 +1,40 @@
+"""Two CPU processes against one."""
+
+import pytest
+import torch
+
+from prefloop.artifacts.sources import resolve_model
+from prefloop.modeling.scorer import load_scorer
+from tests.support.ranks import run_on_ranks
+from tests.support.tiny import tiny_model
+from tests.support.training import attempt, train
+
+pytestmark = pytest.mark.slow
+
+
+def test_two_processes_give_one_processs_run_and_resume_it_exactly(settings, tmp_path, rm_spec):
+    # A batch of 9 leaves a last batch of one row, and so a rank with none; the budget makes uneven micro-batches.
+    options = {"max_steps": 5, "batch_size": 9, "token_budget": 120, "eval_every": 3, "adam_epsilon": 1e-4}
+    models = [
+        {},
+        {"lora": {"r": 2}, "gradient_checkpointing": True, "added_tokens": ["good"]},
+        {"base": str(tiny_model(tmp_path / "bert", "bert"))},
+    ]
+    cases = []
+    for model in models:
+        sections = {"model": model, "data": {"eval_fraction": 0.2}, "train": options | {"save_every": 2}}
+        alone = train(settings, rm_spec(**sections))
+        for strategy in ("ddp", "fsdp"):
+            whole = attempt(settings, rm_spec(**sections, resources={"devices": 2, "strategy": strategy}))
+            cases.append((alone, whole, whole.next(step=2)))
+    stopped = attempt(settings, rm_spec(resources={"devices": 2, "strategy": "fsdp"}), stop_after=1)
+    run_on_ranks([*(each for _, *attempts in cases for each in attempts), stopped])
+
+    for alone, whole, resumed in cases:
+        assert whole.events("model_loaded")[0].data["sharded"] == (whole.task.spec.resources.strategy == "fsdp")
+        for name in ("train/loss", "train/grad_norm", "eval/loss"):
+            assert whole.curve(name) == pytest.approx(alone.curve(name), abs=1e-4, rel=1e-3)
+        torch.testing.assert_close(whole.weights(), alone.weights(), atol=1e-4, rtol=0)
+        torch.testing.assert_close(resumed.state(), whole.state(), atol=0, rtol=0)
+        assert load_scorer(resolve_model(whole.publish("rm"), settings), settings).manifest.step == 5
+    assert [report.type for report in stopped.reports[-2:]] == ["checkpoint", "stopped"]

@@ -1,0 +1,1 @@
+"""The trainer process: one loop, and an objective for each job kind."""

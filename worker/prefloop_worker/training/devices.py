@@ -1,0 +1,169 @@
+"""The ranks of one trainer, and what passes between them. With one device every method is trivial."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from accelerate import PartialState
+from torch import Tensor, nn
+
+from prefloop.errors import PrefloopError
+from prefloop.modeling.network import Network
+from prefloop.modeling.trainable import repeated_layers
+
+Value = TypeVar("Value")
+
+# Ranks wait for each other through downloads and reward-server outages. The supervisor is the one to notice a hang.
+_PATIENCE = timedelta(hours=24)
+_BUCKET_ELEMENTS = 1 << 26
+
+
+class Interrupted(Exception):
+    """The supervisor asked for a stop, and the work in hand can be abandoned without having changed any state."""
+
+
+class Devices:
+    def __init__(self, strategy: str = "ddp") -> None:
+        on_cpu = not torch.cuda.is_available()
+        self.count, self.rank = 1, 0
+        self.device = torch.device("cpu") if on_cpu else torch.device("cuda", 0)
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+            state = PartialState(cpu=on_cpu, timeout=_PATIENCE)
+            self.count, self.rank = state.num_processes, state.process_index
+            self.device = self.device if on_cpu else state.device
+        self.sharded = strategy == "fsdp" and self.count > 1
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, value: Value) -> list[Value]:
+        """Each rank's value, on every rank. Tensors in it must be on the CPU."""
+        if self.count == 1:
+            return [value]
+        values: list[Any] = [None] * self.count
+        dist.all_gather_object(values, value)
+        return values
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        if self.count > 1:
+            dist.all_reduce(tensor)
+        return tensor
+
+    @contextmanager
+    def agreeing(self) -> Iterator[None]:
+        """For work that a rank does alone: if one is interrupted or meets an expected error, all raise it after."""
+        raised: Exception | None = None
+        try:
+            yield
+        except (Interrupted, PrefloopError) as error:
+            raised = error
+        for shared in self.gather(None if raised is None else (type(raised), raised.args, vars(raised))):
+            if shared is not None:
+                if self.count > 1:
+                    kind, arguments, fields = shared
+                    raised = kind.__new__(kind, *arguments)
+                    vars(raised).update(fields)
+                assert raised is not None
+                raise raised
+
+    @contextmanager
+    def main_first(self) -> Iterator[None]:
+        """For work that fills a cache: the other ranks start once the main one has finished."""
+        if self.is_main:
+            with self.agreeing():
+                yield
+        else:
+            with self.agreeing():
+                pass
+            yield
+
+    def shard(self, network: Network) -> None:
+        """Under FSDP, leave each rank only its part of each weight. A layer is gathered just while it computes."""
+        if not self.sharded:
+            return
+        # Called directly, since on a CPU Accelerate would silently use DDP instead.
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.fsdp import fully_shard
+
+        mesh = init_device_mesh(self.device.type, (self.count,))
+        for module in (*repeated_layers(network.model), network):
+            fully_shard(module, mesh=mesh)
+        network.padding = "one_batch"  # every rank must pass through the layers equally often
+        for name, weight in network.named_parameters():
+            if local(weight).shape[0] > -(-weight.shape[0] // self.count):
+                raise RuntimeError(f"FSDP left the whole of {name} on rank {self.rank}.")
+
+    def release(self, network: Any) -> None:
+        """FSDP keeps the outermost weights whole after a forward pass, for a backward pass. Here none follows."""
+        if self.sharded:
+            network.reshard()
+
+    @contextmanager
+    def gathered(self, network: Network) -> Iterator[None]:
+        """Hold the whole weights on every rank, so that each can sample at its own pace without communication."""
+        modules: list[Any] = [module for module in network.modules() if hasattr(module, "unshard")]
+        for module in modules:
+            module.set_reshard_after_forward(False, recurse=False)
+            module.unshard()
+        try:
+            yield
+        finally:
+            for module in modules:
+                module.set_reshard_after_forward(module is not network, recurse=False)
+                module.reshard()
+
+    def sum_gradients(self, parameters: Sequence[nn.Parameter]) -> None:
+        """Make each gradient the sum over all ranks: once a step, however many micro-batches each rank ran."""
+        if self.count == 1:
+            return
+        for weight in parameters:
+            if is_sharded(weight) and weight.grad is not None:
+                local(weight.grad).mul_(self.count)  # FSDP has already reduced these, to a mean
+        whole = [weight for weight in parameters if not is_sharded(weight)]
+        used = self.sum(torch.tensor([weight.grad is not None for weight in whole], device=self.device).float())
+        bucket: list[Tensor] = []
+        size = 0
+        for weight, users in zip(whole, used.tolist(), strict=True):
+            if users:
+                weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+                bucket.append(weight.grad)
+                size += weight.numel()
+            if bucket and (size >= _BUCKET_ELEMENTS or weight is whole[-1]):
+                flat = self.sum(torch.cat([gradient.flatten() for gradient in bucket]))
+                for gradient, part in zip(bucket, flat.split([each.numel() for each in bucket]), strict=True):
+                    gradient.copy_(part.view_as(gradient))
+                bucket, size = [], 0
+
+    def collect(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Whole tensors for saving. All ranks call this; under FSDP only the main one keeps the result."""
+        if not self.sharded:
+            return tensors
+        copies: dict[int, Tensor] = {}  # tied weights stay one tensor
+        for tensor in tensors.values():
+            if id(tensor) not in copies:
+                whole = tensor.detach().full_tensor() if is_sharded(tensor) else tensor  # type: ignore[attr-defined]
+                copies[id(tensor)] = whole.cpu() if self.is_main else torch.empty(0)
+        return {name: copies[id(tensor)] for name, tensor in tensors.items()}
+
+
+def is_sharded(tensor: Tensor) -> bool:
+    return hasattr(tensor, "to_local")
+
+
+def local(tensor: Any) -> Tensor:
+    """This rank's part of a tensor."""
+    return tensor.to_local() if is_sharded(tensor) else tensor
+
+
+def placed_like(whole: Tensor, model: Any) -> Tensor:
+    """`whole` on the device of `model`, and sharded as that is."""
+    if not is_sharded(model):
+        return whole.to(model.device, copy=True)
+    from torch.distributed.tensor import distribute_tensor
+
+    return distribute_tensor(whole.to(model.device), model.device_mesh, model.placements, src_data_rank=None)

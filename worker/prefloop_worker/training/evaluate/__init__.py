@@ -1,0 +1,1 @@
+"""The `evaluate` job: measuring a finished model."""

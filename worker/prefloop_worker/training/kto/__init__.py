@@ -1,0 +1,1 @@
+"""KTO: tuning a policy on completions labelled desirable or undesirable."""

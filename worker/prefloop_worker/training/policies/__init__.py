@@ -1,0 +1,1 @@
+"""What the jobs on policies share: the reference, sampling on several devices, and evaluation."""

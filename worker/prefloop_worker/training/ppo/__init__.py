@@ -1,0 +1,1 @@
+"""Proximal policy optimisation. Start at objective.py."""

@@ -1,0 +1,1 @@
+"""Reward models: the Bradley-Terry objective and its evaluation."""

@@ -1,0 +1,120 @@
+"""Statistics of a reward model's score gaps (chosen minus rejected). One that is undefined is NaN."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+FEW_PROMPTS = 30
+"""Below this many prompts a resampled interval covers the truth less often than it claims."""
+
+_RESAMPLES = 2000
+_CELLS_IN_MEMORY = 1 << 20
+_Z_95 = 1.959964
+_BINS = 10
+
+
+@dataclass(frozen=True)
+class Interval:
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class CalibrationBin:
+    gap: float
+    """The mean size of the bin's gaps."""
+    accuracy: float
+    pairs: int
+
+
+def sigmoid(values: Floats) -> Floats:
+    return (1 + np.tanh(values / 2)) / 2
+
+
+def outcomes(gaps: Floats) -> Floats:
+    """1 for a positive gap, 0 for a negative one, and one half for a tie."""
+    return (np.sign(gaps) + 1) / 2
+
+
+def log_loss(gaps: Floats) -> float:
+    """The mean of -log σ(gap), without margins or centring, so that it compares across jobs."""
+    return float(np.logaddexp(0, -gaps).mean())
+
+
+def wilson_interval(share: float, count: int) -> Interval:
+    """The 95% score interval for a share of `count` independent trials (Wilson, 1927)."""
+    pull = _Z_95**2 / count
+    centre = (share + pull / 2) / (1 + pull)
+    radius = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return Interval(max(min(centre - radius, share), 0.0), min(max(centre + radius, share), 1.0))
+
+
+def share_interval(won: Floats, prompts: NDArray[np.int64], seed: int) -> Interval:
+    """A 95% interval for the mean of `won`, from resampling whole prompts, since one prompt's rows are not independent.
+
+    Resampling understates the doubt near 0 and 1, so the interval is never narrower than Wilson's over the rows or,
+    where all prompts did equally well, over the prompts.
+    """
+    prompt_of_row = np.unique(prompts, return_inverse=True)[1]
+    totals = np.column_stack([np.bincount(prompt_of_row, won), np.bincount(prompt_of_row)])
+    shares = _resampled_shares(totals.astype(np.float64), seed)
+    low, high = np.quantile(shares, [0.025, 0.975]).tolist()
+    floor = wilson_interval(float(won.mean()), len(won) if high - low > 1e-12 else len(totals))
+    return Interval(min(low, floor.low), max(high, floor.high))
+
+
+def _resampled_shares(totals: Floats, seed: int) -> Floats:
+    """`totals` is [prompts, (wins, rows)]. Prompts with equal totals are drawn as one kind, and kinds are few."""
+    kinds, frequency = np.unique(totals, axis=0, return_counts=True)
+    generator, chunk = np.random.default_rng(seed), max(_CELLS_IN_MEMORY // len(kinds), 1)
+    sums = np.concatenate(
+        [
+            generator.multinomial(len(totals), frequency / len(totals), min(chunk, _RESAMPLES - start)) @ kinds
+            for start in range(0, _RESAMPLES, chunk)
+        ]
+    )
+    return sums[:, 0] / sums[:, 1]
+
+
+def correlation(first: Floats, second: Floats) -> float:
+    """Pearson's r."""
+    if np.ptp(first) == 0 or np.ptp(second) == 0:
+        return math.nan
+    return float(np.corrcoef(first.ravel(), second.ravel())[0, 1])
+
+
+def expected_calibration_error(gaps: Floats) -> float:
+    """How far the confidence σ(|gap|) is from the accuracy, over ten equal bins, weighted by their pairs."""
+    confidence = sigmoid(np.abs(gaps))
+    bins = np.minimum(((confidence - 0.5) * 2 * _BINS).astype(np.int64), _BINS - 1)
+    return float(np.abs(np.bincount(bins, outcomes(gaps) - confidence)).sum() / len(gaps))
+
+
+def calibration_bins(gaps: Floats) -> list[CalibrationBin]:
+    """Accuracy in equal bins of |gap|. The last also takes the largest 1%, and an empty bin is left out."""
+    sizes = np.abs(gaps)
+    width = (np.quantile(sizes, 0.99) or sizes.max() or 1.0) / _BINS
+    bins = np.minimum(sizes / width, _BINS - 1).astype(np.int64)
+    totals = zip(np.bincount(bins, sizes), np.bincount(bins, outcomes(gaps)), np.bincount(bins), strict=True)
+    return [CalibrationBin(float(size / pairs), float(won / pairs), int(pairs)) for size, won, pairs in totals if pairs]
+
+
+def fitted_temperature(gaps: Floats) -> float:
+    """The T at which σ(gap / T) fits the labels best. Above 1, the model is overconfident.
+
+    The target is (n + 1) / (n + 2) instead of 1 (Platt, 1999), which keeps T above 0 for a model without mistakes.
+    No T helps a model whose mean gap is not positive.
+    """
+    if gaps.mean() <= 0:
+        return math.nan
+    target, scale = (len(gaps) + 1) / (len(gaps) + 2), float(np.abs(gaps).mean())
+    low, high = math.log(scale) - 20, math.log(scale) + 20
+    for _ in range(32):  # the loss is convex in 1 / T, so its slope changes sign once
+        middle = (low + high) / 2
+        too_sharp = gaps @ (sigmoid(gaps / math.exp(middle)) - target) > 0
+        low, high = (middle, high) if too_sharp else (low, middle)
+    return math.exp((low + high) / 2)

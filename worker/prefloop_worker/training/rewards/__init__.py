@@ -1,0 +1,1 @@
+"""Scores for replies, from the reward server, outside servers and built-in rules."""
