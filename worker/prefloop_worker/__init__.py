@@ -1,0 +1,1 @@
+"""The Celery worker, which claims jobs and supervises their trainer processes."""

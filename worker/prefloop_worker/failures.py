@@ -1,0 +1,45 @@
+"""From an exception to the sentence that the user reads."""
+
+import errno
+import os
+import re
+
+from prefloop.errors import OutOfMemory, PrefloopError
+from prefloop_worker.protocol import Failed
+
+INTERNAL_ERROR = "internal_error"
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# safetensors, torch and pyarrow write from native code, and give the cause only in words.
+_NO_ROOM_TEXT = re.compile("|".join([*map(os.strerror, _NO_ROOM), "PytorchStreamWriter failed writing"]))
+
+
+def describe_failure(error: BaseException) -> Failed:
+    if _is_disk_full(error):
+        message = "The disk is full. Free some room under PREFLOOP_HOME and in the model cache, then resume the job."
+        return Failed(code="disk_full", message=message)
+    if isinstance(error, PrefloopError):
+        budget = error.token_budget if isinstance(error, OutOfMemory) else None
+        return Failed(code=error.code, message=error.message, param=error.param, token_budget=budget)
+    if isinstance(error, MemoryError):
+        return Failed(code=OutOfMemory.code, message="The worker ran out of memory. Use a smaller model or less data.")
+    if isinstance(error, ModuleNotFoundError) and not str(error.name).startswith("prefloop"):
+        message = f"The worker lacks the library {error.name}. Install it there, then resume the job."
+        return Failed(code="missing_library", message=message)
+    detail = str(error).strip().partition("\n")[0][:300]
+    return Failed(
+        code=INTERNAL_ERROR,
+        message=f"The job met an unexpected error ({type(error).__name__}: {detail}). The logs have the traceback.",
+    )
+
+
+def _is_disk_full(error: BaseException | None) -> bool:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        if isinstance(error, OSError) and error.errno in _NO_ROOM:
+            return True
+        if not isinstance(error, PrefloopError) and _NO_ROOM_TEXT.search(str(error)):  # ours may quote a user's row
+            return True
+        error = error.__cause__ or error.__context__
+    return False

@@ -1,0 +1,91 @@
+"""Starting a trainer, keeping its output, and making sure that nothing of it is left."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from prefloop.logs import redact
+from prefloop.spec.records import Device
+from prefloop_worker.channel import Channel
+from prefloop_worker.environment import trainer_environment
+from prefloop_worker.protocol import Task
+from prefloop_worker.settings import WorkerSettings
+
+TRAINER_MODULE = "prefloop_worker.trainer"
+
+_LONGEST_LINE_BYTES = 1 << 20
+
+
+class TrainerProcess:
+    def __init__(self, task: Task, settings: WorkerSettings, devices: list[Device], log: Path, module: str) -> None:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.touch()
+        self._oom_kills = _oom_kills()
+        self.channel = Channel(task, len(devices))
+        try:
+            self._process = subprocess.Popen(
+                [*_python(len(devices)), "-m", module, str(self.channel.path), str(settings.lease_seconds)],
+                env=trainer_environment(settings, task.spec, devices),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,  # Ctrl-C reaches only the worker, which then stops the trainer in order
+            )
+        except OSError:
+            self.channel.close()
+            raise
+        self._copier = threading.Thread(target=_copy_log, args=(self._process.stdout, log), name="log", daemon=True)
+        self._copier.start()
+
+    def exit_code(self) -> int | None:
+        return self._process.poll()
+
+    def was_killed_for_memory(self) -> bool:
+        """Whether the kernel has killed for memory since the trainer started. It gives no other sign."""
+        return _oom_kills() > self._oom_kills
+
+    def end(self) -> None:
+        """Kill whatever is still running. torchrun's ranks are in process groups of their own."""
+        if self._process.poll() is None:
+            descendants = []
+            with suppress(psutil.Error):
+                descendants = psutil.Process(self._process.pid).children(recursive=True)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            for descendant in descendants:
+                with suppress(psutil.Error):
+                    descendant.kill()
+            self._process.wait()
+        self.channel.close()
+        self._copier.join(5)  # the pipe ends with the last process that holds it
+
+
+def _python(ranks: int) -> list[str]:
+    if ranks == 1:
+        return [sys.executable]
+    options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}", "--max-restarts=0"]
+    return [sys.executable, "-m", "torch.distributed.run", *options]
+
+
+def _copy_log(output: IO[bytes], log: Path) -> None:
+    with output:
+        while line := output.readline(_LONGEST_LINE_BYTES):
+            # On a full disk the line is lost, but the trainer goes on to report the full disk.
+            with suppress(OSError), log.open("ab") as file:
+                file.write(redact(line.decode(errors="replace")).encode())
+
+
+def _oom_kills() -> int:
+    for counters in ("/sys/fs/cgroup/memory.events", "/proc/vmstat"):  # this container's, or else the machine's
+        with suppress(OSError):
+            if match := re.search(r"^oom_kill (\d+)", Path(counters).read_text(), re.MULTILINE):
+                return int(match[1])
+    return 0

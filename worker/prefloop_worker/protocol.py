@@ -1,0 +1,107 @@
+"""What passes between the supervisor and its trainer process: a task one way, reports the other."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Protocol
+
+from pydantic import BaseModel, Field
+
+from prefloop.spec.jobs import JobSpec
+from prefloop.spec.train import default_token_budget
+
+
+class Task(BaseModel):
+    """One attempt at a job. Published models in `spec` are pinned to a version."""
+
+    job_id: str
+    attempt: int
+    spec: JobSpec
+    resume_from: Path | None = None
+    token_budget: int | None = None
+    """Replaces the spec's budget after the job has run out of memory."""
+
+    def budget_in_force(self, device_type: str) -> int:
+        asked = self.spec.token_budget if self.spec.kind == "evaluate" else self.spec.train.token_budget
+        return self.token_budget or asked or default_token_budget(device_type)
+
+
+class Event(BaseModel):
+    type: Literal["event"] = "event"
+    level: Literal["info", "warning"] = "info"
+    code: str
+    message: str
+    data: dict[str, Any] = {}
+
+
+class Metrics(BaseModel):
+    """Finite values, named `train/loss`, `eval/accuracy` and so on. An attempt reports a name once for a step."""
+
+    type: Literal["metrics"] = "metrics"
+    step: int
+    values: dict[str, float]
+
+
+class Progress(BaseModel):
+    type: Literal["progress"] = "progress"
+    step: int
+    total_steps: int
+    eta_seconds: float | None = None
+    loss: float | None = None
+
+
+class Alive(BaseModel):
+    """Work is going on within a step, an evaluation or the preparation of data."""
+
+    type: Literal["alive"] = "alive"
+
+
+class ArtifactSaved(BaseModel):
+    """A file in the attempt's artifact folder: a PNG plot, or a JSON table of `columns` and `rows`."""
+
+    type: Literal["artifact"] = "artifact"
+    name: str
+    step: int
+
+
+class CheckpointSaved(BaseModel):
+    """The attempt's checkpoint for `step` is complete, and all metrics up to that step have been reported."""
+
+    type: Literal["checkpoint"] = "checkpoint"
+    step: int
+    best_step: int | None
+    """The checkpoint that must be kept, which an earlier attempt may have written."""
+
+
+class Finished(BaseModel):
+    type: Literal["finished"] = "finished"
+    publish_step: int | None
+    """The checkpoint to publish; None for an `evaluate` job."""
+    metrics: dict[str, float]
+
+
+class Stopped(BaseModel):
+    """The trainer was asked to stop, and has saved what there was to save."""
+
+    type: Literal["stopped"] = "stopped"
+
+
+class Failed(BaseModel):
+    type: Literal["failed"] = "failed"
+    code: str
+    message: str
+    param: str | None = None
+    token_budget: int | None = None
+    """After running out of memory: the budget in force, if a smaller one could help."""
+
+
+Report = Annotated[
+    Event | Metrics | Progress | Alive | ArtifactSaved | CheckpointSaved | Finished | Stopped | Failed,
+    Field(discriminator="type"),
+]
+
+
+class Link(Protocol):
+    """The trainer's end of the connection to its supervisor."""
+
+    def report(self, report: Report) -> None: ...
+
+    def stop_requested(self) -> bool: ...

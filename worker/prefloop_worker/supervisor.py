@@ -1,0 +1,121 @@
+"""One attempt at a job, from its lease to its verdict."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from prefloop.errors import PrefloopError, Unavailable
+from prefloop.jobs.leases import Lease, LeaseLost, holding
+from prefloop.jobs.store import Store
+from prefloop.logs import job_context
+from prefloop.spec.records import Device
+from prefloop_worker.attempt import Attempt, remove_folders
+from prefloop_worker.completion import complete_job, reserve_result
+from prefloop_worker.failures import describe_failure
+from prefloop_worker.process import TRAINER_MODULE, TrainerProcess
+from prefloop_worker.protocol import Finished, Task
+from prefloop_worker.settings import WorkerSettings
+from prefloop_worker.verdicts import pass_verdict
+from prefloop_worker.watch import Ending, Watch
+
+_PATIENCE_AT_SHUTDOWN_SECONDS = 15.0
+
+Result = TypeVar("Result")
+
+logger = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(
+        self,
+        store: Store,
+        settings: WorkerSettings,
+        devices: list[Device],
+        shutdown: threading.Event,
+        trainer_module: str = TRAINER_MODULE,
+    ) -> None:
+        self._store = store
+        self._settings = settings
+        self._devices = devices
+        self._shutdown = shutdown
+        self._trainer_module = trainer_module
+
+    def run(self, lease: Lease) -> None:
+        """Whatever happens, the trainer is gone afterwards and the worker can take the next job."""
+        with job_context(lease.job_id), self._renewing(lease):
+            logger.info("Attempt %d started.", lease.attempt)
+            try:
+                try:
+                    self._run(lease)
+                except LeaseLost:
+                    raise
+                except Exception as error:
+                    unexpected = not isinstance(error, PrefloopError)
+                    logger.error("Attempt %d failed: %s", lease.attempt, error, exc_info=unexpected)
+                    self._patiently(pass_verdict, self._store, lease, describe_failure(error))
+            except LeaseLost as lost:
+                logger.warning("%s Another attempt takes it from here.", lost)
+
+    def _run(self, lease: Lease) -> None:
+        self._store.database.keep_spare_room()
+        attempt = Attempt(self._store, lease)
+        start = self._patiently(attempt.begin)
+        ending = start if isinstance(start, Finished) else self._train(attempt, start)
+        if isinstance(ending, Finished):
+            self._publish(lease, ending)
+        else:
+            self._patiently(pass_verdict, self._store, lease, ending)
+        logger.info(
+            "Attempt %d ended: %s.", lease.attempt, getattr(ending, "code", getattr(ending, "reason", "finished"))
+        )
+
+    def _train(self, attempt: Attempt, task: Task) -> Ending:
+        remove_folders(self._patiently(attempt.stray_checkpoints))
+        devices = self._devices[: task.spec.resources.devices]
+        log = self._store.layout.attempt(task.job_id, task.attempt).log
+        trainer = TrainerProcess(task, self._settings, devices, log, self._trainer_module)
+        ending = Watch(attempt, task, trainer, self._settings, devices, self._shutdown).until_ended()
+        remove_folders(self._patiently(attempt.flush))
+        return ending
+
+    def _publish(self, lease: Lease, finished: Finished) -> None:
+        reservation = self._patiently(reserve_result, self._store, lease, finished)
+        if reservation:
+            reservation.write()
+        self._patiently(complete_job, self._store, lease, finished, reservation)
+
+    @contextmanager
+    def _renewing(self, lease: Lease) -> Iterator[None]:
+        """Keep the lease through work that may block for long, such as copying or removing a large model."""
+        done = threading.Event()
+
+        def renew() -> None:
+            while not done.wait(self._settings.lease_seconds / 4):
+                with suppress(Unavailable, LeaseLost), holding(self._store, lease):
+                    pass
+
+        thread = threading.Thread(target=renew, name="lease", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def _patiently(self, transaction: Callable[..., Result], *arguments: object) -> Result:
+        """Wait out a database outage. A worker that is shutting down soon gives up, and lets the lease run out."""
+        deadline = None
+        while True:
+            try:
+                return transaction(*arguments)
+            except Unavailable as error:
+                if deadline is None:
+                    logger.warning("%s Waiting for it.", error.message)
+                if deadline is None or not self._shutdown.is_set():
+                    deadline = time.monotonic() + _PATIENCE_AT_SHUTDOWN_SECONDS
+                elif time.monotonic() > deadline:
+                    raise LeaseLost("The database is still down, and the worker is shutting down.") from error
+                time.sleep(0.5)

@@ -1,0 +1,101 @@
+"""What becomes of a job whose attempt ended without a result."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from sqlalchemy import Connection
+
+from prefloop.errors import OutOfMemory
+from prefloop.jobs import checkpoints
+from prefloop.jobs.database import AnyRow
+from prefloop.jobs.endings import end_cancelled, end_failed, requeue, retry
+from prefloop.jobs.events import add_event
+from prefloop.jobs.leases import Lease, releasing
+from prefloop.jobs.store import Store
+from prefloop.spec.records import JobError
+from prefloop_worker.protocol import Failed
+
+StopReason = Literal["cancel", "shutdown", "time_limit"]
+
+SMALLEST_TOKEN_BUDGET = 16
+# A stall is found only after a long wait, and one that comes back has a cause that retrying will not cure.
+_STALL_RETRIES = 2
+
+
+@dataclass(frozen=True)
+class Halted:
+    """The trainer was told to stop. `trouble` is why it may not have saved a last checkpoint."""
+
+    reason: StopReason
+    trouble: str | None = None
+
+
+@dataclass(frozen=True)
+class Crashed:
+    """The trainer died or hung, through no fault of the job as far as can be told."""
+
+    code: Literal["trainer_crashed", "trainer_stalled", "out_of_memory"]
+    message: str
+    token_budget: int | None = None
+
+
+def pass_verdict(store: Store, lease: Lease, ending: Halted | Crashed | Failed) -> None:
+    with releasing(store, lease) as (connection, job):
+        if isinstance(ending, Halted) and ending.trouble:
+            message = f"No last checkpoint was saved. {ending.trouble}"
+            add_event(connection, job.id, "stopped_without_checkpoint", message, level="warning")
+        if job.status != "running":  # it was cancelled while the trainer wound down
+            return
+        if job.cancel_requested_at is not None:
+            end_cancelled(connection, job.id)
+        elif isinstance(ending, Halted):
+            _after_halt(connection, job, ending.reason)
+        elif isinstance(ending, Crashed):
+            _after_crash(store, connection, job, ending)
+        else:
+            _after_failure(store, connection, job, ending)
+
+
+def _after_halt(connection: Connection, job: AnyRow, reason: StopReason) -> None:
+    if reason == "time_limit":
+        message = (
+            f"The job reached its time limit of {job.spec['time_limit_seconds']} s. Resume it to run as long again."
+        )
+        end_failed(connection, job.id, JobError(code="time_limit", message=message, param="time_limit_seconds"))
+    else:
+        message = "The worker or its trainer was told to shut down. The job goes on from its newest checkpoint."
+        requeue(connection, job, "requeued", message, level="info")
+
+
+def _after_crash(store: Store, connection: Connection, job: AnyRow, crash: Crashed) -> None:
+    budget = store.settings.max_retries
+    budget = min(budget, _STALL_RETRIES) if crash.code == "trainer_stalled" else budget
+    fault, values = JobError(code=crash.code, message=crash.message), {}
+    if half := _halved(crash.token_budget):
+        fault.message += f" The token budget is halved, to {half}."
+        values["token_budget"] = half
+    retry(connection, job, fault, budget, **values)
+
+
+def _after_failure(store: Store, connection: Connection, job: AnyRow, failure: Failed) -> None:
+    if failure.code == OutOfMemory.code and (half := _halved(failure.token_budget)):
+        message = (
+            f"The job ran out of memory at a token budget of {failure.token_budget}. "
+            f"It goes on from its newest checkpoint at {half}, which changes the speed and not the result."
+        )
+        requeue(connection, job, OutOfMemory.code, message, token_budget=half)
+    elif failure.code == "bad_checkpoint" and (kept := checkpoints.checkpoint_rows(connection, job.id)):
+        checkpoints.forget_checkpoint(connection, job.id, kept[0].step)
+        folder = checkpoints.checkpoint_folder(store, kept[0])
+        with suppress(OSError):  # set aside rather than deleted, since someone may be able to mend it
+            folder.rename(folder.with_name(f"bad-{folder.name}"))
+        fallback = f"the one of step {kept[1].step}" if len(kept) > 1 else "the start"
+        message = f"The checkpoint of step {kept[0].step} cannot be used, so the job goes on from {fallback}."
+        requeue(connection, job, failure.code, f"{message} {failure.message}")
+    else:
+        end_failed(connection, job.id, JobError(code=failure.code, message=failure.message, param=failure.param))
+
+
+def _halved(token_budget: int | None) -> int | None:
+    return token_budget // 2 if token_budget and token_budget // 2 >= SMALLEST_TOKEN_BUDGET else None
