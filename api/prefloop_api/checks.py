@@ -1,0 +1,126 @@
+"""What a spec must pass before it is queued, beyond its own shape. Nothing here touches the network."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from typing import Any
+
+from prefloop.artifacts.manifest import ModelKind
+from prefloop.artifacts.sources import find_folder, find_published
+from prefloop.errors import Forbidden, NotFound, SpecError
+from prefloop.jobs.needs import named_models
+from prefloop.jobs.queries import get_job, list_jobs
+from prefloop.jobs.store import Store
+from prefloop.jobs.transitions import check_references
+from prefloop.jobs.versions import list_versions
+from prefloop.logs import redact
+from prefloop.settings import Settings
+from prefloop.spec.base import MODEL_REFERENCE, NAME_PATTERN
+from prefloop.spec.data import HubDataset
+from prefloop.spec.jobs import JobSpec
+from prefloop.spec.records import Job
+
+_HUB_REVISION = re.compile(rf"{NAME_PATTERN}/{NAME_PATTERN}@\w[\w./-]*")
+# The hub's oldest models still answer to names without an owner.
+_OWNERLESS_HUB_ID = re.compile(r"(distil|xlm-)?(bert|roberta|albert|xlnet|gpt2)(-(base|large|medium|x)[\w.-]*)?")
+
+
+def check_spec(store: Store, spec: JobSpec) -> None:
+    check_references(store, spec)
+    _refuse_secrets(spec.model_dump(mode="json"), "")
+    _check_permissions(spec, store.settings)
+    earlier = earlier_jobs(store, spec)
+    rewards = {f"{field}.model" for field, _ in spec.reward_specs()}
+    for field, name in named_models(spec):
+        with blaming(field):
+            if field in rewards:
+                _check_reward(store, name, earlier)
+            else:
+                _model_kind(store.settings, name, earlier)
+
+
+def earlier_jobs(store: Store, spec: JobSpec) -> dict[str, Job]:
+    """The unfinished jobs that this one waits for, directly or not, by the name that each will publish."""
+    found: dict[str, Job] = {}
+    pending = list(spec.after)
+    while pending:
+        if (job_id := pending.pop()) in found:
+            continue
+        try:
+            job = get_job(store, job_id)
+        except NotFound:  # an earlier job of an earlier job, since deleted
+            continue
+        if job.status != "succeeded":
+            found[job_id] = job
+            pending += job.spec["after"]
+    return {job.name: job for job in found.values() if job.kind != "evaluate"}
+
+
+@contextmanager
+def blaming(field: str) -> Iterator[None]:
+    """Something that a spec names and cannot have is a fault of the spec, not of the route or the key."""
+    try:
+        yield
+    except (NotFound, Forbidden) as error:
+        raise SpecError(f"{field}: {error.message}", param=field) from error
+
+
+def _check_permissions(spec: JobSpec, settings: Settings) -> None:
+    with blaming("model.trust_remote_code"):
+        if spec.model.trust_remote_code:
+            _check_remote_code(settings)
+    for field, source in spec.datasets():
+        with blaming(f"{field}.hub"):
+            if isinstance(source, HubDataset):
+                find_folder(source.hub, settings)
+    for field, reward in spec.reward_specs():
+        with blaming(f"{field}.url"):
+            if reward.url and not settings.allows_reward_url(reward.url):
+                raise Forbidden("The operator allows an outside URL by listing it in PREFLOOP_ALLOWED_REWARD_URLS.")
+
+
+def _check_remote_code(settings: Settings) -> None:
+    if not settings.allow_remote_code:
+        raise Forbidden("This model would run its own code. The operator allows that with PREFLOOP_ALLOW_REMOTE_CODE.")
+
+
+def _model_kind(settings: Settings, name: str, earlier: dict[str, Job]) -> ModelKind | None:
+    """The kind of a model that is or will be published; None for an allowed folder or what may be a hub id."""
+    if (job := earlier.get(name.partition("@")[0])) and MODEL_REFERENCE.fullmatch(name):
+        return "reward_model" if job.kind == "reward_model" else "policy"
+    if source := find_published(name, settings):
+        if source.ref.trust_remote_code:
+            _check_remote_code(settings)
+        return source.manifest.kind if source.manifest else None
+    find_folder(name, settings)
+    return None
+
+
+def _check_reward(store: Store, name: str, earlier: dict[str, Job]) -> None:
+    if _HUB_REVISION.fullmatch(name):
+        return
+    kind = _model_kind(store.settings, name, earlier)
+    if kind == "policy":
+        raise Forbidden(f"{name} is a policy, and gives no scores. Name a reward model or a classifier.")
+    if kind or "/" in name or _OWNERLESS_HUB_ID.fullmatch(name) or find_folder(name, store.settings):
+        return
+    for job in list_jobs(store, kind="reward_model", name=name).data:
+        if job.status in ("queued", "running"):
+            raise NotFound(f"{name} is not published yet. To wait for it, add `after: [{job.id}]`.")
+    published = [version.name for version in list_versions(store, kind="reward_model", limit=1000).data]
+    near = get_close_matches(name, published, n=1)
+    hint = f"Did you mean `{near[0]}`?" if near else "See `prefloop models list`."
+    raise NotFound(f"No model named {name} is published. {hint} Write a hub model as owner/name.")
+
+
+def _refuse_secrets(value: Any, field: str) -> None:
+    if isinstance(value, dict | list):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            _refuse_secrets(child, f"{field}.{key}".lstrip("."))
+    elif isinstance(value, str) and redact(value) != value:
+        raise SpecError(
+            f"{field}: This holds a key, token or password, and a spec is stored and shown. "
+            "Remove it; the operator gives secrets to the services through their environment.",
+            param=field,
+        )

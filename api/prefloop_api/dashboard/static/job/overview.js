@@ -1,0 +1,94 @@
+// A job's headline figures, curves and plots.
+
+import { get } from "../api.js";
+import { fill, h, region } from "../dom.js";
+import { count } from "../format.js";
+import { card, emptyState } from "../parts/basics.js";
+import { chart } from "../parts/chart.js";
+import { headlineStats } from "../parts/headlines.js";
+import { isActive } from "../parts/job-state.js";
+import { resultTable } from "../parts/metric-table.js";
+import { artifactViewer } from "./artifacts.js";
+import { chartsFor, otherCharts, seriesOf } from "./curves.js";
+
+/** A grid that keeps each chart's element, so that a curve grows in place. */
+function chartGrid(selector, signal) {
+  const [grid, figures] = [h(selector), new Map()];
+  grid.show = (charts, curves, lastStep) => {
+    const shown = charts.flatMap(({ title, hint, lines }) => {
+      const series = seriesOf(lines, curves);
+      if (!series.length) return [];
+      if (!figures.has(title)) figures.set(title, chart(title, hint, signal));
+      figures.get(title).show(series, lastStep);
+      return figures.get(title);
+    });
+    if (shown.length !== grid.children.length) fill(grid, shown);
+  };
+  return grid;
+}
+
+/** The published checkpoint's figures or, until there is one, the newest evaluation's. */
+function figures(job, curves) {
+  if (job.result) {
+    const step = job.result.metrics.published_step;
+    return {
+      metrics: job.result.metrics,
+      caption: step == null ? null : `Held-out figures of the published checkpoint, at step ${count(step)}`,
+    };
+  }
+  const evaluated = [...curves.values()].filter(({ name }) => name.startsWith("eval/"));
+  const entries = evaluated.flatMap(({ name, steps, values }) => [
+    [name.slice(5), values.at(-1)],
+    ...(steps[0] === 0 && steps.length > 1 ? [[`start_${name.slice(5)}`, values[0]]] : []),
+  ]);
+  return {
+    metrics: Object.fromEntries(entries),
+    caption: `Held-out figures at step ${count(evaluated[0]?.steps.at(-1) ?? 0)}`,
+  };
+}
+
+function headlines({ metrics, caption }) {
+  const stats = headlineStats(metrics);
+  return stats.length > 0 && h("section.card", h(".stats", stats), caption && h("p.hint.caption", caption));
+}
+
+/** The axis doubles as a run goes on, so that its start is legible and its curves do not shift at every step. */
+function axisEnd(job) {
+  const { step, total_steps: total } = job.progress;
+  return isActive(job) ? Math.min(total, 2 ** Math.ceil(Math.log2(step + 10))) : step;
+}
+
+function nothingYet(job) {
+  if (isActive(job))
+    return emptyState("Nothing to draw yet", "The figures appear here as soon as the job reports them.");
+  return emptyState("No figures", "The job ended before it reported any. Its events and its log say why.");
+}
+
+export function overviewPanel(url, signal) {
+  const [top, empty] = [region("div", headlines), region("div", (job) => job && nothingYet(job))];
+  const [main, others] = [chartGrid(".charts", signal), chartGrid(".charts.small", signal)];
+  const plots = artifactViewer(url, ["calibration", "gaps", "subsets"], ".charts");
+  const results = region("div", (metrics) => metrics && card("All figures", null, resultTable(metrics)));
+  const more = h("details.more", { ontoggle: drawOthers }, h("summary", "All other metrics"), others);
+  let [job, curves, fetchedAt] = [null, new Map(), null];
+
+  function drawOthers() {
+    if (more.open) others.show(otherCharts(job.kind, [...curves.keys()]), curves, axisEnd(job));
+  }
+
+  async function refresh(latest, events) {
+    job = latest;
+    const moment = `${job.status} ${events.length}`;
+    if (moment === fetchedAt && !isActive(job)) return;
+    const [metrics] = await Promise.all([get(`${url}/metrics`), plots.refresh()]);
+    [curves, fetchedAt] = [new Map(metrics.data.map((series) => [series.name, series])), moment];
+    top.show(figures(job, curves));
+    main.show(chartsFor(job.kind), curves, axisEnd(job));
+    empty.show(!curves.size && { status: job.status });
+    results.show(job.kind === "evaluate" && job.result?.metrics);
+    more.hidden = !curves.size || job.kind === "evaluate";
+    drawOthers();
+  }
+
+  return { title: "Overview", element: h(".stack", top, empty, main, plots.element, results, more), refresh };
+}

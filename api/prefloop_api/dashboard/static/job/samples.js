@@ -1,0 +1,13 @@
+// The texts behind a job's figures.
+
+import { h, region } from "../dom.js";
+import { emptyState } from "../parts/basics.js";
+import { artifactViewer } from "./artifacts.js";
+
+export function samplesPanel(url) {
+  const viewer = artifactViewer(url, ["replies", "samples", "rollouts"], ".stack");
+  const advice = "Each evaluation saves some. A job needs held-out data for that, and `evaluation.samples` above 0.";
+  const empty = region("div", (hasAny) => !hasAny && emptyState("No samples yet", advice));
+  const refresh = async () => empty.show(await viewer.refresh());
+  return { title: "Samples", element: h("div", empty, viewer.element), refresh };
+}

@@ -1,0 +1,50 @@
+// A table that the trainer saved: two replies side by side where it holds two, and otherwise as it stands.
+
+import { h } from "../dom.js";
+import { metric, number, words } from "../format.js";
+import { quoted, table } from "../parts/basics.js";
+
+function side(title, text, scores) {
+  return h(".side", h(".spread", h("span.stat-label", title), h(".scores", scores)), quoted(text));
+}
+
+function score(label, value, gain = 0) {
+  const [style, arrow] = gain > 0 ? [".good", " ↑"] : gain < 0 ? [".bad", " ↓"] : ["", ""];
+  return h(`span.tag${style}`, `${label} ${number(value)}${arrow}`);
+}
+
+function beforeAndAfter(row) {
+  const roles = ["reward", "judge"].filter((role) => `${role}_after` in row);
+  const gain = (role) => Math.round(1000 * (row[`${role}_after`] - row[`${role}_before`]));
+  const before = side(
+    "Before",
+    row.before,
+    roles.map((role) => score(role, row[`${role}_before`])),
+  );
+  const after = side(
+    "After",
+    row.after,
+    roles.map((role) => score(role, row[`${role}_after`], gain(role))),
+  );
+  return h("li", h(".prompt", quoted(row.prompt)), h(".halves", before, after));
+}
+
+function chosenAndRejected(row) {
+  const [style, verdict] = row.gap > 0 ? [".good", "Right"] : row.gap < 0 ? [".bad", "Wrong"] : ["", "Tied"];
+  const sides = ["chosen", "rejected"].map((part) =>
+    side(words(part), row[part], score("score", row[`${part}_score`])),
+  );
+  const origin = h(".scores", h("span.hint", `source row ${row.source_row}`), h(`span.tag${style}`, verdict));
+  return h("li", h(".spread.prompt", quoted(row.prompt), origin), h(".halves", sides));
+}
+
+export function drawTable({ columns, rows }) {
+  const records = rows.map((row) => Object.fromEntries(columns.map((name, index) => [name, row[index]])));
+  if (columns.includes("after")) return h("ul.exchanges", records.map(beforeAndAfter));
+  if (columns.includes("rejected")) return h("ul.exchanges", records.map(chosenAndRejected));
+  const column = (name) =>
+    typeof records[0]?.[name] === "string"
+      ? { title: words(name), style: ".text", cell: (row) => quoted(row[name]) }
+      : { title: words(name), style: ".number", cell: (row) => metric(name, row[name]) };
+  return table(columns.map(column), records);
+}

@@ -1,0 +1,14 @@
+// The addresses of pages.
+
+import { path, withQuery } from "./api.js";
+
+export const jobLink = (id) => path`#/jobs/${id}`;
+export const modelLink = (id) => path`#/models/${id}`;
+export const datasetLink = (id) => path`#/datasets/${id}`;
+export const compareLink = (ids) => withQuery("#/compare", { job: ids });
+export const newJobLink = (query) => withQuery("#/new", query);
+
+/** Keep a page's choices in its address, for a reload or a colleague, without opening the page again. */
+export function remember(query) {
+  history.replaceState(null, "", withQuery(location.hash.split("?")[0] || "#/", query));
+}

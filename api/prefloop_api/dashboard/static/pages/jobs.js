@@ -1,0 +1,120 @@
+// All jobs, live, and the workers.
+
+import { get, list } from "../api.js";
+import { h, region, sentence } from "../dom.js";
+import { KINDS, ago, shortId, words } from "../format.js";
+import { compareLink, jobLink, remember } from "../links.js";
+import { keepFresh } from "../live.js";
+import { emptyState, pageHead, select, table } from "../parts/basics.js";
+import { headline } from "../parts/headlines.js";
+import { progressBar, statusBadge, stepsDone, timeLeft, timeTaken } from "../parts/job-state.js";
+import { workerList } from "../parts/workers.js";
+import { isAdmin } from "../session.js";
+
+const PAGE_SIZE = 30;
+const STATUSES = ["running", "queued", "succeeded", "failed", "cancelled"];
+const JOB_KINDS = ["reward_model", "ppo", "kto", "evaluate"];
+
+function progressCell(job) {
+  if (job.status === "running") {
+    return [
+      progressBar(job),
+      h(".spread.hint", h("span", stepsDone(job) ?? "Getting ready"), h("span", timeLeft(job))),
+    ];
+  }
+  if (job.status === "succeeded") {
+    const taken = timeTaken(job) ? `Took ${timeTaken(job)}` : `After ${job.attempt} attempts`;
+    return [headline(job.result?.metrics ?? {}), h(".hint", taken)];
+  }
+  const message = job.waiting?.message ?? job.error?.message ?? stepsDone(job) ?? "";
+  return h(".hint.clamped", { title: message }, sentence(message));
+}
+
+function jobTable(jobs, tick) {
+  const name = (job) => [
+    h("a.name", { href: jobLink(job.id) }, job.name),
+    h(".hint", `${KINDS[job.kind]} · `, h("span.mono", shortId(job.id))),
+  ];
+  const columns = [
+    { title: h("span.unseen", "Compare"), style: ".tick", cell: tick },
+    { title: "Job", cell: name },
+    { title: "Status", cell: statusBadge },
+    { title: "Progress", style: ".progress", cell: progressCell },
+    { title: "Submitted", style: ".number.hint.wide-only", cell: (job) => job.submitted },
+  ];
+  return h(".card.flush.job-list", table(columns, jobs));
+}
+
+function noJobs(isFiltered) {
+  if (isFiltered) return emptyState("No job matches", "Loosen the filters to see more.");
+  if (!isAdmin()) return emptyState("No jobs yet", "They appear here once someone with the admin key submits one.");
+  const advice = "Upload preference data and start from an example, or run `prefloop submit spec.yaml`.";
+  return emptyState("No jobs yet", advice, h("a.button.primary", { href: "#/new" }, "Start the first job"));
+}
+
+function filterBar(filters, onChange) {
+  const bound = (name, label) => ({
+    "aria-label": label,
+    value: filters[name],
+    oninput: (event) => onChange(Object.assign(filters, { [name]: event.target.value })),
+  });
+  return h(
+    ".filters",
+    h("input", { type: "search", placeholder: "Search by name or id", ...bound("search", "Search") }),
+    select(bound("status", "Status"), [["", "Any status"], ...STATUSES.map((status) => [status, words(status)])]),
+    select(bound("kind", "Kind"), [["", "Any kind"], ...JOB_KINDS.map((kind) => [kind, KINDS[kind]])]),
+  );
+}
+
+/** A link to the comparison, and the tick box that adds a job to it. */
+function comparison() {
+  const ticked = new Set();
+  const link = h("a.button", { hidden: true });
+  function tick({ id, name }) {
+    const onchange = () => {
+      if (!ticked.delete(id)) ticked.add(id);
+      Object.assign(link, {
+        href: compareLink([...ticked]),
+        hidden: !ticked.size,
+        textContent: `Compare ${ticked.size}`,
+      });
+    };
+    const label = `Compare ${name} ${shortId(id)}`;
+    return h("input", { type: "checkbox", checked: ticked.has(id), onchange, "data-key": id, "aria-label": label });
+  }
+  return { link, tick };
+}
+
+export async function jobsPage({ query, signal }) {
+  const filters = Object.fromEntries(["search", "status", "kind"].map((name) => [name, query.get(name) ?? ""]));
+  const { link, tick } = comparison();
+  let most = PAGE_SIZE;
+  const showMore = () => {
+    most += PAGE_SIZE;
+    refresh();
+  };
+  const workers = region("div", workerList);
+  const jobs = region(".stack", ({ items, hasMore, isFiltered }) => [
+    items.length ? jobTable(items, tick) : noJobs(isFiltered),
+    hasMore && h(".actions", h("button", { onclick: showMore }, "Show older jobs")),
+  ]);
+
+  async function load() {
+    const { search, ...exact } = filters;
+    const text = search.trim().toLowerCase();
+    const keep = text ? (job) => `${job.name} ${job.id}`.toLowerCase().includes(text) : undefined;
+    const [found, team] = await Promise.all([list("v1/jobs", exact, { most, keep }), get("v1/workers")]);
+    const items = found.items.map((job) => ({ ...job, submitted: ago(job.created_at) }));
+    jobs.show({ ...found, items, isFiltered: Object.values(filters).some(Boolean) });
+    workers.show(team.data);
+  }
+
+  const refresh = await keepFresh(signal, load, () => (filters.search ? 10 : 2));
+  let typing;
+  const onChange = () => {
+    remember(filters);
+    clearTimeout(typing);
+    typing = setTimeout(refresh, 150);
+  };
+  return [pageHead("Jobs", null, link, filterBar(filters, onChange)), jobs, h("h2.section", "Workers"), workers];
+}

@@ -1,0 +1,33 @@
+// How a job is doing, wherever one is shown.
+
+import { h } from "../dom.js";
+import { count, duration, words } from "../format.js";
+
+export const isActive = (job) => job.status === "queued" || job.status === "running";
+
+export function statusBadge(job) {
+  const stopping = job.status === "running" && job.cancel_requested;
+  return h(`span.status.${job.status}`, stopping ? "Stopping" : words(job.status));
+}
+
+/** An evaluation has no steps, and counts its rows instead. */
+export function stepsDone({ kind, progress }) {
+  if (!progress.total_steps) return null;
+  return `${kind === "evaluate" ? "Row" : "Step"} ${count(progress.step)} of ${count(progress.total_steps)}`;
+}
+
+export function timeLeft({ status, progress }) {
+  return status === "running" && progress.eta_seconds != null ? `${duration(progress.eta_seconds)} left` : null;
+}
+
+/** Null after a resume, since the time between the attempts is no part of it. */
+export function timeTaken(job) {
+  if (job.attempt !== 1) return null;
+  return job.started_at && job.finished_at && duration((new Date(job.finished_at) - new Date(job.started_at)) / 1000);
+}
+
+export function progressBar({ status, progress }) {
+  const bar = h(`progress.${status}`, { max: progress.total_steps || 1, "aria-label": "Progress" });
+  if (progress.total_steps || status !== "running") bar.value = progress.step;
+  return bar;
+}

@@ -1,0 +1,79 @@
+"""Published models."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Request
+from fastapi.responses import StreamingResponse
+
+from prefloop.artifacts.manifest import ModelKind
+from prefloop.client.transport import BadAnswer
+from prefloop.errors import ModelError, NotFound, Unauthorized
+from prefloop.jobs import pushes, versions
+from prefloop.spec.records import Model, ModelVersion, Page
+from prefloop.spec.requests import TrialRequest
+from prefloop.spec.scoring import RankResponse
+from prefloop.spec.train import HubPushSpec
+from prefloop_api.archive import Archive
+from prefloop_api.dependencies import After, CurrentStore, Limit
+
+router = APIRouter(prefix="/v1/models", tags=["models"])
+
+Reference = Annotated[str, Path(description="`name`, or `name@version`.", examples=["helpful-rm"])]
+
+
+@router.get("")
+def list_versions(
+    store: CurrentStore,
+    kind: ModelKind | None = None,
+    name: str | None = None,
+    job_id: str | None = None,
+    after: After = None,
+    limit: Limit = 50,
+) -> Page[ModelVersion]:
+    """Every version: by name, and newest first within a name."""
+    return versions.list_versions(store, kind=kind, name=name, job_id=job_id, after=after, limit=limit)
+
+
+@router.get("/{name}")
+def get_model(store: CurrentStore, name: Reference) -> Model:
+    """A model's versions, with their metrics and lineage."""
+    return versions.get_model(store, name)
+
+
+@router.get("/{name}/download", response_class=StreamingResponse, responses={200: {"content": {Archive.TYPE: {}}}})
+def download_version(store: CurrentStore, name: Reference) -> StreamingResponse:
+    """A version's folder as a tar archive: the newest, unless one is named."""
+    version = versions.get_version(store, name)
+    folder = store.layout.model_version(version.name, version.version)
+    if not folder.is_dir():
+        raise NotFound(f"{version.id} is not in the artifact folder. Check that all services share PREFLOOP_HOME.")
+    archive = Archive(folder)
+    headers = {
+        "Content-Length": str(archive.size),
+        "Content-Disposition": f'attachment; filename="{version.name}-{version.version}.tar"',
+    }
+    return StreamingResponse(iter(archive), media_type=Archive.TYPE, headers=headers)
+
+
+@router.post("/{name}/push", status_code=202)
+def push_version(store: CurrentStore, name: Reference, body: HubPushSpec | None = None) -> ModelVersion:
+    """Have a worker push a version to the Hugging Face Hub. Without a body, the last push is tried again."""
+    return pushes.request_push(store, name, body)
+
+
+@router.post("/{name}/rank")
+def try_reward_model(request: Request, store: CurrentStore, name: Reference, body: TrialRequest) -> RankResponse:
+    """Rank a few replies through the reward server, for a caller that reaches only the API, such as a browser."""
+    version = versions.get_version(store, name)
+    if version.kind != "reward_model":
+        raise ModelError(f"{version.id} is a policy, and gives no scores. Name a reward model.", param="name")
+    try:
+        return request.app.state.rewards.rank(version.id, body.prompt, body.responses)
+    except Unauthorized as error:  # passed on, it would tell the caller that its own key is wrong
+        raise BadAnswer("The reward server refuses the API's key. Give both the same PREFLOOP_API_KEY.") from error
+
+
+@router.delete("/{name}", status_code=204)
+def delete_model(store: CurrentStore, name: Reference) -> None:
+    """Delete `name@version`, or every version of `name`. Refused while a job or another model's adapters need one."""
+    versions.delete_model(store, name)

@@ -1,0 +1,86 @@
+"""From a multipart form to a recorded dataset. A refused upload leaves nothing behind."""
+
+import errno
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from starlette.datastructures import FormData, UploadFile
+
+from prefloop.data.intake import ingest_file
+from prefloop.data.limits import Limits
+from prefloop.errors import InvalidInput, NotFound, PrefloopError
+from prefloop.jobs.datasets import create_dataset, get_dataset
+from prefloop.jobs.ids import new_id
+from prefloop.jobs.store import Store
+from prefloop.spec.base import validate
+from prefloop.spec.documents import UNSTORABLE
+from prefloop.spec.intake import IntakeOptions
+from prefloop.spec.records import Dataset
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class DiskFull(PrefloopError):
+    code = "disk_full"
+    status = 507
+
+
+@dataclass(frozen=True)
+class Upload:
+    file: IO[bytes]
+    filename: str
+    name: str
+    options: IntakeOptions
+
+
+def read_form(form: FormData) -> Upload:
+    file = form.get("file")
+    if not isinstance(file, UploadFile):
+        raise InvalidInput(
+            "file: Send the data as a multipart file named `file`, like `curl -F file=@pairs.jsonl`.", param="file"
+        )
+    fields: dict[str, str] = {}
+    for key, value in form.multi_items():
+        if isinstance(value, str) and value:  # a form sends the fields that were left blank too
+            if UNSTORABLE.search(value) or key in fields:
+                raise InvalidInput(f"{key[:80]}: Give this once, as plain text.", param=key)
+            fields[key] = value
+    filename = _UNPRINTABLE.sub("\ufffd", re.split(r"[/\\]", file.filename or "")[-1])[-200:] or "upload"
+    name = _UNPRINTABLE.sub("\ufffd", fields.pop("name", filename))[:200]
+    return Upload(file.file, filename, name, validate(IntakeOptions, fields))
+
+
+def store_upload(store: Store, upload: Upload, limits: Limits, idempotency_key: str | None) -> Dataset:
+    store.ping()  # before any work, since a folder is kept while the database cannot say whether it is needed
+    dataset_id = new_id("ds")
+    folder = store.layout.dataset(dataset_id)
+    with reporting_full_disk(), tempfile.NamedTemporaryFile(prefix="prefloop-upload-") as copy:
+        shutil.copyfileobj(upload.file, copy, 2**20)
+        copy.flush()
+        upload.file.close()
+        report = ingest_file(Path(copy.name), folder, upload.options, filename=upload.filename, limits=limits).report
+    try:
+        return create_dataset(store, dataset_id, upload.name, report, idempotency_key=idempotency_key)
+    except Exception:
+        # A commit whose answer was lost has still registered the dataset, which then needs its rows.
+        try:
+            get_dataset(store, dataset_id)
+        except NotFound:
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+
+@contextmanager
+def reporting_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise DiskFull("The server's disk is full. Make room in its home and its TMPDIR, and upload again.") from error
