@@ -1,0 +1,1 @@
+"""The parts of `prefloop score`: reading rows, scoring them and writing them out."""

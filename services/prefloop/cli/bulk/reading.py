@@ -1,0 +1,182 @@
+"""From a file's records to inputs for the reward server, without holding the file in memory."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import chain, islice
+from pathlib import Path
+
+from prefloop.data.aliases import ALIASES, CONVERSATIONS, normalize
+from prefloop.data.limits import DEFAULT_LIMITS
+from prefloop.data.readers.formats import open_source
+from prefloop.data.records import BadRow, Record, quote, quote_all
+from prefloop.data.shapes.cells import decode_cells, structured_columns
+from prefloop.data.shapes.turns import read_reply, read_turns, split_replies
+from prefloop.data.shapes.values import as_text, is_missing
+from prefloop.errors import DataError, InvalidInput
+from prefloop.spec.base import suggest
+from prefloop.spec.intake import IntakeOptions
+from prefloop.spec.scoring import PairInput, ScoreInput, TextInput
+
+_LIMITS = replace(DEFAULT_LIMITS, upload_bytes=sys.maxsize, expanded_bytes=sys.maxsize)
+_SAMPLE_ROWS = 50
+_NAMES = {
+    "chosen": ALIASES["chosen"],
+    "rejected": ALIASES["rejected"],
+    "response": tuple(name for name in ALIASES["completion"] if name != "text"),
+    "messages": CONVERSATIONS,
+    "prompt": tuple(name for name in ALIASES["prompt"] if name not in CONVERSATIONS),
+    "text": ("text",),
+    "system": ALIASES["system"],
+    "history": ALIASES["history"],
+    "input": ALIASES["input"],
+}
+# Beside one of these, `text` is the reply. Beside `user` or `context` it may well be the whole input.
+_QUESTIONS = ("prompt", "instruction", "question", "query")
+_SHAPES = "a prompt and a response, chosen and rejected, messages, or text"
+
+Given = tuple[tuple[str, str], ...]
+
+
+@dataclass
+class Row:
+    place: str
+    """Such as `line 7`."""
+    record: Record
+    inputs: dict[str, ScoreInput] = field(default_factory=dict)
+    """By the name of the column that each one's score goes in."""
+    scores: dict[str, float] = field(default_factory=dict)
+    error: str | None = None
+
+
+class Rows:
+    """Reads the file once to count its rows and learn its columns, and again for each iteration."""
+
+    def __init__(self, path: Path, filename: str, given: Given, options: IntakeOptions) -> None:
+        self._path, self._filename, self._given, self._options = path, filename, given, options
+        self.notes: list[str] = []
+        self.count = 0
+        self.columns: dict[str, None] = {}
+        self.score_columns: dict[str, None] = {}
+        first_error = None
+        for row in self:
+            self.count += 1
+            self.columns |= dict.fromkeys(row.record)
+            self.score_columns |= dict.fromkeys(row.inputs)
+            first_error = first_error or row.error
+        for part, column in given:
+            if column and column not in self.columns:
+                raise DataError(f"--columns {part}: There is no column {quote(column)}. {self._list_columns()}")
+        if not self.score_columns:
+            raise DataError(f"No row can be scored. {first_error or 'The file has none.'} {self._list_columns()}")
+
+    def __iter__(self) -> Iterator[Row]:
+        with open_source(self._path, self._filename, self._options, _LIMITS) as source:
+            self.notes = source.notes
+            head = list(islice(source.records, _SAMPLE_ROWS))
+            sample = [record for _, record in head if not isinstance(record, BadRow)]
+            lists = structured_columns(sample, {}) if source.cells_are_text else []
+            for number, record in chain(head, source.records):
+                place = f"{source.origin.position} {number}"
+                if isinstance(record, BadRow):
+                    yield Row(place, {}, error=f"{place.capitalize()}: {record.detail}")
+                    continue
+                row = Row(place, {"text": record["prompt"]} if source.origin.format == "text" else record)
+                try:
+                    row.inputs = _inputs(decode_cells(dict(row.record), lists, number, _LIMITS), self._given)
+                except BadRow as problem:
+                    row.error = f"{place.capitalize()}: {problem.detail}"
+                yield row
+
+    def _list_columns(self) -> str:
+        return f"The file's columns are {quote_all(self.columns) or 'none'}."
+
+
+@contextmanager
+def open_rows(path: Path, columns: str, options: IntakeOptions) -> Iterator[Rows]:
+    given, filename = _parse_columns(columns), path.name
+    with ExitStack() as stack:
+        if str(path) == "-" or (path.exists() and not path.is_file() and not path.is_dir()):
+            pipe = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+            copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="prefloop-"))  # a pipe can be read only once
+            shutil.copyfileobj(pipe, copy)
+            copy.flush()
+            path = Path(copy.name)
+        yield Rows(path, filename, given, options)
+
+
+def _parse_columns(text: str) -> Given:
+    given = []
+    for piece in filter(str.strip, text.split(",")):
+        part, equals, column = (side.strip() for side in piece.partition("="))
+        part = "response" if part == "completion" else part
+        if not equals or part not in _NAMES:
+            raise InvalidInput(f"--columns: Write each as part=column; {quote(piece)} is not. {suggest(part, _NAMES)}")
+        given.append((part, column))
+    return tuple(given)
+
+
+@lru_cache(maxsize=256)
+def _find_columns(columns: tuple[str, ...], given: Given) -> dict[str, str]:
+    """The column that plays each part. Once a part that is scored has been named, no other is guessed."""
+    found = dict(given)
+    scored = {"chosen", "rejected", "response", "messages", "text"}
+    named = {part for part, column in given if column and part in scored}
+    rivals = scored - named - ({"chosen", "rejected"} if named & {"chosen", "rejected"} else {"messages"})
+    for part, names in _NAMES.items():
+        free = {normalize(column): column for column in reversed(columns) if column not in found.values()}
+        if part not in found and not (named and part in rivals):
+            found[part] = next((free[name] for name in names if name in free), "")
+    if named == {"text"}:
+        return {"text": found["text"]} if found["text"] in columns else {}
+    found = {part: column for part, column in found.items() if column in columns}
+    # As the intake reads them, so that a row is scored as it would be trained on.
+    prompt = normalize(found.get("prompt", ""))
+    if prompt != "instruction" and "input" not in dict(given):
+        found.pop("input", None)
+    if found.keys() & scored == {"text"} and (prompt in _QUESTIONS or dict(given).get("prompt")):
+        found["response"] = found.pop("text")
+    return found
+
+
+def _inputs(record: Record | BadRow, given: Given) -> dict[str, ScoreInput]:
+    if isinstance(record, BadRow):
+        raise record
+    present = tuple(column for column, value in record.items() if not is_missing(value))
+    fields = {part: record[column] for part, column in _find_columns(present, given).items()}
+    inputs = _shape(fields, promptless=("prompt", "") in given, prompt_named="prompt" in dict(given))
+    try:
+        for item in inputs.values():
+            item.model_dump_json()
+    except ValueError:
+        raise BadRow("invalid_text", "It holds bytes that are not text. Check the file's encoding.") from None
+    return inputs
+
+
+def _shape(fields: Record, *, promptless: bool, prompt_named: bool) -> dict[str, ScoreInput]:
+    if "chosen" in fields and "rejected" in fields:
+        replies = {f"{part}_score": read_reply(fields[part], part) for part in ("chosen", "rejected")}
+    elif "response" in fields:
+        replies = {"score": read_reply(fields["response"], "response")}
+        if isinstance(replies["score"], str) and not (promptless or fields.keys() & {"prompt", "messages"}):
+            raise BadRow("no_prompt", "It has no prompt. Name its column with --columns prompt=NAME, or prompt= alone.")
+    elif "messages" in fields:
+        replies = {"score": read_turns(fields.pop("messages"), "messages")}
+    elif "text" in fields:
+        return {"score": TextInput(text=as_text(fields["text"], "text"))}
+    else:
+        raise BadRow("no_shape", f"It needs {_SHAPES}. Name their columns with --columns.")
+    if "messages" in fields and ("prompt" not in fields or (not prompt_named and _awaits_reply(fields["messages"]))):
+        fields["prompt"] = fields["messages"]
+    prompt, responses = split_replies(fields, list(replies.values()))
+    return {name: PairInput(prompt=prompt, response=text) for name, text in zip(replies, responses, strict=True)}
+
+
+def _awaits_reply(conversation: object) -> bool:
+    """Then a prompt column beside it only repeats its last turn, without those before."""
+    turns = read_turns(conversation, "messages")
+    return isinstance(turns, list) and bool(turns) and turns[-1].role != "assistant"

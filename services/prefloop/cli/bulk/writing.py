@@ -1,0 +1,71 @@
+"""Rows and their scores as JSON Lines or CSV."""
+
+import csv
+import io
+import itertools
+import json
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from prefloop.cli.bulk.reading import Row, Rows
+from prefloop.terminal import plain
+
+# A spreadsheet that parts cells at semicolons or tabs ignores these quotes, so a cell may begin after either.
+_FORMULA_START = re.compile(r"""(?:^|(?<=[;\t]))(?=[\s\ufeff"]{0,64}[=+\-@＝＋－＠])|^(?=[\t\r\n]|\s{64})""")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+class Writer:
+    """Writes each row as it was read, followed by its scores, or by the reason that it has none."""
+
+    def __init__(self, stream: IO[str], rows: Rows, is_csv: bool) -> None:
+        self._stream = stream
+        self._is_terminal = stream.isatty()
+        self._score_columns = list(rows.score_columns)
+        self.names = {name: _unused(name, rows.columns) for name in [*rows.score_columns, "error"]}
+        """The added columns' names, changed where the file has a column of that name already."""
+        self._columns = [*rows.columns, *self.names.values()]
+        self._table = csv.writer(stream) if is_csv else None
+        if self._table:
+            self._table.writerow(map(self._cell, self._columns))
+
+    def write(self, rows: Sequence[Row]) -> None:
+        for row in rows:
+            added = row.scores if row.error is None else dict.fromkeys(self._score_columns) | {"error": row.error}
+            record = row.record | {self.names[name]: value for name, value in added.items()}
+            if self._table:
+                self._table.writerow(self._cell(record.get(column)) for column in self._columns)
+            else:
+                self._stream.write(json.dumps(record, ensure_ascii=self._is_terminal, default=str) + "\n")
+        self._stream.flush()
+
+    def _cell(self, value: Any) -> str:
+        """An apostrophe makes a spreadsheet show what follows as text. A number stays a number."""
+        if isinstance(value, dict | list | bool):
+            value = json.dumps(value, ensure_ascii=False, default=str)
+        text = "" if value is None else str(value)
+        text = text if _NUMBER.fullmatch(text[:400]) and len(text) < 400 else _FORMULA_START.sub("'", text)
+        return plain(text) if self._is_terminal else text
+
+
+@contextmanager
+def open_output(path: Path | None) -> Iterator[IO[str]]:
+    """UTF-8 whatever the locale. Bytes that were not text are spelt out."""
+    if path is not None:
+        with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            yield file
+        return
+    stream = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8", errors="backslashreplace", newline="")
+    try:
+        yield stream
+    finally:
+        stream.detach()
+
+
+def _unused(name: str, taken: dict[str, None]) -> str:
+    candidates = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+    return next(candidate for candidate in candidates if candidate not in taken)

@@ -1,0 +1,20 @@
+"""What the commands that call the API share."""
+
+from typing import Annotated
+
+import typer
+
+from prefloop.client import Client
+
+Limit = Annotated[int, typer.Option(min=0, help="The most to show; 0 shows all.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
+
+def connect() -> Client:
+    # Someone at a terminal would rather hear soon that the server is down.
+    return Client(retries=2)
+
+
+def confirm_deletion(what: str, yes: bool) -> None:
+    if not yes:
+        typer.confirm(f"Delete {what}?", abort=True, err=True)

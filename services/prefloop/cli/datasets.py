@@ -1,0 +1,65 @@
+"""`prefloop datasets`"""
+
+from typing import Annotated, Any
+
+import typer
+
+from prefloop.cli.common import Limit, Yes, confirm_deletion, connect
+from prefloop.cli.data_report import print_report
+from prefloop.cli.intake_flags import File, intake_options, with_intake_flags
+from prefloop.cli.output import JsonFlag, err, print_json, print_table
+from prefloop.spec.records import Dataset
+from prefloop.terminal import plain
+
+app = typer.Typer(help="Datasets on the server.", no_args_is_help=True)
+
+DatasetId = Annotated[str, typer.Argument(metavar="DATASET", help="The dataset's id.")]
+
+
+@app.command("list")
+def list_datasets(limit: Limit = 50, as_json: JsonFlag = False) -> None:
+    """List datasets, newest first."""
+    with connect() as client:
+        datasets = client.list_datasets(limit=limit or None)
+    if as_json:
+        print_json(datasets)
+    elif not datasets:
+        err.print("No datasets. `prefloop datasets upload FILE` adds one.")
+    else:
+        rows = ((one.id, one.name, one.kind, one.rows, one.skipped, one.created_at) for one in datasets)
+        print_table(("Dataset", "Name", "Kind", "Rows", "Skipped", "Created"), rows)
+
+
+@app.command()
+def show(dataset_id: DatasetId, as_json: JsonFlag = False) -> None:
+    """Show a dataset's report."""
+    with connect() as client:
+        (print_json if as_json else _print_dataset)(client.get_dataset(dataset_id))
+
+
+@app.command()
+@with_intake_flags
+def upload(
+    file: File,
+    name: Annotated[str | None, typer.Option(help="Default: the file's name.")] = None,
+    as_json: JsonFlag = False,
+    **flags: Any,
+) -> None:
+    """Upload a file, and show its id and report."""
+    options = intake_options(flags).model_dump(exclude_defaults=True)
+    with connect() as client:
+        (print_json if as_json else _print_dataset)(client.upload(file, name=name, **options))
+
+
+@app.command()
+def delete(dataset_id: DatasetId, yes: Yes = False) -> None:
+    """Delete a dataset that no queued or running job needs."""
+    with connect() as client:
+        dataset = client.get_dataset(dataset_id)
+        confirm_deletion(f"{dataset.id} ({plain(dataset.name)})", yes)
+        client.delete_dataset(dataset)
+
+
+def _print_dataset(dataset: Dataset) -> None:
+    print(f"{dataset.id}  {plain(dataset.name)}", flush=True)
+    print_report(dataset)

@@ -1,0 +1,139 @@
+"""`prefloop demo`: a reward model, PPO and KTO, on a platform that it starts itself."""
+
+import json
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+
+from prefloop.cli.launcher import running_platform
+from prefloop.cli.output import err, out, print_fields, print_table
+from prefloop.client import Client, JobFailed
+from prefloop.demo.jobs import DemoSpecs, read_specs
+from prefloop.errors import PrefloopError
+from prefloop.settings import Settings
+from prefloop.spec.records import ENDED, Job, JobResult
+from prefloop.terminal import duration, plain
+
+_PROMPT = "I thought this film was"
+_REPLIES = [" a joy to watch, with a wonderful cast.", " a dull mess, and a waste of an evening."]
+_REPLIES_SHOWN = 4
+_LOG_LINES_SHOWN = 20
+
+Home = Annotated[
+    Path | None,
+    typer.Option(
+        help="Keep the jobs and models here. Default: a temporary folder, removed at the end.", file_okay=False
+    ),
+]
+
+
+def demo(home: Home = None) -> None:
+    """Train a reward model on film reviews, then tune distilgpt2 with PPO and with KTO."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    run_demo(read_specs(), home)
+
+
+def run_demo(specs: DemoSpecs, home: Path | None) -> None:
+    started = time.monotonic()
+    out.print("Starting the API, a worker and the reward server. A first run downloads about 700 MB of models.")
+    with _platform(home) as client, ExitStack() as submitted:
+        _heading("1/3  A reward model, from pairs")
+        reward_job = submitted.enter_context(_job(client, client.submit(specs.reward_model)))
+        ppo_job = submitted.enter_context(_job(client, client.submit(specs.ppo | {"after": [reward_job.id]})))
+        reward = _result(client, reward_job)
+        _show_scores(client, reward)
+
+        _heading("2/3  PPO, against that reward model")
+        ppo = _result(client, ppo_job)
+        _show_replies(client, ppo_job, ppo)
+
+        _heading("3/3  KTO, from thumbs up and down")
+        kto_job = submitted.enter_context(_job(client, client.submit(specs.kto)))
+        kto = _result(client, kto_job)
+        _show_replies(client, kto_job, kto)
+
+    _heading(f"Done in {duration(time.monotonic() - started)}")
+    if home is None:
+        out.print("To keep the models next time, run: prefloop demo --home DIR")
+    else:
+        out.print(plain(f"To go on with these models, run: prefloop up --home {home}"), soft_wrap=True)
+    out.print()
+    print_table(
+        ["Model", "On held-out prompts", "Before", "After"],
+        [
+            [reward.model, "pairs ranked right", *_shares(reward, "accuracy")],
+            [ppo.model, "replies judged positive", *_shares(ppo, "judge_positive_share")],
+            [kto.model, "replies judged positive", *_shares(kto, "judge_positive_share")],
+        ],
+    )
+
+
+@contextmanager
+def _platform(home: Path | None) -> Iterator[Client]:
+    with ExitStack() as stack:
+        home = (home or Path(stack.enter_context(TemporaryDirectory(prefix="prefloop-demo-")))).expanduser().absolute()
+        # Named outright, since the environment or `.env` may point at the database and broker of a real deployment.
+        embedded = {
+            "PREFLOOP_DATABASE_URL": f"sqlite:///{home / 'prefloop.db'}",
+            "PREFLOOP_BROKER_URL": f"sqla+sqlite:///{home / 'broker.db'}",
+        }
+        platform = stack.enter_context(running_platform(home, environment=embedded))
+        yield stack.enter_context(Client(platform.url, platform.reward_url, Settings(home=home).api_key_text))
+
+
+@contextmanager
+def _job(client: Client, job: Job) -> Iterator[Job]:
+    """An interrupted demo cancels its jobs, which would otherwise run at the next start on the same home."""
+    try:
+        yield job
+    finally:
+        with suppress(PrefloopError):
+            if client.get_job(job).status not in ENDED:
+                client.cancel(job)
+
+
+def _result(client: Client, job: Job) -> JobResult:
+    try:
+        result = client.wait(job).result
+    except JobFailed:
+        # Shown now, since a temporary home takes its logs with it.
+        for line in client.logs(job).splitlines()[-_LOG_LINES_SHOWN:]:
+            err.print(plain(line), style="dim", soft_wrap=True)
+        raise
+    assert result is not None
+    return result
+
+
+def _show_scores(client: Client, reward: JobResult) -> None:
+    scored = client.score(reward.model, [{"prompt": _PROMPT, "response": reply} for reply in _REPLIES])
+    out.print(f"\nTwo texts, scored by {scored.model} on the reward server:")
+    rows = zip(scored.scores, _REPLIES, strict=True)
+    print_table(["Score", "Text"], [[f"{score:+.2f}", _PROMPT + reply] for score, reply in rows])
+
+
+def _show_replies(client: Client, job: Job, result: JobResult) -> None:
+    step = int(result.metrics["published_step"])
+    table = json.loads(client.read_artifact(job, f"replies-eval-step-{step}.json"))
+    for values in table["rows"][:_REPLIES_SHOWN]:
+        row = dict(zip(table["columns"], values, strict=True))
+        out.print()
+        print_fields({when: " ".join((row["prompt"] + row[when]).split()) for when in ("before", "after")})
+    before, after = _shares(result, "judge_positive_share")
+    out.print(
+        f"\nThe judge calls {before} of the replies positive before and {after} after, "
+        f"at {result.metrics['kl']:.1f} nats from the starting model."
+    )
+
+
+def _shares(result: JobResult, metric: str) -> tuple[str, str]:
+    return f"{result.metrics[f'start_{metric}']:.0%}", f"{result.metrics[metric]:.0%}"
+
+
+def _heading(text: str) -> None:
+    out.print(f"\n{text}", style="bold")

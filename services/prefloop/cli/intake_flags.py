@@ -1,0 +1,38 @@
+"""The argument and the flags of every command that reads a data file."""
+
+from collections.abc import Callable
+from inspect import Parameter, signature
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from prefloop.spec.base import validate
+from prefloop.spec.intake import IntakeOptions
+
+File = Annotated[Path, typer.Argument(help="JSON Lines, JSON, CSV, TSV, Parquet, xlsx or text, plain or gzipped.")]
+Command = TypeVar("Command", bound=Callable[..., None])
+
+
+def flag_name(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+def with_intake_flags(command: Command) -> Command:
+    """Give a command that takes `**flags` one flag for each intake option, so that the two cannot drift apart."""
+    own = [one for one in signature(command).parameters.values() if one.kind != Parameter.VAR_KEYWORD]
+    flags = {
+        name: Annotated[
+            str | None,
+            typer.Option(flag_name(name), help=" ".join(str(field.description).split()), rich_help_panel="Reading"),
+        ]
+        for name, field in IntakeOptions.model_fields.items()
+    }
+    added = [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=flag) for name, flag in flags.items()]
+    vars(command)["__signature__"] = signature(command).replace(parameters=own + added)
+    command.__annotations__ |= flags
+    return command
+
+
+def intake_options(flags: dict[str, Any]) -> IntakeOptions:
+    return validate(IntakeOptions, {name: value for name, value in flags.items() if value is not None})

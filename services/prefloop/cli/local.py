@@ -1,0 +1,77 @@
+"""Commands that download a model version and run it on this machine."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from prefloop.artifacts.layout import Layout
+from prefloop.artifacts.manifest import read_manifest
+from prefloop.artifacts.sources import ModelSource, resolve_model
+from prefloop.cli.output import JsonFlag, out, print_json
+from prefloop.client import Client
+from prefloop.settings import Settings
+from prefloop.terminal import plain
+
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A published model: NAME or NAME@VERSION.")]
+
+
+def export(
+    model: ModelArgument,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    dtype: Annotated[Literal["float32", "bfloat16", "float16"], typer.Option(help="The weights' type.")] = "float32",
+) -> None:
+    """Write a merged folder that stock transformers loads."""
+    with _downloaded(model, with_start=False) as (source, settings):
+        from prefloop.modeling.export import export_model
+
+        export_model(source, settings, folder, dtype=dtype)
+    out.print(plain(f"Exported {source.name} to {folder}."))
+
+
+def generate(
+    model: ModelArgument,
+    prompt: Annotated[str, typer.Argument(metavar="PROMPT")],
+    max_new_tokens: Annotated[int, typer.Option(min=1, help="The most tokens in a reply.")] = 64,
+    temperature: Annotated[float, typer.Option(min=0.01, help="The sampling temperature.")] = 1.0,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Both models sample with this seed.")] = 0,
+    system: Annotated[str | None, typer.Option(help="A system prompt. Default: the one used in training.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Sample a tuned policy's reply, beside its starting model's."""
+    with _downloaded(model, with_start=True) as (source, settings):
+        from prefloop.modeling.comparison import compare_replies
+
+        replies = compare_replies(
+            source, settings, prompt, system=system, max_new_tokens=max_new_tokens, temperature=temperature, seed=seed
+        )
+    if as_json:
+        print_json(replies)
+        return
+    for name, reply in ((replies.start_model, replies.start_reply), (replies.model, replies.reply)):
+        out.print(plain(name), style="bold")
+        out.print(plain(reply), end="\n\n")
+
+
+@contextmanager
+def _downloaded(model: str, *, with_start: bool) -> Iterator[tuple[ModelSource, Settings]]:
+    """The version, the bases that its adapter needs and optionally its starting model, in a home of their own."""
+    with tempfile.TemporaryDirectory(prefix="prefloop-") as home, Client() as client:
+        settings = Settings().model_copy(update={"home": Path(home)})
+        pinned = client.get_version(model).id
+        wanted: str | None = pinned
+        while wanted is not None:
+            name, _, number = wanted.partition("@")
+            folder = client.download_model(wanted, Layout(settings.artifact_dir).model_version(name, int(number)))
+            manifest = read_manifest(folder)
+            base, needed = manifest.base, manifest.weights == "lora" or (with_start and wanted == pinned)
+            wanted = base.name if needed and base.origin == "published" else None
+            if base.origin == "folder":  # PREFLOOP_MODEL_DIRS guards a server from specs, not you from your own disk
+                settings.model_dirs = [Path(base.name)]
+        from prefloop.modeling.weights import quiet_libraries
+
+        quiet_libraries()
+        yield resolve_model(pinned, settings), settings

@@ -1,0 +1,106 @@
+"""`prefloop models`"""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prefloop.artifacts.manifest import ModelKind
+from prefloop.cli.common import Limit, Yes, confirm_deletion, connect
+from prefloop.cli.local import export
+from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json, print_table
+from prefloop.errors import PrefloopError
+from prefloop.spec.records import ModelVersion
+from prefloop.terminal import plain
+
+app = typer.Typer(help="Published models.", no_args_is_help=True)
+
+Reference = Annotated[str, typer.Argument(metavar="MODEL", help="`name`, or `name@version`.")]
+
+
+@app.command("list")
+def list_models(
+    kind: Annotated[ModelKind | None, typer.Option(help="Only models of this kind.")] = None,
+    limit: Limit = 0,
+    as_json: JsonFlag = False,
+) -> None:
+    """List every published version."""
+    with connect() as client:
+        versions = client.list_models(kind=kind, limit=limit or None)
+    if as_json:
+        print_json(versions)
+    elif not versions:
+        err.print("No models. A training job publishes one when it succeeds.")
+    else:
+        rows = ((one.id, one.kind, one.lineage.base, one.metrics.get("accuracy"), one.created_at) for one in versions)
+        print_table(("Model", "Kind", "Base", "Accuracy", "Created"), rows)
+
+
+@app.command()
+def show(model: Reference, as_json: JsonFlag = False) -> None:
+    """Show a model's versions, with their metrics and lineage."""
+    with connect() as client:
+        found = client.get_model(model)
+    if as_json:
+        print_json(found)
+        return
+    for index, version in enumerate(found.versions):
+        out.print(end="\n" if index else "")
+        print_fields(_fields(version))
+
+
+app.command()(export)
+
+
+@app.command()
+def download(model: Reference, folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]) -> None:
+    """Save a version as it is stored, which for LoRA is the adapters. `export` merges them."""
+    with connect() as client:
+        print(plain(client.download_model(model, folder)))
+
+
+@app.command()
+def push(
+    model: Reference,
+    repo: Annotated[str | None, typer.Argument(help="owner/name. Default: try the last push again.")] = None,
+    public: Annotated[bool, typer.Option("--public", help="Create the repository as a public one.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for the push, and fail if it does.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Have a worker push a version to the Hugging Face Hub, with its own HF_TOKEN."""
+    with connect() as client:
+        version = client.push(model, repo, private=not public)
+        while wait and version.hub_push and version.hub_push.status in ("queued", "running"):
+            time.sleep(1)
+            version = client.get_version(version.id)
+    if version.hub_push and version.hub_push.error:
+        raise PrefloopError(f"{version.id} was not pushed. {version.hub_push.error}")
+    if as_json:
+        print_json(version)
+    else:
+        print_fields({"Model": version.id, "Hub": _fields(version)["Hub"]})
+
+
+@app.command()
+def delete(model: Reference, yes: Yes = False) -> None:
+    """Delete one version, or every version of a name."""
+    with connect() as client:
+        confirm_deletion(", ".join(version.id for version in client.get_model(model).versions), yes)
+        client.delete_model(model)
+
+
+def _fields(version: ModelVersion) -> dict[str, object]:
+    lineage, hub = version.lineage, version.hub_push
+    return {
+        "Model": version.id,
+        "Kind": f"{version.kind} ({version.weights})",
+        "Base": lineage.base,
+        "Revision": lineage.base_revision,
+        "Job": f"{lineage.job_id}, step {lineage.step}",
+        "Datasets": ", ".join(lineage.datasets),
+        "Rewards": ", ".join(lineage.reward_models),
+        "Hub": hub and (hub.url or f"{hub.repo}: {hub.status}. {hub.error or ''}"),
+        "Created": version.created_at,
+        **version.metrics,
+    }

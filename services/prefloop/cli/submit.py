@@ -1,0 +1,83 @@
+"""`prefloop submit`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+import yaml
+
+from prefloop.cli.common import connect
+from prefloop.cli.jobs import watch_to_the_end
+from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json
+from prefloop.spec.preview import DatasetPreview
+from prefloop.spec.records import Dataset
+from prefloop.spec.requests import DryRun
+from prefloop.terminal import plain
+
+
+def submit(
+    spec: Annotated[Path, typer.Argument(help="A YAML or JSON file. Paths in it are relative to its folder.")],
+    wait: Annotated[bool, typer.Option("--wait", help="Follow the job, and fail if it does.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what the model would see; queue nothing.")] = False,
+    after: Annotated[list[str] | None, typer.Option(help="Start once this job has succeeded. Repeatable.")] = None,
+    idempotency_key: Annotated[str | None, typer.Option(help="Repeating a submission with it makes one job.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Queue a job, uploading the local files that its spec names. Prints the job's id."""
+    with connect() as client:
+        if dry_run:
+            checked = client.dry_run(spec, after=after or (), on_upload=_report_upload)
+            (print_json if as_json else _print_dry_run)(checked)
+            return
+        job = client.submit(spec, after=after or (), idempotency_key=idempotency_key, on_upload=_report_upload)
+        if not as_json:
+            print(job.id, flush=True)
+        if wait:
+            watch_to_the_end(client, job.id, as_json=as_json)
+        elif as_json:
+            print_json(job)
+        else:
+            err.print(f"Follow it with: prefloop jobs watch {job.id}", style="dim", soft_wrap=True)
+
+
+def _report_upload(dataset: Dataset) -> None:
+    reasons = ", ".join(f"{skipped.count:,} {skipped.reason}" for skipped in dataset.skipped_by_reason)
+    left_out = f"; {dataset.skipped:,} left out ({reasons})" if dataset.skipped else ""
+    err.print(plain(f"{dataset.name}: {dataset.rows:,} {dataset.kind}{left_out}."), soft_wrap=True)
+    for note in dataset.notes:
+        err.print(plain(note), style="yellow", soft_wrap=True)
+
+
+def _print_dry_run(checked: DryRun) -> None:
+    out.print("The spec, with its defaults", style="bold")
+    print(plain(yaml.safe_dump(checked.spec, sort_keys=False, allow_unicode=True, default_flow_style=None)))
+    if preview := checked.preview:
+        print_fields(
+            {
+                "Model": preview.model,
+                "Revision": preview.revision,
+                "Format": preview.format,
+                "Max length": preview.max_length,
+                "New tokens": " ".join(preview.new_tokens),
+            }
+        )
+        for dataset in preview.datasets:
+            _print_dataset(dataset)
+    for warning in checked.warnings:
+        out.print(f"Warning: {plain(warning)}", style="yellow", soft_wrap=True)
+    out.print("\nNothing was queued.")
+
+
+def _print_dataset(dataset: DatasetPreview) -> None:
+    out.print(f"\n{dataset.field}", style="bold")
+    out.print(plain(dataset.summary), soft_wrap=True)
+    where = dataset.report.position if dataset.report else "line"
+    if dataset.report and dataset.report.long_lines:
+        lines = dataset.report.long_lines
+        out.print(f"Too long: {where} {', '.join(map(str, lines[:20]))}{', …' * (len(lines) > 20)}", soft_wrap=True)
+    for example in dataset.examples:
+        for text in example.texts:
+            cut = f", {text.prompt_cut + text.reply_cut} cut" if text.prompt_cut or text.reply_cut else ""
+            out.print(f"\n{where} {example.line}, {text.part} ({text.tokens} tokens{cut})", style="dim")
+            out.print(plain(text.prompt), end="", soft_wrap=True)
+            out.print(plain(text.reply), style="green", soft_wrap=True)

@@ -1,0 +1,1 @@
+"""What `prefloop demo` runs: three job specs and their data."""

@@ -1,0 +1,9 @@
+# Learn which of two continuations of a film review is the more positive.
+kind: reward_model
+name: demo-reward
+model:
+  base: sentence-transformers/all-MiniLM-L6-v2
+data:
+  train: ../data/pairs.jsonl
+  eval_fraction: 0.2
+train: {epochs: 2, batch_size: 16, learning_rate: 1.0e-4, warmup_ratio: 0.1, eval_every: 25}
