@@ -1,0 +1,1 @@
+"""Prefloop against its peers: `python -m benchmarks.compare --help`."""

@@ -1,0 +1,98 @@
+"""One comparison for each file: draw the sample, run the contenders in turn, and print their table."""
+
+import logging
+import sys
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+
+import torch
+
+from benchmarks.compare import machine, models, samples, table
+from benchmarks.compare.contender import run_contender
+from benchmarks.compare.flops import Shape, needed_flops
+from benchmarks.compare.peers import measure_peer
+from benchmarks.compare.plan import MAX_LENGTH, BenchmarkError, Comparison, Plan, Setting, Terms
+from benchmarks.compare.store import ResultStore
+from prefloop.artifacts.layout import Layout
+from prefloop.artifacts.sources import folder_source, resolve_model
+from prefloop.modeling.precision import choose_dtype, default_device, dtype_name
+from prefloop.modeling.products import onednn_product, uses_onednn
+from prefloop.modeling.weights import quiet_libraries
+from prefloop.rendering.renderer import load_renderer
+from prefloop.settings import Settings
+from prefloop.spec.model import ModelSpec
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_PER_MATRIX_SIZE = 0.7
+
+
+def compare(file: Path, arguments: Namespace) -> str:
+    quiet_libraries()
+    with tempfile.TemporaryDirectory(prefix="prefloop-benchmark-") as folder:
+        scratch = Path(folder).resolve()
+        terms = _terms(file, arguments, Settings(home=scratch / "home"))
+        options = {"runs": arguments.runs, "token_budget": arguments.token_budget, "profile": arguments.profile}
+        shape = Shape.of(terms)
+        peak = _peak_flops(terms)
+        store = ResultStore(arguments.results or scratch / "results", terms)
+        comparison = _measure(Plan(terms=terms, scratch=scratch, **options), shape, store, arguments)
+    # Measured twice, since a disturbance would lower the peak and so raise every share.
+    peak = max(peak, _peak_flops(terms))
+    table.check_same_work(comparison)
+    flops = needed_flops(terms, shape, comparison.prefloop.reply_tokens if comparison.prefloop else None)
+    return table.markdown(comparison, file.name, flops, peak)
+
+
+def _with_onednn(terms: Terms) -> bool:
+    return terms.device == "cpu" and uses_onednn(Settings().cpu_products)
+
+
+def _peak_flops(terms: Terms) -> float:
+    """With the faster of the libraries that either side multiplies with."""
+    products = [torch.mm, onednn_product] if _with_onednn(terms) else [torch.mm]
+    return max(machine.peak_flops(terms.device, terms.dtype, _SECONDS_PER_MATRIX_SIZE, each) for each in products)
+
+
+def _terms(file: Path, arguments: Namespace, settings: Settings) -> Terms:
+    folder, device = Path(arguments.model).resolve(), default_device()
+    source = folder_source(folder) if folder.is_dir() else resolve_model(arguments.model, settings)
+    name = str(folder) if folder.is_dir() else source.name
+    renderer = load_renderer(source, settings, ModelSpec(base=name), max_length=MAX_LENGTH)
+    if renderer.is_encoder:
+        raise BenchmarkError(f"{name} is an encoder. Give --model a causal language model.")
+    layout = Layout(settings.artifact_dir)
+    return Terms(
+        work=arguments.work,
+        model=name,
+        revision=source.ref.revision,
+        machine=machine.describe(),
+        device=device.type,
+        dtype=dtype_name(choose_dtype("auto", device)),
+        lora_rank=arguments.lora_rank,
+        epochs=arguments.epochs,
+        rows=samples.draw(arguments.work, file, renderer, layout, count=arguments.rows, seed=arguments.seed),
+    )
+
+
+def _measure(plan: Plan, shape: Shape, store: ResultStore, arguments: Namespace) -> Comparison:
+    work, comparison = plan.terms.work, Comparison(plan.terms)
+    if work in ("ppo", "best-of", "clients"):
+        models.save_reward_model(plan)
+    if arguments.only == "peer":
+        comparison.prefloop = store.prefloop()
+    else:
+        logger.info("Measuring Prefloop")
+        module = "prefloop_serving" if work in ("best-of", "clients") else "prefloop_training"
+        (comparison.prefloop,) = run_contender(module, plan)
+        comparison.prefloop.setting = Setting(option="oneDNN's products" if _with_onednn(plan.terms) else None)
+        store.save_prefloop(comparison.prefloop)
+    if arguments.only != "prefloop":
+        python = arguments.peer_python or sys.executable
+        for result in measure_peer(plan, shape, python, arguments.peer_batches, comparison.notes):
+            store.save_peer(result)
+    comparison.peers = store.peers()
+    if not comparison.peers:
+        comparison.notes.append("No peer's result is stored for this sample, model and machine.")
+    return comparison

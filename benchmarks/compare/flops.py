@@ -1,0 +1,93 @@
+"""The arithmetic that a run needs, which is the same for every contender, and the memory that a peer's batch takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import transformers
+from transformers.pytorch_utils import Conv1D
+
+from benchmarks.compare.plan import MAX_LENGTH, PPO_EPOCHS, PPO_NEW_TOKENS, Terms
+from prefloop.modeling.packing import pack
+
+Texts = Sequence[Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Shape:
+    layers: int
+    width: int
+    vocabulary: int
+    matrices: list[tuple[int, int]]
+    """The shapes of the linear layers in all blocks."""
+    lora_rank: int
+
+    @classmethod
+    def of(cls, terms: Terms) -> "Shape":
+        config = transformers.AutoConfig.from_pretrained(terms.model, revision=terms.revision)
+        with torch.device("meta"):
+            modules = transformers.AutoModel.from_config(config).modules()
+        linear = [module.weight.shape for module in modules if isinstance(module, torch.nn.Linear | Conv1D)]
+        matrices = [(rows, columns) for rows, columns in linear]
+        return cls(config.num_hidden_layers, config.hidden_size, config.vocab_size, matrices, terms.lora_rank)
+
+    @property
+    def weights(self) -> int:
+        return sum(rows * columns for rows, columns in self.matrices)
+
+    def forward(self, texts: Texts, predicted: float = 0) -> float:
+        """2 N T + 4 L d A + 2 V d R. A position that texts share counts once; LoRA's small products do not count."""
+        products, attention = self._blocks(texts)
+        return products + attention + 2 * self.vocabulary * self.width * predicted
+
+    def backward(self, texts: Texts, predicted: float = 0) -> float:
+        """Frozen weights need the gradient of their input alone, and trained ones their own as well."""
+        products, attention = self._blocks(texts)
+        return (products + 2 * self.vocabulary * self.width * predicted) * (1 if self.lora_rank else 2) + 2 * attention
+
+    def _blocks(self, texts: Texts) -> tuple[float, float]:
+        positions = pack([tuple(text) for text in texts]).positions
+        return 2.0 * self.weights * len(positions), 4.0 * self.layers * self.width * int((positions + 1).sum())
+
+
+def needed_flops(terms: Terms, shape: Shape, reply_tokens: float | None) -> float:
+    texts = [text for row in terms.rows for text in row.texts]
+    if terms.work == "kto":
+        return _kto_flops(terms, shape)
+    if terms.work == "ppo":
+        return _ppo_flops(texts, shape, round(reply_tokens or PPO_NEW_TOKENS))
+    # A score is read at one position, so the last block has next to nothing to compute.
+    used = (shape.layers - 1) / shape.layers
+    if terms.work == "reward-model":
+        return used * (shape.forward(texts) + shape.backward(texts))
+    return used * sum(shape.forward(row.texts) for row in terms.rows)
+
+
+def _kto_flops(terms: Terms, shape: Shape) -> float:
+    """The reference once and the policy each epoch read every prompt with its own reply and with another's."""
+    matched = [row.texts[0] for row in terms.rows]
+    replies = [row.texts[0][row.reply_start :] for row in terms.rows]
+    # The token -1 keeps a borrowed reply from counting as shared where its neighbour has the same prompt.
+    mismatched = [
+        [*row.texts[0][: row.reply_start], -1, *replies[index - 1][1:]][:MAX_LENGTH]
+        for index, row in enumerate(terms.rows)
+    ]
+    predicted = sum(map(len, replies))
+    both = shape.forward(matched + mismatched, 2 * predicted)
+    return both + terms.epochs * (both + shape.backward(matched, predicted))
+
+
+def _ppo_flops(prompts: Texts, shape: Shape, reply_tokens: int) -> float:
+    """Policy, reference, critic and reward model read each episode once; then policy and critic learn from it."""
+    episodes = [[*prompt, *[-1 - index] * reply_tokens] for index, prompt in enumerate(prompts)]
+    predicted = reply_tokens * len(prompts)
+    forward = shape.forward(episodes, predicted) + shape.forward(episodes)
+    return 2 * forward + PPO_EPOCHS * (forward + shape.backward(episodes, predicted) + shape.backward(episodes))
+
+
+def peer_memory_bytes(terms: Terms, shape: Shape, batch: int) -> float:
+    """A cautious estimate for the longest batch: each linear layer's input and output, and half as much again."""
+    tokens = batch * max(row.longest * len(row.texts) for row in terms.rows)
+    kept = tokens * sum(rows + columns for rows, columns in shape.matrices)
+    weights = (shape.weights + shape.vocabulary * shape.width) * (1 if terms.lora_rank else 4)
+    return getattr(torch, terms.dtype).itemsize * 1.5 * kept + 4 * weights + 1e9
