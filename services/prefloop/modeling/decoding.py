@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache, DynamicLayer
 
-from prefloop.modeling.attention import PackedRow
 from prefloop.modeling.batching import micro_batches
 from prefloop.modeling.packing import pack
 from prefloop.modeling.policy import Policy
@@ -91,15 +90,7 @@ class Decoder:
         """Compute the prompts with no padding and each shared prefix once, then deal the keys and values to rows."""
         device, cache = self._policy.device, DynamicCache()
         packing = pack([self._prompts[row].ids for row in rows])
-        self._policy.tokens_computed += len(packing.ids)
-        hidden = self._policy.model.base_model(
-            input_ids=torch.from_numpy(packing.ids)[None].to(device),
-            position_ids=torch.from_numpy(packing.positions)[None].to(device),
-            attention_mask=torch.zeros(1, 1, 1, 1, device=device),
-            cache=cache,
-            use_cache=True,
-            packed_row=PackedRow(packing),
-        ).last_hidden_state[0]
+        hidden = self._policy.run_packed(packing, cache)
         aligned = np.stack([np.pad(path, (self._width - len(path), 0)) for path in packing.paths])
         index = torch.from_numpy(aligned).to(device)
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from prefloop.modeling.attention import PackedRow
 from prefloop.modeling.batching import length_buckets
 from prefloop.modeling.fused import fuse_layers
-from prefloop.modeling.packing import pack
+from prefloop.modeling.packing import Packing, pack
 from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.tokens import Tokens
 
@@ -84,17 +84,22 @@ class Network(nn.Module):
         if not self.packed:
             return self.padded(texts, reads, self._plain_hidden_states)
         packing = pack([text.ids for text in texts])
+        hidden = self.run_packed(packing)
+        index = np.concatenate([path[read.start : read.stop] for path, read in zip(packing.paths, reads, strict=True)])
+        return hidden.index_select(0, torch.from_numpy(index).to(hidden.device))
+
+    def run_packed(self, packing: Packing, cache: Any = None) -> Tensor:
+        """The last hidden states of a packed row, [positions, hidden]. A `cache` takes its keys and values."""
         self.tokens_computed += len(packing.ids)
-        hidden = self.model.base_model(
+        caching = {"use_cache": False} if cache is None else {"use_cache": True, "cache": cache}
+        return self.model.base_model(
             input_ids=torch.from_numpy(packing.ids)[None].to(self.device),
             position_ids=torch.from_numpy(packing.positions)[None].to(self.device),
             # transformers hands on a four-dimensional mask as it is, instead of building one of tokens × tokens.
             attention_mask=torch.zeros(1, 1, 1, 1, device=self.device),
-            use_cache=False,
             packed_row=PackedRow(packing),
+            **caching,
         ).last_hidden_state[0]
-        index = np.concatenate([path[read.start : read.stop] for path, read in zip(packing.paths, reads, strict=True)])
-        return hidden.index_select(0, torch.from_numpy(index).to(hidden.device))
 
     def _plain_hidden_states(self, inputs: dict[str, Tensor]) -> Tensor:
         return self.model.base_model(**inputs, use_cache=False).last_hidden_state
