@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from prefloop.cli.intake_flags import File, intake_options
 from prefloop.errors import InvalidInput
 
 _READING = "Reading"
@@ -12,7 +13,7 @@ _READING = "Reading"
 
 def score(
     model: Annotated[str, typer.Argument(help="A published model, a hub id, or a folder that the server may read.")],
-    file: Annotated[Path, typer.Argument(help="JSON Lines, JSON, CSV, TSV, Parquet, xlsx or text, plain or gzipped.")],
+    file: File,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write here instead of to stdout.")] = None,
     output_format: Annotated[
         Literal["jsonl", "csv"] | None, typer.Option("--format", help="Default: csv for a .csv output, else jsonl.")
@@ -36,7 +37,6 @@ def score(
     """
     from prefloop.cli.bulk.reading import open_rows
     from prefloop.cli.bulk.scoring import score_rows
-    from prefloop.cli.intake_flags import intake_options
 
     if output is not None and output.exists() and file.exists() and output.samefile(file):
         raise InvalidInput("--output names the file that is being read. Choose another name.")

@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 
 from prefloop.artifacts.files import require_free_folder, staged_folder
+from prefloop.artifacts.model_card import CARD_FILE
 from prefloop.artifacts.sources import ModelSource
 from prefloop.modeling.policy import Policy
 from prefloop.modeling.precision import choose_dtype, dtype_name
@@ -41,7 +42,7 @@ def export_model(source: ModelSource, settings: Settings, destination: Path, *, 
         manifest = manifest.model_copy(update={"dtype": dtype_name(stored)})
     with staged_folder(destination.absolute()) as folder:
         save_model(network, manifest, folder)
-        if (card := source.folder / "README.md").is_file():
+        if (card := source.folder / CARD_FILE).is_file():
             (folder / card.name).write_bytes(card.read_bytes())
 
 
