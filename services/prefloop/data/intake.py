@@ -5,7 +5,7 @@ from pathlib import Path
 from prefloop.artifacts.datasets import StoredDataset
 from prefloop.data.limits import DEFAULT_LIMITS, Limits
 from prefloop.data.pipeline import ingest_source
-from prefloop.data.readers.formats import open_source
+from prefloop.data.readers.opening import open_source
 from prefloop.spec.intake import IntakeOptions
 
 

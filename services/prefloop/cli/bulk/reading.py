@@ -10,9 +10,9 @@ from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
-from prefloop.data.aliases import ALIASES, CONVERSATIONS, normalize
+from prefloop.data.column_names import ALIASES, CONVERSATIONS, normalize
 from prefloop.data.limits import DEFAULT_LIMITS
-from prefloop.data.readers.formats import open_source
+from prefloop.data.readers.opening import open_source
 from prefloop.data.records import BadRow, Record, quote, quote_all
 from prefloop.data.shapes.cells import decode_cells, structured_columns
 from prefloop.data.shapes.turns import read_reply, read_turns, split_replies

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
-from prefloop.data.aliases import KNOWN_NAMES, normalize
+from prefloop.data.column_names import KNOWN_NAMES, normalize
 from prefloop.data.limits import KIB, Limits
 from prefloop.data.readers.text import TextFile
 from prefloop.data.records import BadRow, Numbered, Record, WrittenFloat, quote

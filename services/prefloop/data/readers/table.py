@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
-from prefloop.data.aliases import KNOWN_NAMES, normalize
+from prefloop.data.column_names import KNOWN_NAMES, normalize
 from prefloop.data.records import BadRow, LeftOut, Numbered, Record
 from prefloop.spec.intake import IntakeOptions
 

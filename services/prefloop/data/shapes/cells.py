@@ -6,7 +6,7 @@ import re
 import warnings
 from typing import Any
 
-from prefloop.data.aliases import ALIASES, REPLY_NOUNS, normalize
+from prefloop.data.column_names import ALIASES, REPLY_NOUNS, normalize
 from prefloop.data.limits import MIB, Limits
 from prefloop.data.records import BadRow, Record, quote
 

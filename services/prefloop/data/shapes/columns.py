@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from prefloop.data.aliases import ALIASES, normalize
+from prefloop.data.column_names import ALIASES, normalize
 from prefloop.data.records import Record, quote, quote_all
 from prefloop.data.shapes.values import is_blank
 from prefloop.errors import DataError

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any
 
-from prefloop.data.aliases import ALIASES, normalize
+from prefloop.data.column_names import ALIASES, normalize
 from prefloop.data.limits import Limits
 from prefloop.data.records import BadRow, LeftOut, Record, quote
 from prefloop.data.shapes import turns
+from prefloop.data.shapes.labels_and_winners import LabelReader, WinnerReader
 from prefloop.data.shapes.values import as_number, is_blank
-from prefloop.data.shapes.verdicts import LabelReader, WinnerReader
 from prefloop.errors import DataError, TooLarge
 from prefloop.spec.rows import DatasetKind, LabelRow, PairRow, Prompt, PromptRow, Row
 

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from prefloop.data.aliases import ALIASES, CONVERSATIONS, REPLY_NOUNS, SIDES, WHOLE_TEXTS, normalize, sided
+from prefloop.data.column_names import ALIASES, CONVERSATIONS, REPLY_NOUNS, SIDES, WHOLE_TEXTS, normalize, sided
 from prefloop.data.limits import Limits
 from prefloop.data.records import BadRow, Record, quote, quote_all
 from prefloop.data.shapes import converters, grouped, turns
 from prefloop.data.shapes.columns import Columns, Picker, reach
 from prefloop.data.shapes.doubts import doubts
+from prefloop.data.shapes.labels_and_winners import LabelReader, WinnerReader
 from prefloop.data.shapes.values import keyword
-from prefloop.data.shapes.verdicts import LabelReader, WinnerReader
 from prefloop.errors import DataError
 from prefloop.spec.intake import IntakeOptions
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from prefloop.data.aliases import ALIASES, REPLY_NOUNS, normalize, sided
+from prefloop.data.column_names import ALIASES, REPLY_NOUNS, normalize, sided
 from prefloop.data.records import quote, quote_all
 from prefloop.data.shapes.cells import spells_messages
 from prefloop.data.shapes.columns import Columns

@@ -11,8 +11,8 @@ from prefloop.data.limits import Limits
 from prefloop.data.records import BadRow, LeftOut, Record, quote
 from prefloop.data.shapes import turns
 from prefloop.data.shapes.converters import Converter, Outcome, check_ranked_count, ranked_pairs, split_fields
+from prefloop.data.shapes.labels_and_winners import spelt_label
 from prefloop.data.shapes.values import as_number, as_text, is_blank, keyword
-from prefloop.data.shapes.verdicts import spelt_label
 from prefloop.spec.rows import Message, PairRow, Prompt, prompt_key
 
 OASST_FIELDS = ("message_id", "parent_id", "text", "role", "rank", "lang", "deleted", "review_result")

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any
 
-from prefloop.data.aliases import CONVERSATIONS, REPLY_NOUNS, normalize
+from prefloop.data.column_names import CONVERSATIONS, REPLY_NOUNS, normalize
 from prefloop.data.records import BadRow, Record, quote
 from prefloop.data.shapes.values import as_text, is_blank
 from prefloop.spec.rows import Message, Prompt

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from prefloop.data.aliases import REPLY_NOUNS
+from prefloop.data.column_names import REPLY_NOUNS
 from prefloop.data.records import LeftOut, Record, quote
 from prefloop.data.shapes.values import keyword
 from prefloop.errors import DataError
