@@ -6,7 +6,7 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from prefloop.client.settings import ClientSettings
+from prefloop.client.transport import ClientSettings
 from prefloop.jobs.settings import JobSettings
 from prefloop.logs import LogSettings
 from prefloop.serving.settings import ServerSettings

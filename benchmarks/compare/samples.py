@@ -17,8 +17,7 @@ from benchmarks.compare.plan import (
 )
 from prefloop.artifacts.datasets import StoredDataset, write_dataset
 from prefloop.artifacts.layout import Layout
-from prefloop.data.intake import ingest_file
-from prefloop.data.pipeline import encode_row
+from prefloop.data.intake import encode_row, ingest_file
 from prefloop.data.unpair import unpair
 from prefloop.rendering.renderer import Renderer
 from prefloop.spec import rows as canonical

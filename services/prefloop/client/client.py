@@ -17,9 +17,8 @@ from prefloop.client.downloads import unpack
 from prefloop.client.following import JobFailed, follow_job, follow_log, read_update
 from prefloop.client.progress import show_progress
 from prefloop.client.scoring import InputLike, PromptLike, RewardClient, ScoreOptions
-from prefloop.client.settings import ClientSettings
 from prefloop.client.specs import SpecLike, load_spec
-from prefloop.client.transport import NoAnswer, Transport, path
+from prefloop.client.transport import ClientSettings, NoAnswer, Transport, path
 from prefloop.client.trl import RewardFunction
 from prefloop.client.uploads import Data, LocalData, form_fields, open_data, replace_local_data
 from prefloop.errors import PrefloopError

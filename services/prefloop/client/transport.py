@@ -1,4 +1,4 @@
-"""HTTP calls to one server, with retries, and its errors raised as `prefloop.errors`."""
+"""Reaching a server: its address and key, calls with retries, and its errors raised as `prefloop.errors`."""
 
 import json
 import random
@@ -6,14 +6,16 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import httpx
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_jsonable_python
 
 from prefloop import errors
 from prefloop.serving.addresses import is_loopback
+from prefloop.serving.keys import Keys
+from prefloop.settings import Settings
 
 Answer = TypeVar("Answer", bound=BaseModel)
 
@@ -31,6 +33,24 @@ _BY_STATUS: dict[int, type[errors.PrefloopError]] = {
         errors.InvalidInput,
     )
 }
+
+
+class ClientSettings(Settings):
+    url: str = Field("http://127.0.0.1:8000", description="Where the API is reached.")
+    reward_model: str | None = Field(None, description="The model that the verl function scores with.")
+    _local_key: str | None = None
+
+    def _adopt(self, keys: Keys) -> None:
+        self._local_key = keys.admin
+
+    def key_for(self, url: str) -> str | None:
+        """PREFLOOP_API_KEY, or else this machine's generated key, which is never sent to another machine."""
+        if self.api_key:
+            return self.api_key.get_secret_value()
+        try:
+            return self._local_key if is_loopback(urlsplit(url).hostname) else None
+        except ValueError:
+            return None
 
 
 class NoAnswer(errors.Unavailable):

@@ -13,7 +13,7 @@ from typing import IO, Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from prefloop.data.readers.class_labels import name_classes
+from prefloop.data.records import name_classes
 from prefloop.errors import DataError, NotFound, SpecError
 from prefloop.spec.base import validate
 from prefloop.spec.intake import IntakeOptions

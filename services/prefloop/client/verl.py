@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from prefloop.client.scoring import RewardClient
-from prefloop.client.settings import ClientSettings
+from prefloop.client.transport import ClientSettings
 from prefloop.client.trl import RewardFunction
 from prefloop.errors import InvalidInput
 

@@ -8,10 +8,9 @@ from typing import Any
 
 from prefloop.artifacts.datasets import StoredDataset
 from prefloop.artifacts.sources import find_folder
+from prefloop.data.intake import ingest_source
 from prefloop.data.limits import DEFAULT_LIMITS
-from prefloop.data.pipeline import ingest_source
-from prefloop.data.readers.class_labels import name_classes
-from prefloop.data.records import Numbered, Source, quote, quote_all
+from prefloop.data.records import Numbered, Source, name_classes, quote, quote_all
 from prefloop.errors import DataError, Forbidden, NotFound, PrefloopError, Unavailable
 from prefloop.settings import Settings
 from prefloop.spec.data import HubDataset

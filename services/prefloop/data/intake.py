@@ -1,12 +1,30 @@
-"""From a user's file to a stored dataset."""
+"""The one path from a file or records to a stored dataset: detect the shape, convert, count what is left out, write."""
 
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import chain
 from pathlib import Path
 
-from prefloop.artifacts.datasets import StoredDataset
-from prefloop.data.limits import DEFAULT_LIMITS, Limits
-from prefloop.data.pipeline import ingest_source
+from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError, to_json
+
+from prefloop.artifacts.datasets import StoredDataset, write_dataset
+from prefloop.data.limits import DEFAULT_LIMITS, MIB, Limits
 from prefloop.data.readers.opening import open_source
+from prefloop.data.records import BadRow, LeftOut, Numbered, Record, Source
+from prefloop.data.shapes.cells import decode_cells, structured_columns
+from prefloop.data.shapes.converters import Outcome
+from prefloop.data.shapes.detect import detect_shape
+from prefloop.data.shapes.grouped import check_language
+from prefloop.data.tally import Tally, cautions
+from prefloop.errors import DataError, InvalidInput, TooLarge
 from prefloop.spec.intake import IntakeOptions
+from prefloop.spec.report import DatasetReport, Finding, Skipped
+from prefloop.spec.rows import PairRow, Row
+
+_SAMPLE_RECORDS = 200
+_SAMPLE_CHARACTERS = 16 * MIB
+_BAD_TEXT = BadRow("invalid_text", "It holds bytes that are not text in the file's encoding, or half of an emoji.")
 
 
 def ingest_file(
@@ -24,3 +42,161 @@ def ingest_file(
     with open_source(path, filename or path.name, options, limits) as source:
         row_limits = limits.for_file(path.stat().st_size) if path.is_file() else limits
         return ingest_source(source, destination, options, row_limits)
+
+
+def ingest_source(source: Source, destination: Path, options: IntakeOptions, limits: Limits) -> StoredDataset:
+    intake = _Intake(source, options, limits)
+    with closing(intake.shape.converter):
+        return write_dataset(destination, intake.rows(), intake.report)
+
+
+def encode_row(row: Row) -> bytes:
+    """A row as one line of JSON, with `margin` and `meta` only where they hold something."""
+    fields = {name: value for name, value in vars(row).items() if name != "meta" and value is not None}
+    if row.meta:
+        fields["meta"] = row.meta
+    return to_json(fields, bytes_mode="base64", inf_nan_mode="null", fallback=str)
+
+
+class _Intake:
+    def __init__(self, source: Source, options: IntakeOptions, limits: Limits) -> None:
+        self._source, self._options, self._limits = source, options, limits
+        self._where = source.origin.position
+        self._records_read = 0
+        self._skipped: dict[str, Skipped] = {}
+        self._faults = 0
+        self._tally = Tally()
+        self._seen: set[int] = set()
+        sample, self._records = self._sample(source.records)
+        self.shape = detect_shape(sample, options, limits)
+
+    def _sample(self, records: Iterator[Numbered]) -> tuple[list[Record], Iterator[Numbered]]:
+        """The first readable records, and all records from the start."""
+        head: list[tuple[int, Record]] = []
+        size = 0
+        for line, record in records:
+            if isinstance(record, BadRow):
+                self._records_read += 1
+                self._skip(line, record)
+                continue
+            if len(record) > self._limits.columns:
+                raise TooLarge(f"There are over {self._limits.columns:,} columns. Remove unused ones.", param="file")
+            head.append((line, record))
+            size += len(str(record))
+            if len(head) == _SAMPLE_RECORDS or size > _SAMPLE_CHARACTERS:
+                break
+        everything: Iterator[Numbered] = chain(head, records)
+        sample = [record for _, record in head]
+        if self._source.cells_are_text and (columns := structured_columns(sample, self._options.columns)):
+            everything = self._decoded(everything, columns)
+            sample = [
+                one for _, one in self._decoded(((n, dict(one)) for n, one in head), columns) if isinstance(one, dict)
+            ]
+        if not head:
+            raise self._no_rows()
+        return sample or [head[0][1]], everything
+
+    def _decoded(self, records: Iterator[Numbered], columns: list[str]) -> Iterator[Numbered]:
+        for line, record in records:
+            yield line, record if isinstance(record, BadRow) else decode_cells(record, columns, line, self._limits)
+
+    def rows(self) -> Iterator[tuple[int, bytes]]:
+        written = 0
+        for line, outcome in self._outcomes():
+            row = outcome if isinstance(outcome, BadRow) else self._admit(line, outcome)
+            if isinstance(row, BadRow):
+                self._skip(line, row)
+                continue
+            written += len(row)
+            self._limits.check_row(len(row), self._where, line)
+            self._limits.check_expansion(written, written)
+            yield line, row
+
+    def _outcomes(self) -> Iterator[tuple[int, Outcome]]:
+        for line, record in self._records:
+            self._records_read += 1
+            if isinstance(record, BadRow):
+                yield line, record
+                continue
+            try:
+                fields, meta = self.shape.picker.pick(record)
+                if "language" in fields:
+                    check_language(fields["language"], self._options.languages)
+                    meta[self.shape.picker.parts["language"]] = fields["language"]
+                for outcome in self.shape.converter.convert(line, fields, meta):
+                    yield line, outcome
+            except BadRow as fault:
+                yield line, fault
+            except ValidationError:
+                yield line, _BAD_TEXT
+            except (InvalidInput, TooLarge) as error:
+                raise type(error)(f"{self._where.capitalize()} {line}: {error.message}", param=error.param) from None
+        yield from self.shape.converter.finish()
+
+    def _admit(self, line: int, row: Row) -> bytes | BadRow:
+        if isinstance(row, PairRow) and row.chosen == row.rejected:
+            return LeftOut("identical", "The chosen and rejected replies are the same text.")
+        try:
+            encoded = encode_row(row)
+        except (PydanticSerializationError, UnicodeError):
+            return _BAD_TEXT
+        if self._options.duplicates == "drop":
+            if (identity := hash(Tally.identify(row))) in self._seen:
+                return LeftOut("duplicate", "It repeats an earlier row.")
+            self._seen.add(identity)
+        self._tally.add(line, row)
+        return encoded
+
+    def _skip(self, line: int, fault: BadRow) -> None:
+        if not isinstance(fault, LeftOut):
+            self._faults += 1
+            if self._options.bad_rows == "error":
+                raise DataError(
+                    f"{self._where.capitalize()} {line}: {fault.detail} Mend it, or leave it out with `bad_rows=skip`.",
+                    param="bad_rows",
+                )
+        if fault.reason not in self._skipped:
+            self._skipped[fault.reason] = Skipped(reason=fault.reason, detail=fault.detail)
+        self._skipped[fault.reason].add(line)
+
+    def _no_rows(self) -> DataError:
+        if not self._records_read:
+            return DataError("The data has no rows. A table needs a header and rows below it.", param="file")
+        causes = " ".join(
+            f"{one.count:,} left out as {one.reason}, first at {self._where} {one.lines[0]}: {one.detail}"
+            for one in self._by_count()[:3]
+        )
+        return DataError(f"No usable row is left. {causes or 'There are no ranked replies.'}", param="file")
+
+    def _by_count(self) -> list[Skipped]:
+        return sorted(self._skipped.values(), key=lambda one: -one.count)
+
+    def report(self) -> DatasetReport:
+        if not self._tally.rows:
+            raise self._no_rows()
+        picker = self.shape.picker
+        report = DatasetReport(
+            kind=self.shape.converter.kind,
+            shape=self.shape.name,
+            origin=self._source.origin,
+            columns={part: _printable(column) for part, column in picker.parts.items()},
+            extra_columns=[] if self.shape.name == "oasst1" else list(map(_printable, picker.extra_columns))[:100],
+            records=self._records_read,
+            rows=self._tally.rows,
+            skipped=sum(one.count for one in self._skipped.values()),
+            skipped_by_reason=self._by_count(),
+        )
+        self._tally.fill(report)
+        if identical := self._skipped.get("identical"):
+            report.identical = Finding(count=identical.count, lines=identical.lines)
+        if dropped := self._skipped.get("duplicate"):
+            report.duplicates = Finding(count=dropped.count, lines=dropped.lines)
+        report.notes = [*self._source.notes, *self.shape.notes, *self.shape.converter.notes()]
+        if self._faults > report.rows / 10:
+            report.notes.append(f"{self._faults:,} row(s) could not be read. Check why before you train on the rest.")
+        report.notes += cautions(report, self._tally)
+        return report
+
+
+def _printable(name: str) -> str:
+    return name[:200].encode(errors="replace").decode()

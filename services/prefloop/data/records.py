@@ -42,6 +42,16 @@ class WrittenFloat(float):
         self.text = text
 
 
+def name_classes(records: Iterable[Record], classes: dict[str, list[str]]) -> Iterator[Record]:
+    """Give each class its name: class 0 may well be "good", and -1 means unlabelled, not bad."""
+    for record in records:
+        for column, names in classes.items():
+            value: Any = record.get(column)
+            if isinstance(number := value.tolist() if hasattr(value, "tolist") else value, int):  # NumPy, torch
+                record[column] = names[number] if 0 <= number < len(names) else None
+        yield record
+
+
 def quote(value: Any) -> str:
     """A user's value, short and free of control characters, for a message."""
     shown = "null" if value is None else repr(value[:200] if isinstance(value, str) else value)

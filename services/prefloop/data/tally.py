@@ -1,11 +1,26 @@
 """Statistics of the rows kept, at 25 bytes a row."""
 
+import re
 from array import array
 from typing import Any
 
-from prefloop.data.words import count_words
 from prefloop.spec.report import MAX_LISTED_LINES, ClassBalance, DatasetReport, Finding
 from prefloop.spec.rows import LabelRow, PairRow, Prompt, Row
+
+# Thai, Lao, Myanmar, Khmer, kana and Han, which are written without spaces between words.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+_UNSPACED_CHARACTER = re.compile(f"[{_UNSPACED}]")
+
+
+def count_words(text: str) -> int:
+    """Runs of characters between spaces. In a script without spaces, each character counts as a word.
+
+    No tokenizer is used, so that the longer-reply baseline is a fact about the data alone.
+    """
+    if text.isascii():
+        return len(text.split())
+    rest, characters = _UNSPACED_CHARACTER.subn(" ", text)
+    return characters + len(rest.split())
 
 
 def prompt_hash(prompt: Prompt) -> int:

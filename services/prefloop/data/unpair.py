@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from prefloop.artifacts.datasets import StoredDataset, write_dataset
-from prefloop.data.pipeline import encode_row
+from prefloop.data.intake import encode_row
 from prefloop.data.tally import Tally, prompt_hash
 from prefloop.errors import DataError
 from prefloop.spec.report import DatasetReport, Unpairing

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from prefloop.data.words import count_words
+from prefloop.data.tally import count_words
 from prefloop_worker.training.reward_model import statistics
 from prefloop_worker.training.reward_model.plots import calibration_figure, gap_figure, png
 

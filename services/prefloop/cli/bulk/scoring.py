@@ -14,7 +14,7 @@ from prefloop.cli.bulk.reading import Row, Rows
 from prefloop.cli.bulk.writing import Writer, open_output
 from prefloop.cli.output import err
 from prefloop.client.scoring import RewardClient, ScoreOptions
-from prefloop.client.settings import ClientSettings
+from prefloop.client.transport import ClientSettings
 from prefloop.errors import DataError, InvalidInput, TooLarge
 from prefloop.terminal import plain
 

@@ -8,8 +8,7 @@ import pyarrow
 import pyarrow.parquet
 
 from prefloop.data.limits import MIB, Limits
-from prefloop.data.readers.class_labels import name_classes
-from prefloop.data.records import Numbered, Record, Source
+from prefloop.data.records import Numbered, Record, Source, name_classes
 from prefloop.errors import DataError
 from prefloop.spec.report import Origin
 

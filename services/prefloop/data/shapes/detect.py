@@ -1,6 +1,6 @@
 """Recognising a shape from the first records' column names and values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,8 +8,8 @@ from prefloop.data.column_names import ALIASES, CONVERSATIONS, REPLY_NOUNS, SIDE
 from prefloop.data.limits import Limits
 from prefloop.data.records import BadRow, Record, quote, quote_all
 from prefloop.data.shapes import converters, grouped, turns
+from prefloop.data.shapes.cells import spells_messages
 from prefloop.data.shapes.columns import Columns, Picker, reach
-from prefloop.data.shapes.doubts import doubts
 from prefloop.data.shapes.labels_and_winners import LabelReader, WinnerReader
 from prefloop.data.shapes.values import keyword
 from prefloop.errors import DataError
@@ -17,6 +17,9 @@ from prefloop.spec.intake import IntakeOptions
 
 _CONTEXT = {"prompt", "system", "input", "history"}
 _SCORE_NOUNS = ("score", "rating", "reward", "winner", "win")
+_CONTEXT_NAMES = (*ALIASES["input"], "passage", "document", "article")
+_FURTHER_REPLIES = frozenset(name for side in "cd234" for name in sided(REPLY_NOUNS, side))
+_TEXT_PARTS = ("prompt", "chosen", "rejected", "completion", "reply_a", "reply_b")
 
 
 @dataclass
@@ -49,7 +52,29 @@ def _shape(name: str, converter: converters.Converter, columns: Columns, options
     if options.languages and not columns.take(language=columns.find("language")):
         raise DataError("The option `languages` needs a column named lang or language.", param="languages")
     late = {part: names for part, names in optional.items() if part not in columns.parts.keys() | columns.refused}
-    return Shape(name, converter, Picker(columns.parts, late), list(doubts(name, columns)))
+    return Shape(name, converter, Picker(columns.parts, late), list(_doubts(name, columns)))
+
+
+def _doubts(shape: str, columns: Columns) -> Iterator[str]:
+    """Signs that a shape, although it fits, leaves out or misreads something that the user meant to train on."""
+    unused = columns.unused()
+    texts = [name for name in unused if columns.share(name, lambda one: isinstance(one, str) and " " in one) > 0.5]
+    if "prompt" not in columns.parts:
+        if texts and shape in ("pairs", "winner", "ranked", "labels"):
+            yield f"No prompt column was found. If it is one of {quote_all(texts)}, map it in `columns`."
+    elif "input" not in columns.parts.keys() | columns.refused:
+        for name in texts:
+            if normalize(name) in _CONTEXT_NAMES:
+                yield f"The model will not see {quote(name)}. To add it to the prompt, map it to `input` in `columns`."
+    if shape == "winner" and (further := [name for name in unused if normalize(name) in _FURTHER_REPLIES]):
+        yield f"Only two replies are compared, and not {quote_all(further)}. To rank more, give them as one list."
+    for part in _TEXT_PARTS:
+        column = columns.parts.get(part)
+        if column and any(isinstance(one, str) and spells_messages(one) for one in columns.values(column)):
+            yield (
+                f"{quote(column)} holds messages that are written out as text, and the model would read them with "
+                "their brackets and quotes. If they are conversations, save them as lists, in JSON Lines."
+            )
 
 
 def _find_prompt(columns: Columns) -> str | None:

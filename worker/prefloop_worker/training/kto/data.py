@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from prefloop.artifacts.datasets import StoredDataset, write_dataset
-from prefloop.data.pipeline import encode_row
+from prefloop.data.intake import encode_row
 from prefloop.data.unpair import unpair
 from prefloop.rendering.renderer import Renderer, generation_prompt_limit
 from prefloop.rendering.tokenized import tokenize_dataset

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from prefloop.data.words import count_words
+from prefloop.data.tally import count_words
 from prefloop.errors import ModelError
 from prefloop.spec.base import suggest
 from prefloop_worker.training.context import Context

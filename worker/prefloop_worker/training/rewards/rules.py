@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import regex
 
-from prefloop.data.words import count_words
+from prefloop.data.tally import count_words
 from prefloop.errors import SpecError
 from prefloop.spec.rows import Row
 from prefloop_worker.training.rewards.source import Call, RawScores, Reply, Source
