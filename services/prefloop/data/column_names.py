@@ -35,7 +35,7 @@ def _qualified(adjectives: str) -> tuple[str, ...]:
 
 CONVERSATIONS = _names("messages conversations conversation dialogue dialog chat turns context_messages transcript")
 
-ALIASES: dict[str, tuple[str, ...]] = {
+PART_NAMES: dict[str, tuple[str, ...]] = {
     "prompt": (
         *CONVERSATIONS[:3],
         *_names("prompt instruction question query input prompt_text user_prompt user_message user_input user_query"),
@@ -93,7 +93,7 @@ def sided(nouns: tuple[str, ...], side: str) -> tuple[str, ...]:
 
 KNOWN_NAMES = frozenset(
     (
-        *(name for names in (*ALIASES.values(), *WHOLE_TEXTS) for name in names),
+        *(name for names in (*PART_NAMES.values(), *WHOLE_TEXTS) for name in names),
         *(name for sides in SIDES for side in sides for name in sided(REPLY_NOUNS, side)),
         *_names("message_id parent_id role"),
     )

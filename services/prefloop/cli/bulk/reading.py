@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
-from prefloop.data.column_names import ALIASES, CONVERSATIONS, normalize
+from prefloop.data.column_names import CONVERSATIONS, PART_NAMES, normalize
 from prefloop.data.limits import DEFAULT_LIMITS
 from prefloop.data.readers.opening import open_source
 from prefloop.data.records import BadRow, Record, quote, quote_all
@@ -25,15 +25,15 @@ from prefloop.spec.scoring import PairInput, ScoreInput, TextInput
 _LIMITS = replace(DEFAULT_LIMITS, upload_bytes=sys.maxsize, expanded_bytes=sys.maxsize)
 _SAMPLE_ROWS = 50
 _NAMES = {
-    "chosen": ALIASES["chosen"],
-    "rejected": ALIASES["rejected"],
-    "response": tuple(name for name in ALIASES["completion"] if name != "text"),
+    "chosen": PART_NAMES["chosen"],
+    "rejected": PART_NAMES["rejected"],
+    "response": tuple(name for name in PART_NAMES["completion"] if name != "text"),
     "messages": CONVERSATIONS,
-    "prompt": tuple(name for name in ALIASES["prompt"] if name not in CONVERSATIONS),
+    "prompt": tuple(name for name in PART_NAMES["prompt"] if name not in CONVERSATIONS),
     "text": ("text",),
-    "system": ALIASES["system"],
-    "history": ALIASES["history"],
-    "input": ALIASES["input"],
+    "system": PART_NAMES["system"],
+    "history": PART_NAMES["history"],
+    "input": PART_NAMES["input"],
 }
 # Beside one of these, `text` is the reply. Beside `user` or `context` it may well be the whole input.
 _QUESTIONS = ("prompt", "instruction", "question", "query")

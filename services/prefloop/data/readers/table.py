@@ -19,7 +19,7 @@ NumberedCells = tuple[int, Cells]
 class Header:
     index: int
     known: int
-    """How many of its names are aliases, or are named in `columns`."""
+    """How many of its names are known, or are named in `columns`."""
     width: int
     regularity: float
     """The share of the rows below it that have as many cells."""

@@ -6,7 +6,7 @@ import re
 import warnings
 from typing import Any
 
-from prefloop.data.column_names import ALIASES, REPLY_NOUNS, normalize
+from prefloop.data.column_names import PART_NAMES, REPLY_NOUNS, normalize
 from prefloop.data.limits import MIB, Limits
 from prefloop.data.records import BadRow, Record, quote
 
@@ -15,7 +15,7 @@ _LIST = re.compile(r"\s*\[.*\]\s*", re.DOTALL)
 _LIST_COLUMNS = frozenset(
     name
     for part in ("replies", "scores", "ranks", "history")
-    for name in ALIASES[part]
+    for name in PART_NAMES[part]
     if name not in REPLY_NOUNS[:6]  # a single reply may well be a JSON list
 ) | {"conversation", "conversations", "messages"}
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from prefloop.data.column_names import ALIASES, normalize
+from prefloop.data.column_names import PART_NAMES, normalize
 from prefloop.data.records import Record, quote, quote_all
 from prefloop.data.shapes.values import is_blank
 from prefloop.errors import DataError
@@ -39,7 +39,7 @@ class Columns:
         for name in self.names:
             self._spellings.setdefault(normalize(name), []).append(name)
         self._common = {
-            alias for alias, names in self._spellings.items() if 2 * sum(map(counts.__getitem__, names)) >= len(sample)
+            key for key, names in self._spellings.items() if 2 * sum(map(counts.__getitem__, names)) >= len(sample)
         }
         self.given = {part: self._named(column) for part, column in given.items() if column}
         self.refused = {part for part, column in given.items() if not column}
@@ -55,13 +55,13 @@ class Columns:
         values = self.values(column)
         return sum(map(fits, values)) / max(1, len(values))
 
-    def find(self, part: str, aliases: Iterable[str] | None = None, *, fits: Fit | None = None) -> str | None:
+    def find(self, part: str, candidates: Iterable[str] | None = None, *, fits: Fit | None = None) -> str | None:
         """The column for a part: the likeliest free name, among those whose values mostly fit."""
         if part in self.parts or part in self.refused:
             return self.parts.get(part)
-        for alias in ALIASES[part] if aliases is None else aliases:
-            free = [name for name in self._spellings.get(alias, ()) if name not in self.parts.values()]
-            if alias in self._common and free and (fits is None or self.share(free[0], fits) > 0.5):
+        for candidate in PART_NAMES[part] if candidates is None else candidates:
+            free = [name for name in self._spellings.get(candidate, ()) if name not in self.parts.values()]
+            if candidate in self._common and free and (fits is None or self.share(free[0], fits) > 0.5):
                 if part in free:
                     free = [part, *(name for name in free if name != part and name.strip() == part)]
                 if len(free) > 1 and any(free[0] in record and free[1] in record for record in self.sample):
@@ -93,7 +93,7 @@ class Picker:
     """Splits each record into its parts and its other columns. Records need not all have the same keys."""
 
     def __init__(self, parts: dict[str, str], late_parts: Mapping[str, tuple[str, ...]]) -> None:
-        """`late_parts` are optional ones that the first records lacked, with their aliases."""
+        """`late_parts` are optional ones that the first records lacked, with their usual names."""
         self.parts = dict(parts)
         self.extra_columns: dict[str, None] = {}
         self._fixed = parts
@@ -115,8 +115,8 @@ class Picker:
             part: column if column in keys else spellings.pop(normalize(column), column)
             for part, column in self._fixed.items()
         }
-        for part, aliases in self._late_parts.items():
-            if found := next((spellings[alias] for alias in aliases if alias in spellings), None):
+        for part, candidates in self._late_parts.items():
+            if found := next((spellings[candidate] for candidate in candidates if candidate in spellings), None):
                 columns[part] = found
                 self.parts.setdefault(part, found)
         others = [key for key in keys if key not in columns.values()]

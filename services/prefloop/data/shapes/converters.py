@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any
 
-from prefloop.data.column_names import ALIASES, normalize
+from prefloop.data.column_names import PART_NAMES, normalize
 from prefloop.data.limits import Limits
 from prefloop.data.records import BadRow, LeftOut, Record, quote
 from prefloop.data.shapes import turns
@@ -128,7 +128,7 @@ class Ranked(Converter):
 
     def _ranks(self, fields: Record, items: list[Any]) -> list[float | None]:
         for part, sign in (("ranks", 1), ("scores", -1)):
-            values = fields[part] if part in fields else _of_each(items, ALIASES[part])
+            values = fields[part] if part in fields else _of_each(items, PART_NAMES[part])
             if part not in fields and values is None:
                 continue
             if not isinstance(values, list) or len(values) != len(items):
@@ -149,12 +149,12 @@ def _read_item(item: Any) -> Prompt:
     return "" if is_blank(item) else turns.read_reply(item, "reply")
 
 
-def _of_each(items: list[Any], aliases: tuple[str, ...]) -> list[Any] | None:
+def _of_each(items: list[Any], candidates: tuple[str, ...]) -> list[Any] | None:
     named = [
         {normalize(str(key)): one for key, one in item.items()} if isinstance(item, dict) else {} for item in items
     ]
-    alias = next((alias for alias in aliases if any(alias in item for item in named)), None)
-    return None if alias is None else [item.get(alias) for item in named]
+    candidate = next((candidate for candidate in candidates if any(candidate in item for item in named)), None)
+    return None if candidate is None else [item.get(candidate) for item in named]
 
 
 def _check_reads_one_way(numbers: list[float | None]) -> None:

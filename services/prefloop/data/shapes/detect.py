@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from prefloop.data.column_names import ALIASES, CONVERSATIONS, REPLY_NOUNS, SIDES, WHOLE_TEXTS, normalize, sided
+from prefloop.data.column_names import CONVERSATIONS, PART_NAMES, REPLY_NOUNS, SIDES, WHOLE_TEXTS, normalize, sided
 from prefloop.data.limits import Limits
 from prefloop.data.records import BadRow, Record, quote, quote_all
 from prefloop.data.shapes import converters, grouped, turns
@@ -17,7 +17,7 @@ from prefloop.spec.intake import IntakeOptions
 
 _CONTEXT = {"prompt", "system", "input", "history"}
 _SCORE_NOUNS = ("score", "rating", "reward", "winner", "win")
-_CONTEXT_NAMES = (*ALIASES["input"], "passage", "document", "article")
+_CONTEXT_NAMES = (*PART_NAMES["input"], "passage", "document", "article")
 _FURTHER_REPLIES = frozenset(name for side in "cd234" for name in sided(REPLY_NOUNS, side))
 _TEXT_PARTS = ("prompt", "chosen", "rejected", "completion", "reply_a", "reply_b")
 
@@ -42,13 +42,13 @@ def detect_shape(sample: list[Record], options: IntakeOptions, limits: Limits) -
 def _shape(name: str, converter: converters.Converter, columns: Columns, options: IntakeOptions) -> Shape:
     """Find the prompt and the optional parts among the columns that are left."""
     columns.take(prompt=_find_prompt(columns))
-    optional = {"system": ALIASES["system"], "history": ALIASES["history"]}
+    optional = {"system": PART_NAMES["system"], "history": PART_NAMES["history"]}
     if normalize(columns.parts.get("prompt", "")) == "instruction":
-        optional["input"] = ALIASES["input"]
+        optional["input"] = PART_NAMES["input"]
     if isinstance(converter, converters.Pairs | converters.Winner):
-        optional["margin"] = ALIASES["margin"]
-    for part, aliases in optional.items():
-        columns.take(**{part: columns.find(part, aliases)})
+        optional["margin"] = PART_NAMES["margin"]
+    for part, candidates in optional.items():
+        columns.take(**{part: columns.find(part, candidates)})
     if options.languages and not columns.take(language=columns.find("language")):
         raise DataError("The option `languages` needs a column named lang or language.", param="languages")
     late = {part: names for part, names in optional.items() if part not in columns.parts.keys() | columns.refused}
@@ -86,7 +86,7 @@ def _find_prompt(columns: Columns) -> str | None:
         return plain if has_reply and columns.share(conversation, _ends_with_reply) > 0.5 else conversation
     if conversation or plain:
         return conversation or plain
-    found = columns.find("prompt", [name for name in ALIASES["prompt"] if name not in CONVERSATIONS[:3]])
+    found = columns.find("prompt", [name for name in PART_NAMES["prompt"] if name not in CONVERSATIONS[:3]])
     if found and normalize(found) == "user":  # beside a message, it says who wrote that
         return columns.find("prompt", ["message", "text"]) or found
     return found or columns.find("prompt")
@@ -195,8 +195,8 @@ def _winner(columns: Columns, options: IntakeOptions, limits: Limits) -> Shape |
 
 def _ranked(columns: Columns, options: IntakeOptions, limits: Limits) -> Shape | None:
     lists = [name for name in columns.names if any(map(_is_reply_list, columns.values(name)))]
-    aliases = [alias for alias in ALIASES["replies"] if alias in map(normalize, lists)]
-    if not columns.take(replies=columns.find("replies", aliases, fits=lambda one: isinstance(one, list))):
+    candidates = [candidate for candidate in PART_NAMES["replies"] if candidate in map(normalize, lists)]
+    if not columns.take(replies=columns.find("replies", candidates, fits=lambda one: isinstance(one, list))):
         return None
     for part in ("ranks", "scores"):
         if columns.given.keys().isdisjoint({"ranks", "scores"}):
@@ -244,7 +244,7 @@ def _incomplete(columns: Columns) -> tuple[str, str] | None:
     if "prompt" in columns.given and len(columns.given.keys() - _CONTEXT) == 0:
         return None
     for part, other in (("chosen", "rejected"), ("rejected", "chosen")):
-        if column := columns.find(part, [name for name in ALIASES[part] if part in name or "preferred" in name]):
+        if column := columns.find(part, [name for name in PART_NAMES[part] if part in name or "preferred" in name]):
             return column, other
     if sides := _find_sides(columns, "reply", REPLY_NOUNS):
         return sides[0], "winner"
