@@ -18,11 +18,11 @@ from typing import Any
 from benchmarks.compare import machine
 from benchmarks.compare.jobs import TimedJob, local_settings, model_name
 from benchmarks.compare.samples import shuffled_prompts, store
-from prefloop.artifacts.layout import Layout
 from prefloop.data.intake import ingest_file
 from prefloop.errors import PrefloopError
 from prefloop.settings import Settings
 from prefloop.spec.intake import IntakeOptions
+from prefloop.storage.layout import Layout
 
 ARMS: dict[str, dict[str, int]] = {"grouped": {}, "shuffled": {"rows_per_prompt": 1}}
 

@@ -17,9 +17,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from prefloop.artifacts.datasets import StoredDataset
 from prefloop.data.intake import ingest_file
 from prefloop.spec.intake import IntakeOptions
+from prefloop.storage.datasets import StoredDataset
 
 FILLER = "and so the text goes on for a little while, as replies do. " * 3
 

@@ -20,9 +20,9 @@ from typing import NamedTuple
 
 from benchmarks.compare import machine
 from benchmarks.compare.jobs import TimedJob, local_settings
-from prefloop.artifacts.layout import Layout
 from prefloop.data.intake import ingest_file
 from prefloop.spec.intake import IntakeOptions
+from prefloop.storage.layout import Layout
 from tests.support.tiny import tiny_model
 
 FACTOR, MOST_TIME, MOST_MEMORY = 10, 11, 1.1

@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
 
-from prefloop.artifacts.manifest import ModelKind
-from prefloop.artifacts.sources import find_folder, find_published
 from prefloop.errors import Forbidden, NotFound, SpecError
 from prefloop.jobs.needs import named_models
 from prefloop.jobs.queries import get_job, list_jobs
@@ -20,6 +18,8 @@ from prefloop.spec.base import MODEL_REFERENCE, NAME_PATTERN
 from prefloop.spec.data import HubDataset
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.records import Job
+from prefloop.storage.manifest import ModelKind
+from prefloop.storage.sources import find_folder, find_published
 
 _HUB_REVISION = re.compile(rf"{NAME_PATTERN}/{NAME_PATTERN}@\w[\w./-]*")
 # The hub's oldest models still answer to names without an owner.

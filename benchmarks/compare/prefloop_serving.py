@@ -14,11 +14,11 @@ def measure(plan: Plan) -> list[Result]:
 
 def _profile(plan: Plan) -> None:
     """The profiler cannot see into the server, so this runs the server's scorer here, on the same texts."""
-    from prefloop.artifacts.sources import folder_source
     from prefloop.modeling.scorer import load_scorer
     from prefloop.rendering.tokens import Tokens
     from prefloop.settings import Settings
     from prefloop.spec.train import default_token_budget
+    from prefloop.storage.sources import folder_source
 
     terms = plan.terms
     scorer = load_scorer(folder_source(plan.reward_model), Settings(home=plan.home), devices=(terms.device,))

@@ -15,8 +15,6 @@ from benchmarks.compare.plan import (
     Row,
     Work,
 )
-from prefloop.artifacts.datasets import StoredDataset, write_dataset
-from prefloop.artifacts.layout import Layout
 from prefloop.data.intake import encode_row, ingest_file
 from prefloop.data.unpair import unpair
 from prefloop.rendering.renderer import Renderer
@@ -24,6 +22,8 @@ from prefloop.spec import rows as canonical
 from prefloop.spec.intake import IntakeOptions
 from prefloop.spec.rows import replies_of
 from prefloop.spec.scoring import PairInput
+from prefloop.storage.datasets import StoredDataset, write_dataset
+from prefloop.storage.layout import Layout
 
 BEST_OF = 4
 SHORT_TEXT_TOKENS = 24

@@ -5,7 +5,8 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from prefloop.artifacts.sources import (
+from prefloop.errors import Forbidden, InvalidInput, ModelError, NotFound
+from prefloop.storage.sources import (
     ModelSource,
     find_folder,
     find_published,
@@ -13,7 +14,6 @@ from prefloop.artifacts.sources import (
     is_folder_name,
     resolve_model,
 )
-from prefloop.errors import Forbidden, InvalidInput, ModelError, NotFound
 from prefloop_reward_server.settings import RewardServerSettings
 
 _REMEMBERED_NAMES = 1024

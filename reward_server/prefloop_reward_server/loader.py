@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import torch
 
-from prefloop.artifacts.sources import ModelSource
 from prefloop.errors import ModelError, PrefloopError, Unavailable
 from prefloop.modeling.errors import is_out_of_memory
 from prefloop.modeling.frozen import SharedBases
 from prefloop.modeling.scorer import Scorer, load_scorer
 from prefloop.spec.train import default_token_budget
+from prefloop.storage.sources import ModelSource
 from prefloop_reward_server.batcher import Batcher
 from prefloop_reward_server.catalog import pinned_name
 from prefloop_reward_server.heap import trim_heap

@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
-from prefloop.artifacts.sources import ModelSource, weights_source
 from prefloop.errors import InvalidInput
+from prefloop.storage.sources import ModelSource, weights_source
 from prefloop_reward_server.placement import Need
 from prefloop_reward_server.settings import RewardServerSettings
 

@@ -1,9 +1,9 @@
 import json
 import shutil
 
-from prefloop.artifacts.layout import Layout
-from prefloop.artifacts.manifest import BaseRef, read_manifest, write_manifest
 from prefloop.cli.local import export, generate
+from prefloop.storage.layout import Layout
+from prefloop.storage.manifest import BaseRef, read_manifest, write_manifest
 from tests.support.api import running_api
 from tests.support.published import disturb, publish, publish_tiny_reward_model, tiny_network
 from tests.support.tiny import tiny_model

@@ -3,8 +3,8 @@ import pickle
 
 import pytest
 
-from prefloop.artifacts.datasets import RECORD_FILE, StoredDataset
 from prefloop.errors import Conflict, NotFound
+from prefloop.storage.datasets import RECORD_FILE, StoredDataset
 from tests.support.datasets import chat, ingest, labelled, pair, stored_rows
 
 PAIRS = [

@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from prefloop.artifacts.layout import Layout
-from prefloop.artifacts.manifest import read_manifest
 from prefloop.client.specs import load_spec
 from prefloop.client.uploads import replace_local_data
 from prefloop.data.intake import ingest_file
 from prefloop.spec.intake import IntakeOptions
 from prefloop.spec.jobs import parse_spec
+from prefloop.storage.layout import Layout
+from prefloop.storage.manifest import read_manifest
 from tests.support.reward_server import running_reward_server
 from tests.support.tiny import tiny_model
 from tests.support.training import train

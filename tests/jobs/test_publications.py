@@ -3,8 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
-from prefloop.artifacts.layout import checkpoint_model
-from prefloop.artifacts.manifest import read_manifest
 from prefloop.errors import Conflict, InvalidInput, NotFound
 from prefloop.jobs.checkpoints import list_checkpoints, prune_checkpoints
 from prefloop.jobs.leases import holding
@@ -14,6 +12,8 @@ from prefloop.jobs.reconciler import reconcile
 from prefloop.jobs.transitions import cancel_job, delete_job
 from prefloop.jobs.versions import delete_model, get_model, get_version, list_versions
 from prefloop.spec.train import HubPushSpec
+from prefloop.storage.layout import checkpoint_model
+from prefloop.storage.manifest import read_manifest
 from tests.support.jobs import event_codes, fail, publish, save_checkpoint, start, submit
 
 

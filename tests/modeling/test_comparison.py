@@ -1,8 +1,8 @@
 import pytest
 
-from prefloop.artifacts.sources import resolve_model
 from prefloop.errors import InvalidInput, ModelError
 from prefloop.modeling.comparison import compare_replies
+from prefloop.storage.sources import resolve_model
 from tests.support.published import disturb, publish, publish_tiny_reward_model, tiny_network
 from tests.support.tiny import tiny_model
 

@@ -5,10 +5,10 @@ import torch
 import transformers
 from accelerate.hooks import AlignDevicesHook, add_hook_to_module
 
-from prefloop.artifacts.sources import resolve_model
 from prefloop.errors import ModelError
 from prefloop.modeling.precision import keep_in_float32
 from prefloop.modeling.scorer import load_scorer
+from prefloop.storage.sources import resolve_model
 from tests.support.published import disturb, publish, tiny_network
 from tests.support.tiny import FAMILIES, tiny_model, tiny_tokenizer
 

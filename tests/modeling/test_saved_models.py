@@ -9,12 +9,12 @@ import pytest
 import torch
 import transformers
 
-from prefloop.artifacts.sources import folder_source, resolve_model
 from prefloop.errors import InvalidInput, ModelError
 from prefloop.modeling.export import export_model
 from prefloop.modeling.frozen import SharedBases, load_policy
 from prefloop.modeling.scorer import load_scorer
 from prefloop.rendering.renderer import load_renderer
+from prefloop.storage.sources import folder_source, resolve_model
 from tests.support.published import disturb, publish, publish_tiny_reward_model, tiny_network
 from tests.support.tiny import tiny_model
 
@@ -132,7 +132,7 @@ def test_a_reward_model_can_start_from_a_published_policy(settings, tmp_path):
 def test_two_fresh_processes_give_the_trainers_scores(settings, tmp_path):
     expected = scores(trained(settings, "rm", tiny_model(tmp_path / "m"), lora=LORA)).tolist()
     program = f"""
-from prefloop.artifacts.sources import resolve_model
+from prefloop.storage.sources import resolve_model
 from prefloop.modeling.scorer import load_scorer
 from prefloop.settings import Settings
 settings = Settings(home={str(settings.home)!r}, model_dirs=[{str(tmp_path)!r}])

@@ -3,11 +3,11 @@ import uuid
 import pytest
 from transformers import AutoConfig
 
-from prefloop.artifacts.datasets import StoredDataset
-from prefloop.artifacts.layout import Layout
-from prefloop.artifacts.sources import folder_source
 from prefloop.rendering.renderer import load_renderer
 from prefloop.spec.model import ModelSpec
+from prefloop.storage.datasets import StoredDataset
+from prefloop.storage.layout import Layout
+from prefloop.storage.sources import folder_source
 from tests.support.datasets import store_rows
 from tests.support.tiny import tiny_tokenizer
 

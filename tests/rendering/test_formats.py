@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from transformers import AutoTokenizer
 
-from prefloop.artifacts.manifest import Manifest, write_manifest
-from prefloop.artifacts.sources import folder_source
 from prefloop.errors import ModelError, SpecError
 from prefloop.rendering.renderer import load_renderer
 from prefloop.spec.model import ModelSpec
 from prefloop.spec.rows import Message
+from prefloop.storage.manifest import Manifest, write_manifest
+from prefloop.storage.sources import folder_source
 from tests.support.tiny import tiny_tokenizer
 
 EXCHANGE = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]

@@ -2,10 +2,10 @@ import pytest
 import torch
 from prometheus_client import CollectorRegistry
 
-from prefloop.artifacts.sources import folder_source
 from prefloop.errors import PrefloopError, Unavailable
 from prefloop.modeling.scorer import load_scorer
 from prefloop.rendering.tokens import Tokens
+from prefloop.storage.sources import folder_source
 from prefloop_reward_server.batch import Batch, Ticket
 from prefloop_reward_server.batcher import Batcher
 from prefloop_reward_server.metrics import Metrics

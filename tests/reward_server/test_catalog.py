@@ -3,8 +3,8 @@ import shutil
 import pytest
 from pytest import approx
 
-from prefloop.artifacts.layout import Layout
-from prefloop.artifacts.manifest import read_manifest, write_manifest
+from prefloop.storage.layout import Layout
+from prefloop.storage.manifest import read_manifest, write_manifest
 from tests.support.published import publish_tiny_reward_model
 
 INPUTS = [{"prompt": "Hi", "response": "Hello"}]

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pytest import approx
 
-from prefloop.artifacts.layout import Layout
-from prefloop.artifacts.manifest import read_manifest, write_manifest
 from prefloop.modeling import frozen
+from prefloop.storage.layout import Layout
+from prefloop.storage.manifest import read_manifest, write_manifest
 from tests.support.published import publish_tiny_reward_model
 from tests.support.reward_server import wait_until
 

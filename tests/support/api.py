@@ -9,8 +9,6 @@ from dataclasses import dataclass
 import httpx
 import uvicorn
 
-from prefloop.artifacts.layout import checkpoint_model
-from prefloop.artifacts.manifest import BaseRef, Manifest, TextFormat, write_manifest
 from prefloop.jobs.checkpoints import record_checkpoint
 from prefloop.jobs.endings import end_failed, end_succeeded
 from prefloop.jobs.events import add_event
@@ -23,6 +21,8 @@ from prefloop.jobs.tables import jobs
 from prefloop.jobs.workers import WorkerIdentity, report_in
 from prefloop.serving.server import listen
 from prefloop.spec.records import Device, JobError, JobResult
+from prefloop.storage.layout import checkpoint_model
+from prefloop.storage.manifest import BaseRef, Manifest, TextFormat, write_manifest
 from prefloop_api.app import create_app
 from prefloop_api.settings import ApiSettings
 

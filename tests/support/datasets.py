@@ -5,12 +5,12 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from prefloop.artifacts.datasets import StoredDataset
-from prefloop.artifacts.layout import Layout
 from prefloop.data.intake import ingest_file
 from prefloop.data.limits import DEFAULT_LIMITS, Limits
 from prefloop.settings import Settings
 from prefloop.spec.intake import IntakeOptions
+from prefloop.storage.datasets import StoredDataset
+from prefloop.storage.layout import Layout
 
 
 def store_rows(settings: Settings, rows: list[dict]) -> str:

@@ -2,10 +2,6 @@
 
 from sqlalchemy import update
 
-from prefloop.artifacts.datasets import StoredDataset
-from prefloop.artifacts.files import staged_folder
-from prefloop.artifacts.layout import checkpoint_model
-from prefloop.artifacts.manifest import BaseRef, Manifest, TextFormat, write_manifest
 from prefloop.jobs import tables
 from prefloop.jobs.checkpoints import record_checkpoint
 from prefloop.jobs.database import Now
@@ -18,6 +14,10 @@ from prefloop.jobs.transitions import submit_job
 from prefloop.jobs.workers import WorkerIdentity
 from prefloop.spec.jobs import parse_spec
 from prefloop.spec.records import Device, JobError, JobResult
+from prefloop.storage.datasets import StoredDataset
+from prefloop.storage.files import staged_folder
+from prefloop.storage.layout import checkpoint_model
+from prefloop.storage.manifest import BaseRef, Manifest, TextFormat, write_manifest
 from tests.support.datasets import store_rows
 
 PAIR = {"prompt": "Say hello.", "chosen": "Hello.", "rejected": "No."}

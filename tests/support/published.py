@@ -7,13 +7,13 @@ def tiny_network(settings, folder, kind="reward_model", *, seed=0, max_length=No
     """A trainable network on `folder` (or a published name), as a job with this `model` section would build it."""
     import torch
 
-    from prefloop.artifacts.sources import folder_source, resolve_model
     from prefloop.modeling.path_check import choose_path
     from prefloop.modeling.policy import Policy
     from prefloop.modeling.reward_model import RewardModel
     from prefloop.modeling.trainable import build_network
     from prefloop.rendering.renderer import load_renderer
     from prefloop.spec.model import ModelSpec
+    from prefloop.storage.sources import folder_source, resolve_model
     from prefloop_worker.training.models import Start
 
     spec = ModelSpec(base=str(folder), **model)
@@ -46,11 +46,11 @@ def disturb(network, seed=0):
 
 def publish(settings, name, start, *, stats=(0.0, 1.0)):
     """Save `start` as the next version of `name`, and return `name@version`."""
-    from prefloop.artifacts.files import staged_folder
-    from prefloop.artifacts.layout import Layout
-    from prefloop.artifacts.manifest import ScoreStats
     from prefloop.modeling.saving import save_model
     from prefloop.modeling.scorer import score_probes
+    from prefloop.storage.files import staged_folder
+    from prefloop.storage.layout import Layout
+    from prefloop.storage.manifest import ScoreStats
 
     manifest = start.manifest(step=1)
     if manifest.kind == "reward_model":

@@ -4,8 +4,8 @@ import itertools
 import json
 from dataclasses import dataclass, field
 
-from prefloop.artifacts.layout import Layout, checkpoint_model
 from prefloop.spec.jobs import parse_spec
+from prefloop.storage.layout import Layout, checkpoint_model
 from prefloop_worker.protocol import Task
 
 _jobs = itertools.count(1)

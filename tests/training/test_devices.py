@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from prefloop.artifacts.sources import resolve_model
 from prefloop.modeling.scorer import load_scorer
+from prefloop.storage.sources import resolve_model
 from tests.support.ranks import run_on_ranks
 from tests.support.tiny import tiny_model
 from tests.support.training import attempt, train

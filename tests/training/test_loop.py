@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from prefloop.artifacts.manifest import read_manifest
 from prefloop.errors import OutOfMemory, TrainingError
 from prefloop.spec.train import TrainSpec
+from prefloop.storage.manifest import read_manifest
 from prefloop_worker.training.devices import Devices
 from prefloop_worker.training.optimizer import Optimizer, Part, schedule_factor
 from tests.support.datasets import store_rows

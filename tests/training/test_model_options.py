@@ -5,8 +5,8 @@ import json
 import pytest
 import torch
 
-from prefloop.artifacts.manifest import read_manifest
 from prefloop.errors import ModelError
+from prefloop.storage.manifest import read_manifest
 from tests.support.published import tiny_network
 from tests.support.tiny import tiny_model, tiny_tokenizer
 from tests.support.training import train

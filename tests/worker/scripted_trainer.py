@@ -9,10 +9,10 @@ import sys
 import time
 from pathlib import Path
 
-from prefloop.artifacts.files import staged_folder
-from prefloop.artifacts.layout import Layout, checkpoint_model
-from prefloop.artifacts.manifest import BaseRef, Manifest, TextFormat, write_manifest
 from prefloop.errors import DataError, OutOfMemory, TrainingError
+from prefloop.storage.files import staged_folder
+from prefloop.storage.layout import Layout, checkpoint_model
+from prefloop.storage.manifest import BaseRef, Manifest, TextFormat, write_manifest
 from prefloop_worker.protocol import ArtifactSaved, CheckpointSaved, Event, Finished, Metrics, Progress, Stopped
 from prefloop_worker.trainer import main
 

@@ -6,8 +6,6 @@ from pathlib import Path
 
 from sqlalchemy import Connection, update
 
-from prefloop.artifacts.files import STAGING_PREFIX
-from prefloop.artifacts.sources import find_published
 from prefloop.errors import PrefloopError, TrainingError
 from prefloop.jobs import checkpoints
 from prefloop.jobs.database import AnyRow
@@ -20,6 +18,8 @@ from prefloop.jobs.store import Store
 from prefloop.jobs.tables import jobs
 from prefloop.spec.jobs import parse_spec
 from prefloop.spec.records import JobProgress
+from prefloop.storage.files import STAGING_PREFIX
+from prefloop.storage.sources import find_published
 from prefloop_worker.protocol import ArtifactSaved, CheckpointSaved, Event, Finished, Metrics, Progress, Report, Task
 
 

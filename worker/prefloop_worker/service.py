@@ -11,7 +11,6 @@ from contextlib import suppress
 from celery.worker import state as celery_state
 from kombu.transport import sqlalchemy as sqlite_transport
 
-from prefloop.artifacts.hub_push import push_folder
 from prefloop.errors import PrefloopError, Unavailable
 from prefloop.jobs.broker import WAKE_TASK, create_celery, queue_name
 from prefloop.jobs.ids import new_id
@@ -21,6 +20,7 @@ from prefloop.jobs.reconciler import reconciling
 from prefloop.jobs.store import Store
 from prefloop.jobs.workers import WorkerIdentity, report_in, sign_off
 from prefloop.spec.records import Device
+from prefloop_worker.hub_push import push_folder
 from prefloop_worker.settings import WorkerSettings
 from prefloop_worker.supervisor import Supervisor
 

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import FileResponse
 
-from prefloop.artifacts.datasets import StoredDataset
 from prefloop.data.limits import Limits
 from prefloop.jobs import datasets
 from prefloop.jobs.store import Store
 from prefloop.spec.records import Dataset, Page
+from prefloop.storage.datasets import StoredDataset
 from prefloop_api.dependencies import After, CurrentStore, IdempotencyKey, Limit
 from prefloop_api.openapi import UPLOAD_BODY
 from prefloop_api.uploads import Upload, read_form, reporting_full_disk, store_upload

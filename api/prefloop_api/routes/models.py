@@ -5,7 +5,6 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Request
 from fastapi.responses import StreamingResponse
 
-from prefloop.artifacts.manifest import ModelKind
 from prefloop.client.transport import BadAnswer
 from prefloop.errors import ModelError, NotFound, Unauthorized
 from prefloop.jobs import pushes, versions
@@ -13,6 +12,7 @@ from prefloop.spec.records import Model, ModelVersion, Page
 from prefloop.spec.requests import TrialRequest
 from prefloop.spec.scoring import RankResponse
 from prefloop.spec.train import HubPushSpec
+from prefloop.storage.manifest import ModelKind
 from prefloop_api.archive import Archive
 from prefloop_api.dependencies import After, CurrentStore, Limit
 

@@ -16,7 +16,7 @@ from prefloop.spec.intake import IntakeOptions
 from prefloop.terminal import plain_json
 
 if TYPE_CHECKING:
-    from prefloop.artifacts.datasets import StoredDataset
+    from prefloop.storage.datasets import StoredDataset
 
 app = typer.Typer(help="Check and convert data files. No server is needed.", no_args_is_help=True)
 

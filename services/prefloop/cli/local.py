@@ -8,12 +8,12 @@ from typing import Annotated, Literal
 
 import typer
 
-from prefloop.artifacts.layout import Layout
-from prefloop.artifacts.manifest import read_manifest
-from prefloop.artifacts.sources import ModelSource, resolve_model
 from prefloop.cli.output import JsonFlag, out, print_json
 from prefloop.client import Client
 from prefloop.settings import Settings
+from prefloop.storage.layout import Layout
+from prefloop.storage.manifest import read_manifest
+from prefloop.storage.sources import ModelSource, resolve_model
 from prefloop.terminal import plain
 
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A published model: NAME or NAME@VERSION.")]

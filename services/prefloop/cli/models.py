@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from prefloop.artifacts.manifest import ModelKind
 from prefloop.cli.common import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.local import export
 from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json, print_table
 from prefloop.errors import PrefloopError
 from prefloop.spec.records import ModelVersion
+from prefloop.storage.manifest import ModelKind
 from prefloop.terminal import plain
 
 app = typer.Typer(help="Published models.", no_args_is_help=True)

@@ -12,7 +12,6 @@ from urllib.parse import quote
 
 import httpx
 
-from prefloop.artifacts.files import require_free_folder
 from prefloop.client.downloads import unpack
 from prefloop.client.following import JobFailed, follow_job, follow_log, read_update
 from prefloop.client.progress import show_progress
@@ -37,6 +36,7 @@ from prefloop.spec.records import (
 )
 from prefloop.spec.requests import DryRun
 from prefloop.spec.scoring import RankResponse, ScoreResponse
+from prefloop.storage.files import require_free_folder
 
 Item = TypeVar("Item")
 

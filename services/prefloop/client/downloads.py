@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from prefloop.artifacts.files import staged_folder
 from prefloop.client.transport import BadAnswer
+from prefloop.storage.files import staged_folder
 
 
 def unpack(chunks: Iterator[bytes], folder: Path) -> None:

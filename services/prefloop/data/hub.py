@@ -6,8 +6,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from prefloop.artifacts.datasets import StoredDataset
-from prefloop.artifacts.sources import find_folder
 from prefloop.data.intake import ingest_source
 from prefloop.data.limits import DEFAULT_LIMITS
 from prefloop.data.records import Numbered, Source, name_classes, quote, quote_all
@@ -15,6 +13,8 @@ from prefloop.errors import DataError, Forbidden, NotFound, PrefloopError, Unava
 from prefloop.settings import Settings
 from prefloop.spec.data import HubDataset
 from prefloop.spec.report import Origin
+from prefloop.storage.datasets import StoredDataset
+from prefloop.storage.sources import find_folder
 
 
 def ingest_hub(source: HubDataset, destination: Path, settings: Settings) -> StoredDataset:

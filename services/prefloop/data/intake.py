@@ -8,7 +8,6 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
-from prefloop.artifacts.datasets import StoredDataset, write_dataset
 from prefloop.data.limits import DEFAULT_LIMITS, MIB, Limits
 from prefloop.data.readers.opening import open_source
 from prefloop.data.records import BadRow, LeftOut, Numbered, Record, Source
@@ -21,6 +20,7 @@ from prefloop.errors import DataError, InvalidInput, TooLarge
 from prefloop.spec.intake import IntakeOptions
 from prefloop.spec.report import DatasetReport, Finding, Skipped
 from prefloop.spec.rows import PairRow, Row
+from prefloop.storage.datasets import StoredDataset, write_dataset
 
 _SAMPLE_RECORDS = 200
 _SAMPLE_CHARACTERS = 16 * MIB

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from prefloop.artifacts.datasets import StoredDataset, write_dataset
 from prefloop.data.intake import encode_row
 from prefloop.data.tally import Tally, prompt_hash
 from prefloop.errors import DataError
 from prefloop.spec.report import DatasetReport, Unpairing
 from prefloop.spec.rows import LabelRow, PairRow
+from prefloop.storage.datasets import StoredDataset, write_dataset
 
 
 def unpair(dataset: StoredDataset, destination: Path) -> StoredDataset:

@@ -11,10 +11,10 @@ from sqlalchemy import URL, Connection, Double, Engine, Row, create_engine, even
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
-from prefloop.artifacts.files import write_file
 from prefloop.errors import InvalidInput, Unavailable
 from prefloop.jobs.settings import JobSettings
 from prefloop.logs import redact
+from prefloop.storage.files import write_file
 
 AnyRow = Row[*tuple[Any, ...]]
 

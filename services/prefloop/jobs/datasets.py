@@ -4,7 +4,6 @@ import shutil
 
 from sqlalchemy import Connection, delete, insert, select
 
-from prefloop.artifacts.datasets import StoredDataset
 from prefloop.errors import Conflict, NotFound
 from prefloop.jobs.database import AnyRow, Now
 from prefloop.jobs.ids import digest
@@ -15,6 +14,7 @@ from prefloop.jobs.store import Store
 from prefloop.jobs.tables import datasets
 from prefloop.spec.records import Dataset, Page
 from prefloop.spec.report import DatasetReport
+from prefloop.storage.datasets import StoredDataset
 
 
 def create_dataset(

@@ -8,10 +8,6 @@ from pathlib import Path
 
 from sqlalchemy import Connection, func, insert, select, update
 
-from prefloop.artifacts.layout import checkpoint_model
-from prefloop.artifacts.manifest import Manifest, Provenance, read_manifest
-from prefloop.artifacts.publishing import write_version
-from prefloop.artifacts.sources import find_published
 from prefloop.errors import Conflict, NotFound
 from prefloop.jobs.checkpoints import checkpoint_folder, checkpoint_rows
 from prefloop.jobs.database import AnyRow, Now
@@ -23,6 +19,10 @@ from prefloop.jobs.tables import model_versions
 from prefloop.jobs.versions import version_id, version_record, version_rows
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.records import Lineage, ModelVersion
+from prefloop.storage.layout import checkpoint_model
+from prefloop.storage.manifest import Manifest, Provenance, read_manifest
+from prefloop.storage.publishing import write_version
+from prefloop.storage.sources import find_published
 
 
 @dataclass(frozen=True)

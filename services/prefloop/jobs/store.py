@@ -6,13 +6,13 @@ from typing import Self
 
 from sqlalchemy import select
 
-from prefloop.artifacts.layout import Layout
 from prefloop.errors import Unavailable
 from prefloop.jobs import tables
 from prefloop.jobs.broker import Broker
 from prefloop.jobs.database import Database
 from prefloop.jobs.schema import migrate
 from prefloop.jobs.settings import JobSettings
+from prefloop.storage.layout import Layout
 
 logger = logging.getLogger(__name__)
 

@@ -2,7 +2,6 @@
 
 from sqlalchemy import Connection, delete, insert, select, update
 
-from prefloop.artifacts.sources import find_published
 from prefloop.errors import Conflict, InvalidInput, NotFound, PrefloopError, SpecError
 from prefloop.jobs.database import AnyRow, Now
 from prefloop.jobs.endings import end_cancelled, fail_dependents
@@ -15,6 +14,7 @@ from prefloop.jobs.store import Store
 from prefloop.jobs.tables import datasets, jobs
 from prefloop.spec.jobs import JobSpec, parse_spec
 from prefloop.spec.records import ENDED, Job
+from prefloop.storage.sources import find_published
 
 
 def submit_job(store: Store, spec: JobSpec, *, idempotency_key: str | None = None) -> Job:

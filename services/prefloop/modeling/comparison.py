@@ -3,13 +3,13 @@
 import torch
 from pydantic import BaseModel
 
-from prefloop.artifacts.sources import ModelSource, resolve_base
 from prefloop.errors import InvalidInput
 from prefloop.modeling.frozen import load_policy
 from prefloop.modeling.policy import Policy
 from prefloop.modeling.sampling import Sampler
 from prefloop.rendering.renderer import load_renderer
 from prefloop.settings import Settings
+from prefloop.storage.sources import ModelSource, resolve_base
 
 
 class Comparison(BaseModel):

@@ -4,9 +4,6 @@ from pathlib import Path
 
 import torch
 
-from prefloop.artifacts.files import require_free_folder, staged_folder
-from prefloop.artifacts.model_card import CARD_FILE
-from prefloop.artifacts.sources import ModelSource
 from prefloop.modeling.policy import Policy
 from prefloop.modeling.precision import choose_dtype, dtype_name
 from prefloop.modeling.reward_model import RewardModel
@@ -16,6 +13,9 @@ from prefloop.modeling.weights import WeightOptions, grow_embeddings, load_weigh
 from prefloop.rendering.renderer import load_renderer
 from prefloop.settings import Settings
 from prefloop.spec.model import Dtype
+from prefloop.storage.files import require_free_folder, staged_folder
+from prefloop.storage.model_card import CARD_FILE
+from prefloop.storage.sources import ModelSource
 
 PAD_TOKEN = "<|prefloop_pad|>"
 

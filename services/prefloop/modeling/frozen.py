@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from prefloop.artifacts.sources import ModelSource
 from prefloop.errors import ModelError
 from prefloop.modeling.path_check import choose_path
 from prefloop.modeling.policy import Policy
@@ -28,6 +27,7 @@ from prefloop.modeling.weights import (
 from prefloop.rendering.renderer import Renderer
 from prefloop.settings import Settings
 from prefloop.spec.model import Dtype
+from prefloop.storage.sources import ModelSource
 
 # transformers switches torch's default dtype and patches its initialisers while it loads, for all threads.
 _LOADING = threading.RLock()

@@ -8,11 +8,11 @@ from typing import Any
 from safetensors.torch import save_file
 from torch import Tensor
 
-from prefloop.artifacts.manifest import Manifest, write_manifest
 from prefloop.modeling.network import Network
 from prefloop.modeling.policy import Policy
 from prefloop.modeling.reward_model import head_parameters
 from prefloop.modeling.weights import EMBEDDINGS_FILE, HEAD_FILE
+from prefloop.storage.manifest import Manifest, write_manifest
 
 
 def weights_to_save(network: Network) -> dict[str, Tensor]:

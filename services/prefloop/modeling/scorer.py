@@ -5,8 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from prefloop.artifacts.manifest import Manifest, Probe
-from prefloop.artifacts.sources import ModelSource
 from prefloop.errors import InvalidInput, ModelError
 from prefloop.modeling.batching import micro_batches
 from prefloop.modeling.frozen import SharedBases, load_reward_model
@@ -17,6 +15,8 @@ from prefloop.settings import Settings
 from prefloop.spec.base import suggest
 from prefloop.spec.model import Dtype
 from prefloop.spec.rows import Prompt
+from prefloop.storage.manifest import Manifest, Probe
+from prefloop.storage.sources import ModelSource
 
 _PROBE_INPUTS = [
     ("What is the capital of France?", "Paris."),

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from prefloop.artifacts.sources import ModelSource
 from prefloop.errors import ModelError
 from prefloop.modeling.adapters import add_adapter
 from prefloop.modeling.policy import Policy
@@ -19,6 +18,7 @@ from prefloop.modeling.weights import WeightOptions, Weights, grow_embeddings, l
 from prefloop.rendering.renderer import Renderer
 from prefloop.settings import Settings
 from prefloop.spec.model import ModelSpec
+from prefloop.storage.sources import ModelSource
 
 Built = TypeVar("Built", RewardModel, Policy)
 Warn = Callable[[str], None]

@@ -12,13 +12,13 @@ import transformers
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from prefloop.artifacts.sources import ModelSource, resolve_base
 from prefloop.errors import ModelError
 from prefloop.modeling.adapters import load_adapter
 from prefloop.modeling.errors import is_out_of_memory
 from prefloop.modeling.precision import keep_in_float32
 from prefloop.modeling.reward_model import head_modules, head_parameters
 from prefloop.settings import Settings
+from prefloop.storage.sources import ModelSource, resolve_base
 
 HEAD_FILE = "head.safetensors"
 EMBEDDINGS_FILE = "embeddings.json"

@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from prefloop.artifacts.manifest import TextFormat
 from prefloop.errors import ModelError, SpecError
 from prefloop.rendering.codec import check_text, read_frame
 from prefloop.rendering.sandbox_process import TEMPLATE_DATE
 from prefloop.spec.model import ModelSpec
+from prefloop.storage.manifest import TextFormat
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from prefloop.artifacts.sources import ModelSource
 from prefloop.errors import ModelError
+from prefloop.storage.sources import ModelSource
 
 # These number their positions from the pad id + 1, so RoBERTa's 514 positions hold 512 tokens.
 _POSITIONS_FOLLOW_PAD = {

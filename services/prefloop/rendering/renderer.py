@@ -6,8 +6,6 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from prefloop.artifacts.manifest import TextFormat
-from prefloop.artifacts.sources import TOKENIZER_MARKS, ModelSource, resolve_model, weights_source
 from prefloop.errors import SpecError
 from prefloop.rendering import pretrained
 from prefloop.rendering.codec import Codec, check_text, read_frame
@@ -19,6 +17,8 @@ from prefloop.settings import Settings
 from prefloop.spec.model import ModelSpec
 from prefloop.spec.objectives import GenerationSpec
 from prefloop.spec.rows import Prompt
+from prefloop.storage.manifest import TextFormat
+from prefloop.storage.sources import TOKENIZER_MARKS, ModelSource, resolve_model, weights_source
 
 DEFAULT_MAX_LENGTH = 1024
 UNBOUNDED_MAX_LENGTH = 4096

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prefloop.artifacts.datasets import StoredDataset
 from prefloop.errors import DataError, InvalidInput
 from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.styles import prompt_text
@@ -16,6 +15,7 @@ from prefloop.spec.data import LongRows
 from prefloop.spec.preview import LengthReport, Percentiles
 from prefloop.spec.report import Finding
 from prefloop.spec.rows import Row, prompt_key, replies_of
+from prefloop.storage.datasets import StoredDataset
 
 BATCH_ROWS = 256
 BATCH_CHARACTERS = 250_000

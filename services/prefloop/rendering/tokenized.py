@@ -19,14 +19,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from prefloop.artifacts.datasets import StoredDataset
-from prefloop.artifacts.files import read_record, staged_folder
 from prefloop.errors import DataError
 from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.screening import Screen, ScreenedRow
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.data import LongRows
 from prefloop.spec.preview import LengthReport
+from prefloop.storage.datasets import StoredDataset
+from prefloop.storage.files import read_record, staged_folder
 
 FORMAT_VERSION = 1
 RECORD_FILE = "tokens.json"

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from prefloop.artifacts.files import read_record
 from prefloop.errors import Forbidden, InvalidInput
+from prefloop.storage.files import read_record
 
 
 class Keys(BaseModel):

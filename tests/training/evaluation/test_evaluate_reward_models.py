@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from prefloop.artifacts.sources import resolve_model
 from prefloop.errors import InvalidInput, ModelError, SpecError
 from prefloop.modeling.scorer import load_scorer
 from prefloop.spec.jobs import parse_spec
+from prefloop.storage.sources import resolve_model
 from tests.support.classifiers import classifier_giving
 from tests.support.datasets import store_rows
 from tests.support.published import publish, publish_tiny_reward_model, tiny_network

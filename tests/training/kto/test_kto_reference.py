@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from prefloop.artifacts.layout import Layout
+from prefloop.storage.layout import Layout
 from prefloop_worker.training.kto.reference_cache import MATCHED, MISMATCHED
 from tests.support.classifiers import put_in_hub_cache
 from tests.support.labels import label_rows

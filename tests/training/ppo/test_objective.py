@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from prefloop.artifacts.manifest import read_manifest
 from prefloop.errors import ModelError, SpecError, TrainingError
 from prefloop.spec.jobs import parse_spec
+from prefloop.storage.manifest import read_manifest
 from prefloop_worker.training.context import Context
 from prefloop_worker.training.devices import Devices, Interrupted
 from prefloop_worker.training.policies.replies import Stream

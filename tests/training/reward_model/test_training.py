@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from prefloop.artifacts.manifest import read_manifest
-from prefloop.artifacts.sources import resolve_model
 from prefloop.errors import DataError, ModelError, NotFound
 from prefloop.modeling.scorer import load_scorer
+from prefloop.storage.manifest import read_manifest
+from prefloop.storage.sources import resolve_model
 from tests.support.datasets import store_rows
 from tests.support.tiny import tiny_model
 from tests.support.training import pair_rows, train

@@ -9,12 +9,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from prefloop.artifacts.files import read_record, staged_folder, write_record
-from prefloop.artifacts.layout import checkpoint_model
-from prefloop.artifacts.manifest import BaseRef, Manifest
 from prefloop.errors import TrainingError
 from prefloop.modeling.network import Network
 from prefloop.modeling.saving import save_model, weights_to_save
+from prefloop.storage.files import read_record, staged_folder, write_record
+from prefloop.storage.layout import checkpoint_model
+from prefloop.storage.manifest import BaseRef, Manifest
 from prefloop_worker.training.devices import Devices
 from prefloop_worker.training.optimizer import Optimizer
 

@@ -7,12 +7,12 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from prefloop.artifacts.layout import Layout
 from prefloop.errors import OutOfMemory
 from prefloop.modeling.batching import Rows, shared_micro_batches
 from prefloop.modeling.errors import is_out_of_memory
 from prefloop.modeling.network import Network
 from prefloop.settings import Settings
+from prefloop.storage.layout import Layout
 from prefloop_worker.protocol import Link, Task
 from prefloop_worker.training.devices import Devices, Interrupted
 from prefloop_worker.training.reporter import Reporter

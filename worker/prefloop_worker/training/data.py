@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from prefloop.artifacts.datasets import StoredDataset
-from prefloop.artifacts.layout import Layout
 from prefloop.data.hub import ingest_hub
 from prefloop.errors import DataError, InvalidInput
 from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.splits import shared_prompts, shuffled_order, split_by_prompt
 from prefloop.rendering.tokenized import TokenizedRows, tokenize_dataset
 from prefloop.spec.data import HubDataset, TrainingData
+from prefloop.storage.datasets import StoredDataset
+from prefloop.storage.layout import Layout
 from prefloop_worker.training.context import Context
 
 Convert = Callable[[StoredDataset, Path], StoredDataset]

@@ -5,8 +5,6 @@ from typing import Generic
 
 import torch
 
-from prefloop.artifacts.manifest import Manifest
-from prefloop.artifacts.sources import ModelSource, resolve_base, resolve_model
 from prefloop.modeling.network import Network
 from prefloop.modeling.path_check import choose_path
 from prefloop.modeling.policy import Policy
@@ -14,6 +12,8 @@ from prefloop.modeling.precision import dtype_name
 from prefloop.modeling.trainable import Built, build_network
 from prefloop.rendering.renderer import Renderer, load_renderer
 from prefloop.spec.model import ModelSpec
+from prefloop.storage.manifest import Manifest
+from prefloop.storage.sources import ModelSource, resolve_base, resolve_model
 from prefloop_worker.training.checkpoints import read_checkpoint
 from prefloop_worker.training.context import Context
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from prefloop.artifacts.manifest import Manifest
+from prefloop.storage.manifest import Manifest
 from prefloop_worker.training.models import Start
 from prefloop_worker.training.optimizer import Optimizer
 

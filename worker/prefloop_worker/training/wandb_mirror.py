@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from prefloop.artifacts.layout import Layout
 from prefloop.settings import Settings
 from prefloop.spec.train import WandbSpec
+from prefloop.storage.layout import Layout
 from prefloop_worker.protocol import Alive, ArtifactSaved, Event, Finished, Link, Metrics, Report, Stopped, Task
 
 logger = logging.getLogger(__name__)

@@ -5,12 +5,12 @@ from typing import TypeVar
 
 import torch
 
-from prefloop.artifacts.sources import ModelSource
 from prefloop.errors import ModelError
 from prefloop.modeling.network import Network
 from prefloop.modeling.precision import dtype_name
 from prefloop.modeling.trainable import choose_attention, choose_job_dtype
 from prefloop.rendering.renderer import Renderer
+from prefloop.storage.sources import ModelSource
 from prefloop_worker.training.context import Context
 from prefloop_worker.training.models import Base, find_base
 

@@ -1,11 +1,11 @@
 """Evaluating a policy: a judge's score for its replies, and their win rate against its starting model's."""
 
-from prefloop.artifacts.sources import resolve_base
 from prefloop.errors import NotFound
 from prefloop.modeling.frozen import load_policy
 from prefloop.modeling.policy import Policy
 from prefloop.modeling.trainable import check_is_policy
 from prefloop.spec.jobs import EvaluateJob
+from prefloop.storage.sources import resolve_base
 from prefloop_worker.training.context import Context
 from prefloop_worker.training.evaluate.loading import find_model, load_finished
 from prefloop_worker.training.evaluate.progress import RowProgress

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from prefloop.artifacts.datasets import StoredDataset, write_dataset
 from prefloop.data.intake import encode_row
 from prefloop.data.unpair import unpair
 from prefloop.rendering.renderer import Renderer, generation_prompt_limit
 from prefloop.rendering.tokenized import tokenize_dataset
 from prefloop.spec.jobs import KtoJob
+from prefloop.storage.datasets import StoredDataset, write_dataset
 from prefloop_worker.training.context import Context
 from prefloop_worker.training.data import DataSource, Split
 

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from prefloop.artifacts.manifest import Manifest
 from prefloop.modeling.policy import Policy
 from prefloop.modeling.trainable import check_is_policy
 from prefloop.spec.jobs import KtoJob
+from prefloop.storage.manifest import Manifest
 from prefloop_worker.training.batches import Batches
 from prefloop_worker.training.context import Context
 from prefloop_worker.training.kto.data import held_out_prompts, labelled_splits

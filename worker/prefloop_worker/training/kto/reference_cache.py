@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from prefloop.artifacts.files import write_file
-from prefloop.artifacts.sources import weights_source
 from prefloop.modeling.policy import Policy
 from prefloop.modeling.precision import dtype_name
 from prefloop.rendering.tokenized import TokenizedRows
 from prefloop.settings import Settings
+from prefloop.storage.files import write_file
+from prefloop.storage.sources import weights_source
 from prefloop_worker.training.devices import Devices
 from prefloop_worker.training.models import Start
 

@@ -6,8 +6,6 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from prefloop.artifacts.manifest import BaseRef
-from prefloop.artifacts.sources import ModelSource, resolve_base, resolve_model
 from prefloop.errors import InvalidInput, ModelError, NotFound
 from prefloop.modeling.policy import Policy
 from prefloop.modeling.precision import Float32Linear
@@ -15,6 +13,8 @@ from prefloop.modeling.reward_model import RewardModel
 from prefloop.rendering.renderer import Renderer, load_renderer
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.jobs import PpoJob
+from prefloop.storage.manifest import BaseRef
+from prefloop.storage.sources import ModelSource, resolve_base, resolve_model
 from prefloop_worker.training.checkpoints import read_checkpoint
 from prefloop_worker.training.context import Context
 from prefloop_worker.training.models import Base, load_network

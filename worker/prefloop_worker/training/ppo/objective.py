@@ -7,12 +7,12 @@ from typing import Any
 from pydantic import BaseModel
 from torch import Tensor
 
-from prefloop.artifacts.manifest import Manifest
 from prefloop.errors import SpecError
 from prefloop.modeling.policy import Policy
 from prefloop.modeling.trainable import check_is_policy
 from prefloop.rendering.styles import prompt_text
 from prefloop.spec.jobs import PpoJob
+from prefloop.storage.manifest import Manifest
 from prefloop_worker.training.context import Context
 from prefloop_worker.training.models import find_base, start_network
 from prefloop_worker.training.objective import Evaluation, Objective

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prefloop.artifacts.manifest import Manifest, ScoreStats
 from prefloop.modeling.reward_model import RewardModel
 from prefloop.modeling.scorer import score_probes
 from prefloop.spec.jobs import RewardModelJob
+from prefloop.storage.manifest import Manifest, ScoreStats
 from prefloop_worker.training.batches import Batches
 from prefloop_worker.training.context import Context
 from prefloop_worker.training.data import DataSource

@@ -9,17 +9,17 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from prefloop.artifacts.files import read_record, staged_folder
-from prefloop.artifacts.layout import Layout
-from prefloop.artifacts.manifest import Manifest
-from prefloop.artifacts.sources import resolve_model
 from prefloop.errors import Conflict, Forbidden, NotFound
+from prefloop.storage.files import read_record, staged_folder
+from prefloop.storage.layout import Layout
+from prefloop.storage.manifest import Manifest
+from prefloop.storage.sources import resolve_model
 from tests.support.servers import free_port
 
 COMMITS = {"main": "a" * 40, "v1": "b" * 40}
 RESOLVE = """
 import json, sys
-from prefloop.artifacts.sources import MODEL_MARKS, TOKENIZER_MARKS, resolve_model
+from prefloop.storage.sources import MODEL_MARKS, TOKENIZER_MARKS, resolve_model
 from prefloop.errors import PrefloopError
 from prefloop.settings import Settings
 

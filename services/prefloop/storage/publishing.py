@@ -4,9 +4,9 @@ import os
 import shutil
 from pathlib import Path
 
-from prefloop.artifacts.files import staged_folder, write_file
-from prefloop.artifacts.manifest import Manifest, write_manifest
-from prefloop.artifacts.model_card import CARD_FILE, model_card
+from prefloop.storage.files import staged_folder, write_file
+from prefloop.storage.manifest import Manifest, write_manifest
+from prefloop.storage.model_card import CARD_FILE, model_card
 
 
 def write_version(source: Path, destination: Path, manifest: Manifest) -> None:

@@ -4,7 +4,7 @@ import re
 
 import yaml
 
-from prefloop.artifacts.manifest import Manifest, Provenance
+from prefloop.storage.manifest import Manifest, Provenance
 
 CARD_FILE = "README.md"
 

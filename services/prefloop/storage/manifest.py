@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from prefloop.artifacts.files import read_record, write_record
 from prefloop.spec.rows import Prompt
+from prefloop.storage.files import read_record, write_record
 
 MANIFEST_FILE = "prefloop.json"
 

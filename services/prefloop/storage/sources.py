@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from prefloop.artifacts.layout import Layout
-from prefloop.artifacts.manifest import MANIFEST_FILE, BaseRef, Manifest, read_manifest
 from prefloop.errors import Forbidden, ModelError, NotFound, Unavailable
 from prefloop.settings import Settings
 from prefloop.spec.base import MODEL_REFERENCE, NAME_PATTERN
+from prefloop.storage.layout import Layout
+from prefloop.storage.manifest import MANIFEST_FILE, BaseRef, Manifest, read_manifest
 
 MODEL_MARKS = ("config.json",)
 TOKENIZER_MARKS = ("config.json", "tokenizer_config.json", "tokenizer.json")

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from prefloop.artifacts.datasets import StoredDataset
-from prefloop.artifacts.sources import resolve_model
 from prefloop.errors import DataError, NotFound, SpecError
 from prefloop.rendering.renderer import Renderer, generation_prompt_limit, load_renderer
 from prefloop.rendering.screening import Screen, ScreenedRow
@@ -18,6 +16,8 @@ from prefloop.spec.data import LongRows
 from prefloop.spec.jobs import EvaluateJob, JobSpec, PpoJob, RewardModelJob
 from prefloop.spec.preview import DatasetPreview, LengthReport, Preview, RenderedRow, RenderedText
 from prefloop.spec.rows import LabelRow, Row
+from prefloop.storage.datasets import StoredDataset
+from prefloop.storage.sources import resolve_model
 
 SAMPLE_ROWS = 2000
 READING_SECONDS = 20

@@ -1,1 +1,0 @@
-"""The artifact folder: datasets, checkpoints, model versions and their manifests."""

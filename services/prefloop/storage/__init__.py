@@ -1,0 +1,1 @@
+"""What is kept as files: datasets, checkpoints, model versions and their manifests."""
