@@ -21,11 +21,11 @@ from pathlib import Path
 import httpx
 from sqlalchemy import insert, select
 
-from prefloop.jobs.ids import new_id
-from prefloop.jobs.metrics import append_metrics
+from prefloop.jobs.db.ids import new_id
+from prefloop.jobs.db.tables import jobs
+from prefloop.jobs.queue.metrics import append_metrics
+from prefloop.jobs.queue.transitions import submit_job
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import jobs
-from prefloop.jobs.transitions import submit_job
 from prefloop.serving.keys import create_keys
 from prefloop.spec.jobs import parse_spec
 from prefloop_api.settings import ApiSettings

@@ -24,10 +24,10 @@ from typing import Any
 import psutil
 from safetensors.numpy import load_file
 
-from prefloop.jobs.events import list_events
-from prefloop.jobs.metrics import get_metrics
-from prefloop.jobs.queries import get_job
-from prefloop.jobs.versions import list_versions
+from prefloop.jobs.queue.events import list_events
+from prefloop.jobs.queue.metrics import get_metrics
+from prefloop.jobs.queue.queries import get_job
+from prefloop.jobs.registry.versions import list_versions
 from prefloop.jobs.workers import list_workers
 from prefloop.spec.records import ENDED, Job
 from tests.support.platform import Stack, running_stack

@@ -7,11 +7,11 @@ from difflib import get_close_matches
 from typing import Any
 
 from prefloop.errors import Forbidden, NotFound, SpecError
-from prefloop.jobs.needs import named_models
-from prefloop.jobs.queries import get_job, list_jobs
+from prefloop.jobs.queue.needs import named_models
+from prefloop.jobs.queue.queries import get_job, list_jobs
+from prefloop.jobs.queue.transitions import check_references
+from prefloop.jobs.registry.versions import list_versions
 from prefloop.jobs.store import Store
-from prefloop.jobs.transitions import check_references
-from prefloop.jobs.versions import list_versions
 from prefloop.logs import redact
 from prefloop.settings import Settings
 from prefloop.spec.base import MODEL_REFERENCE, NAME_PATTERN

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator
 from fastapi.concurrency import run_in_threadpool
 
 from prefloop.errors import NotFound, Unavailable
-from prefloop.jobs.events import list_events
-from prefloop.jobs.queries import get_job
+from prefloop.jobs.queue.events import list_events
+from prefloop.jobs.queue.queries import get_job
 from prefloop.jobs.store import Store
 from prefloop.spec.records import ENDED
 

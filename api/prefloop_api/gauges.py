@@ -6,7 +6,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from prefloop.errors import Unavailable
-from prefloop.jobs.queries import count_all
+from prefloop.jobs.queue.queries import count_all
 from prefloop.jobs.store import Store
 
 

@@ -15,8 +15,8 @@ from starlette.datastructures import FormData, UploadFile
 from prefloop.data.intake import ingest_file
 from prefloop.data.limits import Limits
 from prefloop.errors import InvalidInput, NotFound, PrefloopError
-from prefloop.jobs.datasets import create_dataset, get_dataset
-from prefloop.jobs.ids import new_id
+from prefloop.jobs.db.ids import new_id
+from prefloop.jobs.registry.datasets import create_dataset, get_dataset
 from prefloop.jobs.store import Store
 from prefloop.spec.base import validate
 from prefloop.spec.documents import UNSTORABLE

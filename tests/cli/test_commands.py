@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from prefloop.cli.main import main
-from prefloop.jobs.queries import list_jobs
+from prefloop.jobs.queue.queries import list_jobs
 from tests.support.api import PAIRS, Run, running_api, spec_for
 from tests.support.servers import wait_until
 from tests.support.tiny import tiny_model

@@ -8,7 +8,7 @@ from prefloop.client import JobFailed
 from prefloop.client.uploads import replace_local_data
 from prefloop.data.intake import ingest_file
 from prefloop.demo.jobs import read_specs
-from prefloop.jobs.queries import list_jobs
+from prefloop.jobs.queue.queries import list_jobs
 from prefloop.jobs.settings import JobSettings
 from prefloop.jobs.store import Store
 from prefloop.spec.intake import IntakeOptions

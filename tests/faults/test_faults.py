@@ -8,8 +8,8 @@ import psutil
 import pytest
 from safetensors.numpy import load_file
 
+from prefloop.jobs.queue.transitions import submit_job
 from prefloop.jobs.store import Store
-from prefloop.jobs.transitions import submit_job
 from prefloop.spec.jobs import parse_spec
 from tests.support.platform import running_stack
 from tests.support.servers import free_port, has_ended, wait_until

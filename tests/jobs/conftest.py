@@ -1,8 +1,8 @@
 import pytest
 
+from prefloop.jobs.db.tables import metadata
 from prefloop.jobs.settings import JobSettings
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import metadata
 from tests.support.servers import Postgres
 
 

@@ -3,14 +3,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import update
 
-from prefloop.jobs import tables
 from prefloop.jobs.broker import queue_name
-from prefloop.jobs.database import Now
-from prefloop.jobs.leases import LeaseLost, claim_job, holding, releasing
-from prefloop.jobs.queries import get_job
+from prefloop.jobs.db import tables
+from prefloop.jobs.db.database import Now
+from prefloop.jobs.queue.leases import LeaseLost, claim_job, holding, releasing
+from prefloop.jobs.queue.queries import get_job
+from prefloop.jobs.queue.transitions import cancel_job, resume_job
 from prefloop.jobs.reconciler import reconcile
 from prefloop.jobs.store import Store
-from prefloop.jobs.transitions import cancel_job, resume_job
 from prefloop.jobs.workers import list_workers, report_in
 from tests.support.jobs import event_codes, expire_lease, start, submit, worker
 

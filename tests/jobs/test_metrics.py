@@ -1,4 +1,4 @@
-from prefloop.jobs.metrics import append_metrics, get_metrics, rewind_metrics
+from prefloop.jobs.queue.metrics import append_metrics, get_metrics, rewind_metrics
 from tests.support.jobs import submit
 
 

@@ -4,13 +4,13 @@ import pytest
 import yaml
 
 from prefloop.errors import Conflict, InvalidInput, NotFound
-from prefloop.jobs.checkpoints import list_checkpoints, prune_checkpoints
-from prefloop.jobs.leases import holding
-from prefloop.jobs.publications import publish_checkpoint, reserve_version
-from prefloop.jobs.pushes import claim_push, finish_push, request_push
+from prefloop.jobs.queue.checkpoints import list_checkpoints, prune_checkpoints
+from prefloop.jobs.queue.leases import holding
+from prefloop.jobs.queue.transitions import cancel_job, delete_job
 from prefloop.jobs.reconciler import reconcile
-from prefloop.jobs.transitions import cancel_job, delete_job
-from prefloop.jobs.versions import delete_model, get_model, get_version, list_versions
+from prefloop.jobs.registry.publications import publish_checkpoint, reserve_version
+from prefloop.jobs.registry.pushes import claim_push, finish_push, request_push
+from prefloop.jobs.registry.versions import delete_model, get_model, get_version, list_versions
 from prefloop.spec.train import HubPushSpec
 from prefloop.storage.layout import checkpoint_model
 from prefloop.storage.manifest import read_manifest

@@ -6,10 +6,10 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from prefloop.errors import Conflict, InvalidInput, Unavailable
-from prefloop.jobs.schema import REVISION, stored_revision
+from prefloop.jobs.db.tables import metadata
+from prefloop.jobs.db.upgrade import REVISION, stored_revision
 from prefloop.jobs.settings import JobSettings
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import metadata
 from tests.support.servers import free_port
 
 

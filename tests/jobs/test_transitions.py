@@ -4,15 +4,15 @@ import pytest
 from sqlalchemy import func, select
 
 from prefloop.errors import Conflict, InvalidInput, NotFound, SpecError
-from prefloop.jobs import tables
-from prefloop.jobs.datasets import delete_dataset, get_dataset, list_datasets
-from prefloop.jobs.events import list_events
-from prefloop.jobs.leases import claim_job, holding
-from prefloop.jobs.metrics import append_metrics
-from prefloop.jobs.queries import count_all, get_job, list_jobs
+from prefloop.jobs.db import tables
+from prefloop.jobs.queue.events import list_events
+from prefloop.jobs.queue.leases import claim_job, holding
+from prefloop.jobs.queue.metrics import append_metrics
+from prefloop.jobs.queue.queries import count_all, get_job, list_jobs
+from prefloop.jobs.queue.transitions import cancel_job, delete_job, resume_job, submit_job
+from prefloop.jobs.registry.datasets import delete_dataset, get_dataset, list_datasets
 from prefloop.jobs.settings import JobSettings
 from prefloop.jobs.store import Store
-from prefloop.jobs.transitions import cancel_job, delete_job, resume_job, submit_job
 from prefloop.jobs.workers import report_in
 from tests.support.jobs import PAIR, fail, save_checkpoint, spec, start, submit, succeed, upload, worker
 from tests.support.servers import free_port

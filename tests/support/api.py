@@ -9,15 +9,15 @@ from dataclasses import dataclass
 import httpx
 import uvicorn
 
-from prefloop.jobs.checkpoints import record_checkpoint
-from prefloop.jobs.endings import end_failed, end_succeeded
-from prefloop.jobs.events import add_event
-from prefloop.jobs.leases import claim_job, holding, releasing
-from prefloop.jobs.metrics import append_metrics
-from prefloop.jobs.outputs import record_artifact
-from prefloop.jobs.publications import publish_checkpoint
+from prefloop.jobs.db.tables import jobs
+from prefloop.jobs.queue.checkpoints import record_checkpoint
+from prefloop.jobs.queue.endings import end_failed, end_succeeded
+from prefloop.jobs.queue.events import add_event
+from prefloop.jobs.queue.leases import claim_job, holding, releasing
+from prefloop.jobs.queue.metrics import append_metrics
+from prefloop.jobs.queue.outputs import record_artifact
+from prefloop.jobs.registry.publications import publish_checkpoint
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import jobs
 from prefloop.jobs.workers import WorkerIdentity, report_in
 from prefloop.serving.server import listen
 from prefloop.spec.records import Device, JobError, JobResult

@@ -2,15 +2,15 @@
 
 from sqlalchemy import update
 
-from prefloop.jobs import tables
-from prefloop.jobs.checkpoints import record_checkpoint
-from prefloop.jobs.database import Now
-from prefloop.jobs.datasets import create_dataset
-from prefloop.jobs.endings import end_failed, end_succeeded
-from prefloop.jobs.events import list_events
-from prefloop.jobs.leases import claim_job, holding, releasing
-from prefloop.jobs.publications import publish_checkpoint
-from prefloop.jobs.transitions import submit_job
+from prefloop.jobs.db import tables
+from prefloop.jobs.db.database import Now
+from prefloop.jobs.queue.checkpoints import record_checkpoint
+from prefloop.jobs.queue.endings import end_failed, end_succeeded
+from prefloop.jobs.queue.events import list_events
+from prefloop.jobs.queue.leases import claim_job, holding, releasing
+from prefloop.jobs.queue.transitions import submit_job
+from prefloop.jobs.registry.datasets import create_dataset
+from prefloop.jobs.registry.publications import publish_checkpoint
 from prefloop.jobs.workers import WorkerIdentity
 from prefloop.spec.jobs import parse_spec
 from prefloop.spec.records import Device, JobError, JobResult

@@ -1,9 +1,9 @@
 import pytest
 
 from prefloop.errors import TrainingError
-from prefloop.jobs.leases import claim_job
+from prefloop.jobs.queue.leases import claim_job
+from prefloop.jobs.queue.transitions import resume_job
 from prefloop.jobs.store import Store
-from prefloop.jobs.transitions import resume_job
 from prefloop_worker.attempt import Attempt
 from prefloop_worker.settings import WorkerSettings
 from tests.support.jobs import fail, save_checkpoint, start, worker

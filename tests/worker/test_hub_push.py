@@ -4,9 +4,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from prefloop.jobs.pushes import request_push
+from prefloop.jobs.registry.pushes import request_push
+from prefloop.jobs.registry.versions import get_version
 from prefloop.jobs.store import Store
-from prefloop.jobs.versions import get_version
 from prefloop.spec.train import HubPushSpec
 from prefloop_worker.service import WorkerService
 from prefloop_worker.settings import WorkerSettings

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from prefloop.jobs.checkpoints import list_checkpoints
-from prefloop.jobs.events import list_events
-from prefloop.jobs.leases import claim_job
-from prefloop.jobs.metrics import get_metrics
-from prefloop.jobs.outputs import find_artifact, list_artifacts, log_files
-from prefloop.jobs.queries import get_job
+from prefloop.jobs.queue.checkpoints import list_checkpoints
+from prefloop.jobs.queue.events import list_events
+from prefloop.jobs.queue.leases import claim_job
+from prefloop.jobs.queue.metrics import get_metrics
+from prefloop.jobs.queue.outputs import find_artifact, list_artifacts, log_files
+from prefloop.jobs.queue.queries import get_job
+from prefloop.jobs.queue.transitions import cancel_job, resume_job
 from prefloop.jobs.reconciler import reconcile
+from prefloop.jobs.registry.versions import list_versions
 from prefloop.jobs.store import Store
-from prefloop.jobs.transitions import cancel_job, resume_job
-from prefloop.jobs.versions import list_versions
 from prefloop.logs import register_secrets
 from prefloop_worker.completion import reserve_result
 from prefloop_worker.protocol import Finished

@@ -7,15 +7,15 @@ from pathlib import Path
 from sqlalchemy import Connection, update
 
 from prefloop.errors import PrefloopError, TrainingError
-from prefloop.jobs import checkpoints
-from prefloop.jobs.database import AnyRow
-from prefloop.jobs.events import add_event
-from prefloop.jobs.leases import Lease, holding
-from prefloop.jobs.metrics import append_metrics, rewind_metrics
-from prefloop.jobs.needs import named_models, pinned_spec, set_needs
-from prefloop.jobs.outputs import record_artifact
+from prefloop.jobs.db.database import AnyRow
+from prefloop.jobs.db.tables import jobs
+from prefloop.jobs.queue import checkpoints
+from prefloop.jobs.queue.events import add_event
+from prefloop.jobs.queue.leases import Lease, holding
+from prefloop.jobs.queue.metrics import append_metrics, rewind_metrics
+from prefloop.jobs.queue.needs import named_models, pinned_spec, set_needs
+from prefloop.jobs.queue.outputs import record_artifact
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import jobs
 from prefloop.spec.jobs import parse_spec
 from prefloop.spec.records import JobProgress
 from prefloop.storage.files import STAGING_PREFIX

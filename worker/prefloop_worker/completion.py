@@ -2,12 +2,12 @@
 
 from sqlalchemy import update
 
-from prefloop.jobs.endings import end_succeeded
-from prefloop.jobs.leases import Lease, holding, releasing
-from prefloop.jobs.publications import Reservation, confirm_version, reserve_version
-from prefloop.jobs.pushes import queue_push
+from prefloop.jobs.db.tables import jobs
+from prefloop.jobs.queue.endings import end_succeeded
+from prefloop.jobs.queue.leases import Lease, holding, releasing
+from prefloop.jobs.registry.publications import Reservation, confirm_version, reserve_version
+from prefloop.jobs.registry.pushes import queue_push
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import jobs
 from prefloop.spec.records import JobResult
 from prefloop.spec.train import HubPushSpec
 from prefloop_worker.protocol import Finished

@@ -13,10 +13,10 @@ from kombu.transport import sqlalchemy as sqlite_transport
 
 from prefloop.errors import PrefloopError, Unavailable
 from prefloop.jobs.broker import WAKE_TASK, create_celery, queue_name
-from prefloop.jobs.ids import new_id
-from prefloop.jobs.leases import claim_job
-from prefloop.jobs.pushes import claim_push, finish_push
+from prefloop.jobs.db.ids import new_id
+from prefloop.jobs.queue.leases import claim_job
 from prefloop.jobs.reconciler import reconciling
+from prefloop.jobs.registry.pushes import claim_push, finish_push
 from prefloop.jobs.store import Store
 from prefloop.jobs.workers import WorkerIdentity, report_in, sign_off
 from prefloop.spec.records import Device

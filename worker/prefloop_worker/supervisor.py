@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from prefloop.errors import PrefloopError, Unavailable
-from prefloop.jobs.leases import Lease, LeaseLost, holding
+from prefloop.jobs.queue.leases import Lease, LeaseLost, holding
 from prefloop.jobs.store import Store
 from prefloop.logs import job_context
 from prefloop.spec.records import Device

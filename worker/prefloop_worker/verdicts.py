@@ -7,11 +7,11 @@ from typing import Literal
 from sqlalchemy import Connection
 
 from prefloop.errors import OutOfMemory
-from prefloop.jobs import checkpoints
-from prefloop.jobs.database import AnyRow
-from prefloop.jobs.endings import end_cancelled, end_failed, requeue, retry
-from prefloop.jobs.events import add_event
-from prefloop.jobs.leases import Lease, releasing
+from prefloop.jobs.db.database import AnyRow
+from prefloop.jobs.queue import checkpoints
+from prefloop.jobs.queue.endings import end_cancelled, end_failed, requeue, retry
+from prefloop.jobs.queue.events import add_event
+from prefloop.jobs.queue.leases import Lease, releasing
 from prefloop.jobs.store import Store
 from prefloop.spec.records import JobError
 from prefloop_worker.protocol import Failed

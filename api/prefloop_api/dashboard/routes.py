@@ -8,8 +8,8 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
 from prefloop.errors import Unauthorized
-from prefloop.jobs.queries import get_job
-from prefloop.jobs.versions import get_version
+from prefloop.jobs.queue.queries import get_job
+from prefloop.jobs.registry.versions import get_version
 from prefloop.serving.access import Role, caller_role
 from prefloop.spec.documents import read_document
 from prefloop.spec.jobs import require_mapping

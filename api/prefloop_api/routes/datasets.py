@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import FileResponse
 
 from prefloop.data.limits import Limits
-from prefloop.jobs import datasets
+from prefloop.jobs.registry import datasets
 from prefloop.jobs.store import Store
 from prefloop.spec.records import Dataset, Page
 from prefloop.storage.datasets import StoredDataset

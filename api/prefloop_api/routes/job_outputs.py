@@ -5,7 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import FileResponse, PlainTextResponse, StreamingResponse
 
-from prefloop.jobs import checkpoints, events, metrics, outputs, publications, queries
+from prefloop.jobs.queue import checkpoints, events, metrics, outputs, queries
+from prefloop.jobs.registry import publications
 from prefloop.spec.records import Artifact, Checkpoint, JobEvent, MetricSeries, ModelVersion, Page
 from prefloop.spec.requests import PublishRequest
 from prefloop_api.dependencies import CurrentStore, Limit

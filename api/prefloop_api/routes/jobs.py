@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from prefloop.errors import InvalidInput
-from prefloop.jobs import queries, transitions
+from prefloop.jobs.queue import queries, transitions
 from prefloop.spec.documents import read_document
 from prefloop.spec.jobs import JobKind, parse_spec
 from prefloop.spec.records import Job, JobStatus, Page

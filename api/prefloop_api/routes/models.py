@@ -7,7 +7,7 @@ from fastapi.responses import StreamingResponse
 
 from prefloop.client.transport import BadAnswer
 from prefloop.errors import ModelError, NotFound, Unauthorized
-from prefloop.jobs import pushes, versions
+from prefloop.jobs.registry import pushes, versions
 from prefloop.spec.records import Model, ModelVersion, Page
 from prefloop.spec.requests import TrialRequest
 from prefloop.spec.scoring import RankResponse

@@ -1,1 +1,1 @@
-"""The database: tables, migrations, transitions, leases and events."""
+"""What the API and the workers share through the database and the broker."""

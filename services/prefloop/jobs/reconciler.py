@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from sqlalchemy import Connection, delete, insert, or_, select, update
 
 from prefloop.errors import Unavailable
-from prefloop.jobs.database import Now
-from prefloop.jobs.endings import end_cancelled, retry
-from prefloop.jobs.leases import NO_LEASE
-from prefloop.jobs.publications import confirm_written_versions
-from prefloop.jobs.pushes import requeue_lost_pushes
-from prefloop.jobs.queries import CLAIMABLE, QUEUE_ORDER
+from prefloop.jobs.db.database import Now
+from prefloop.jobs.db.tables import jobs, reconciler, workers
+from prefloop.jobs.queue.endings import end_cancelled, retry
+from prefloop.jobs.queue.leases import NO_LEASE
+from prefloop.jobs.queue.queries import CLAIMABLE, QUEUE_ORDER
+from prefloop.jobs.registry.publications import confirm_written_versions
+from prefloop.jobs.registry.pushes import requeue_lost_pushes
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import jobs, reconciler, workers
 from prefloop.jobs.workers import read_workers
 from prefloop.spec.records import JobError
 

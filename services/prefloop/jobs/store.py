@@ -7,10 +7,10 @@ from typing import Self
 from sqlalchemy import select
 
 from prefloop.errors import Unavailable
-from prefloop.jobs import tables
 from prefloop.jobs.broker import Broker
-from prefloop.jobs.database import Database
-from prefloop.jobs.schema import migrate
+from prefloop.jobs.db import tables
+from prefloop.jobs.db.database import Database
+from prefloop.jobs.db.upgrade import migrate
 from prefloop.jobs.settings import JobSettings
 from prefloop.storage.layout import Layout
 

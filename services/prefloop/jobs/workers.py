@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, delete, insert, select, update
 
-from prefloop.jobs.database import AnyRow, Now
+from prefloop.jobs.db.database import AnyRow, Now
+from prefloop.jobs.db.tables import jobs, workers
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import jobs, workers
 from prefloop.spec.records import Device, Worker
 
 

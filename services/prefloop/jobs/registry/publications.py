@@ -9,14 +9,14 @@ from pathlib import Path
 from sqlalchemy import Connection, func, insert, select, update
 
 from prefloop.errors import Conflict, NotFound
-from prefloop.jobs.checkpoints import checkpoint_folder, checkpoint_rows
-from prefloop.jobs.database import AnyRow, Now
-from prefloop.jobs.events import add_event
-from prefloop.jobs.needs import pinned_spec
-from prefloop.jobs.queries import job_row
+from prefloop.jobs.db.database import AnyRow, Now
+from prefloop.jobs.db.tables import model_versions
+from prefloop.jobs.queue.checkpoints import checkpoint_folder, checkpoint_rows
+from prefloop.jobs.queue.events import add_event
+from prefloop.jobs.queue.needs import pinned_spec
+from prefloop.jobs.queue.queries import job_row
+from prefloop.jobs.registry.versions import version_id, version_record, version_rows
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import model_versions
-from prefloop.jobs.versions import version_id, version_record, version_rows
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.records import Lineage, ModelVersion
 from prefloop.storage.layout import checkpoint_model

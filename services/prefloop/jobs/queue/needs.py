@@ -6,7 +6,7 @@ from typing import Any, Literal
 from sqlalchemy import Connection, delete, insert, select
 
 from prefloop.errors import Conflict
-from prefloop.jobs.tables import jobs, needs
+from prefloop.jobs.db.tables import jobs, needs
 from prefloop.spec.jobs import JobSpec, parse_spec
 
 NeedKind = Literal["job", "dataset", "model"]

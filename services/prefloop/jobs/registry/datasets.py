@@ -5,13 +5,13 @@ import shutil
 from sqlalchemy import Connection, delete, insert, select
 
 from prefloop.errors import Conflict, NotFound
-from prefloop.jobs.database import AnyRow, Now
-from prefloop.jobs.ids import digest
-from prefloop.jobs.needs import refuse_if_needed
-from prefloop.jobs.paging import fetch_page
+from prefloop.jobs.db.database import AnyRow, Now
+from prefloop.jobs.db.ids import digest
+from prefloop.jobs.db.paging import fetch_page
+from prefloop.jobs.db.tables import datasets
+from prefloop.jobs.queue.needs import refuse_if_needed
 from prefloop.jobs.removal import deleting
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import datasets
 from prefloop.spec.records import Dataset, Page
 from prefloop.spec.report import DatasetReport
 from prefloop.storage.datasets import StoredDataset

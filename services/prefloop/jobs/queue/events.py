@@ -4,11 +4,11 @@ from typing import Any
 
 from sqlalchemy import Connection, insert, select, update
 
-from prefloop.jobs.database import Now
-from prefloop.jobs.paging import fetch_page
-from prefloop.jobs.queries import job_row
+from prefloop.jobs.db.database import Now
+from prefloop.jobs.db.paging import fetch_page
+from prefloop.jobs.db.tables import events, jobs
+from prefloop.jobs.queue.queries import job_row
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import events, jobs
 from prefloop.logs import redact, redact_document
 from prefloop.spec.records import EventLevel, JobEvent, Page
 

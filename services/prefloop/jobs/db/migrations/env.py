@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from prefloop.jobs.tables import metadata
+from prefloop.jobs.db.tables import metadata
 
 context.configure(connection=context.config.attributes["connection"], target_metadata=metadata, render_as_batch=True)
 context.run_migrations()

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Select
 
-from prefloop.jobs.database import AnyRow
+from prefloop.jobs.db.database import AnyRow
 
 
 def fetch_page(connection: Connection, query: Select[*tuple[Any, ...]], limit: int) -> tuple[Sequence[AnyRow], bool]:

@@ -6,10 +6,10 @@ from pathlib import Path
 from sqlalchemy import Connection, delete, insert, select
 
 from prefloop.errors import PrefloopError
-from prefloop.jobs.database import AnyRow, Now
-from prefloop.jobs.queries import job_row
+from prefloop.jobs.db.database import AnyRow, Now
+from prefloop.jobs.db.tables import checkpoints, model_versions
+from prefloop.jobs.queue.queries import job_row
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import checkpoints, model_versions
 from prefloop.spec.records import Checkpoint
 from prefloop.storage.layout import checkpoint_model
 from prefloop.storage.manifest import read_manifest

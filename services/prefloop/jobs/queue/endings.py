@@ -4,9 +4,9 @@ from typing import Any
 
 from sqlalchemy import Connection, select, update
 
-from prefloop.jobs.database import AnyRow, Now
-from prefloop.jobs.events import add_event
-from prefloop.jobs.tables import jobs, needs
+from prefloop.jobs.db.database import AnyRow, Now
+from prefloop.jobs.db.tables import jobs, needs
+from prefloop.jobs.queue.events import add_event
 from prefloop.logs import redact
 from prefloop.spec.records import EventLevel, JobError, JobResult, JobStatus
 

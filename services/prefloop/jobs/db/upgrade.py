@@ -5,7 +5,7 @@ from pathlib import Path
 from sqlalchemy import Connection, inspect, text
 
 from prefloop.errors import Conflict
-from prefloop.jobs.database import Database
+from prefloop.jobs.db.database import Database
 
 REVISION = "0001"
 """The newest migration. Knowing it here spares every start the import of Alembic."""

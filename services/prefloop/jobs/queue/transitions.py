@@ -3,15 +3,15 @@
 from sqlalchemy import Connection, delete, insert, select, update
 
 from prefloop.errors import Conflict, InvalidInput, NotFound, PrefloopError, SpecError
-from prefloop.jobs.database import AnyRow, Now
-from prefloop.jobs.endings import end_cancelled, fail_dependents
-from prefloop.jobs.events import add_event
-from prefloop.jobs.ids import digest, new_id
-from prefloop.jobs.needs import named_models, refuse_if_needed, set_needs
-from prefloop.jobs.queries import job_row, read_job, unmet_jobs
+from prefloop.jobs.db.database import AnyRow, Now
+from prefloop.jobs.db.ids import digest, new_id
+from prefloop.jobs.db.tables import datasets, jobs
+from prefloop.jobs.queue.endings import end_cancelled, fail_dependents
+from prefloop.jobs.queue.events import add_event
+from prefloop.jobs.queue.needs import named_models, refuse_if_needed, set_needs
+from prefloop.jobs.queue.queries import job_row, read_job, unmet_jobs
 from prefloop.jobs.removal import deleting
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import datasets, jobs
 from prefloop.spec.jobs import JobSpec, parse_spec
 from prefloop.spec.records import ENDED, Job
 from prefloop.storage.sources import find_published

@@ -7,12 +7,12 @@ from typing import Any
 
 from sqlalchemy import Connection, select, update
 
-from prefloop.jobs.database import AnyRow, Now
-from prefloop.jobs.events import add_event
-from prefloop.jobs.needs import set_needs
-from prefloop.jobs.queries import CLAIMABLE, QUEUE_ORDER
+from prefloop.jobs.db.database import AnyRow, Now
+from prefloop.jobs.db.tables import jobs
+from prefloop.jobs.queue.events import add_event
+from prefloop.jobs.queue.needs import set_needs
+from prefloop.jobs.queue.queries import CLAIMABLE, QUEUE_ORDER
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import jobs
 from prefloop.jobs.workers import WorkerIdentity
 
 NO_LEASE = {"worker_id": None, "lease_expires_at": None}

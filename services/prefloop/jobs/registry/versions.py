@@ -3,12 +3,12 @@
 from sqlalchemy import Connection, and_, or_, select, update
 
 from prefloop.errors import Conflict, InvalidInput, NotFound
-from prefloop.jobs.database import AnyRow, Now
-from prefloop.jobs.needs import refuse_if_needed
-from prefloop.jobs.paging import fetch_page
+from prefloop.jobs.db.database import AnyRow, Now
+from prefloop.jobs.db.paging import fetch_page
+from prefloop.jobs.db.tables import model_versions
+from prefloop.jobs.queue.needs import refuse_if_needed
 from prefloop.jobs.removal import deleting
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import model_versions
 from prefloop.spec.base import MODEL_REFERENCE
 from prefloop.spec.records import HubPush, Model, ModelVersion, Page
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from sqlalchemy import BindParameter, Connection, bindparam, delete, insert, select, update
 
-from prefloop.jobs.queries import job_row
+from prefloop.jobs.db.tables import metric_points, metric_series, storable
+from prefloop.jobs.queue.queries import job_row
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import metric_points, metric_series, storable
 from prefloop.spec.records import MetricSeries
 
 # A name may hold a value from the data, and PostgreSQL indexes only so much.

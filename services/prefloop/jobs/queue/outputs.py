@@ -7,10 +7,10 @@ from pathlib import Path
 from sqlalchemy import Connection, delete, insert, select
 
 from prefloop.errors import NotFound
-from prefloop.jobs.database import AnyRow, Now
-from prefloop.jobs.queries import job_row
+from prefloop.jobs.db.database import AnyRow, Now
+from prefloop.jobs.db.tables import artifacts
+from prefloop.jobs.queue.queries import job_row
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import artifacts
 from prefloop.spec.records import Artifact
 
 

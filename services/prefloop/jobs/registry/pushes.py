@@ -3,11 +3,11 @@
 from sqlalchemy import Connection, select, update
 
 from prefloop.errors import Conflict, InvalidInput
-from prefloop.jobs.database import Now
-from prefloop.jobs.events import add_event
+from prefloop.jobs.db.database import Now
+from prefloop.jobs.db.tables import model_versions, workers
+from prefloop.jobs.queue.events import add_event
+from prefloop.jobs.registry.versions import version_id, version_record, version_rows
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import model_versions, workers
-from prefloop.jobs.versions import version_id, version_record, version_rows
 from prefloop.logs import redact
 from prefloop.spec.records import ModelVersion
 from prefloop.spec.train import HubPushSpec

@@ -8,10 +8,10 @@ from typing import get_args
 from sqlalchemy import Connection, exists, func, select
 
 from prefloop.errors import NotFound
-from prefloop.jobs.database import AnyRow, Now
-from prefloop.jobs.paging import fetch_page
+from prefloop.jobs.db.database import AnyRow, Now
+from prefloop.jobs.db.paging import fetch_page
+from prefloop.jobs.db.tables import datasets, jobs, model_versions, needs
 from prefloop.jobs.store import Store
-from prefloop.jobs.tables import datasets, jobs, model_versions, needs
 from prefloop.jobs.workers import read_workers
 from prefloop.spec.jobs import JobKind
 from prefloop.spec.records import Job, JobProgress, JobStatus, Page, Waiting, Worker

@@ -1,0 +1,1 @@
+"""What outlives a job: datasets and model versions."""
