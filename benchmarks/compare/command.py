@@ -14,9 +14,9 @@ from benchmarks.compare.flops import Shape, needed_flops
 from benchmarks.compare.peers import measure_peer
 from benchmarks.compare.plan import MAX_LENGTH, BenchmarkError, Comparison, Plan, Setting, Terms
 from benchmarks.compare.store import ResultStore
+from prefloop.modeling.forward.matmul import onednn_product, uses_onednn
+from prefloop.modeling.loading.weights import quiet_libraries
 from prefloop.modeling.precision import choose_dtype, default_device, dtype_name
-from prefloop.modeling.products import onednn_product, uses_onednn
-from prefloop.modeling.weights import quiet_libraries
 from prefloop.rendering.renderer import load_renderer
 from prefloop.settings import Settings
 from prefloop.spec.model import ModelSpec

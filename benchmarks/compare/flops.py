@@ -8,7 +8,7 @@ import transformers
 from transformers.pytorch_utils import Conv1D
 
 from benchmarks.compare.plan import MAX_LENGTH, PPO_EPOCHS, PPO_NEW_TOKENS, Terms
-from prefloop.modeling.packing import pack
+from prefloop.modeling.forward.packing import pack
 
 Texts = Sequence[Sequence[int]]
 

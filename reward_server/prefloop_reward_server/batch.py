@@ -6,7 +6,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import NamedTuple
 
-from prefloop.modeling.packing import PrefixCounter
+from prefloop.modeling.forward.packing import PrefixCounter
 from prefloop.modeling.scorer import Scorer
 from prefloop.rendering.tokens import Tokens
 

@@ -9,7 +9,7 @@ import torch
 
 from prefloop.errors import ModelError, PrefloopError, Unavailable
 from prefloop.modeling.errors import is_out_of_memory
-from prefloop.modeling.frozen import SharedBases
+from prefloop.modeling.loading.inference import SharedBases
 from prefloop.modeling.scorer import Scorer, load_scorer
 from prefloop.spec.train import default_token_budget
 from prefloop.storage.sources import ModelSource

@@ -7,7 +7,7 @@ import peft
 import pytest
 import torch
 
-from prefloop.modeling.log_probs import FrozenHeadLogProbs, chunked_log_probs
+from prefloop.modeling.forward.log_probs import FrozenHeadLogProbs, chunked_log_probs
 from prefloop.rendering.tokens import Tokens
 from tests.support.published import disturb, tiny_network
 from tests.support.tiny import tiny_model
@@ -81,7 +81,7 @@ def test_reply_log_probs_and_gradients_equal_the_plain_forward(settings, tmp_pat
 def test_only_layers_with_the_expected_code_are_fused(settings, tmp_path, family, fused):
     network = tiny_network(settings, tiny_model(tmp_path / "m", family), lora={}).network
     forwards = {type(module).forward for module in network.modules()}
-    assert sum(forward.__module__ == "prefloop.modeling.fused" for forward in forwards) == fused
+    assert sum(forward.__module__ == "prefloop.modeling.forward.fused" for forward in forwards) == fused
 
 
 def test_packing_computes_each_shared_token_once(settings, tmp_path):
@@ -96,7 +96,7 @@ def test_soft_capping_falls_back_and_says_why(settings, tmp_path):
 
 
 def test_the_probe_catches_a_model_that_ignores_the_packing(settings, tmp_path):
-    from prefloop.modeling.path_check import choose_path
+    from prefloop.modeling.loading.path_check import choose_path
 
     network = tiny_network(settings, tiny_model(tmp_path / "m"), packing=False).network
     # A short convolution over the sequence, as hybrid models have, leaks from one packed text into the next.

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from prefloop.modeling.batching import length_buckets, micro_batches, shared_micro_batches
-from prefloop.modeling.packing import PrefixCounter, pack
+from prefloop.modeling.forward.micro_batches import length_buckets, micro_batches, shared_micro_batches
+from prefloop.modeling.forward.packing import PrefixCounter, pack
 from prefloop.rendering.tokens import Tokens
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from prefloop.modeling.sampling import Sampler, draw
+from prefloop.modeling.sampling.sampler import Sampler, draw
 from prefloop.rendering.tokens import Tokens
 from tests.support.ppo import stops_often
 from tests.support.published import disturb, tiny_network

@@ -11,7 +11,7 @@ import transformers
 
 from prefloop.errors import InvalidInput, ModelError
 from prefloop.modeling.export import export_model
-from prefloop.modeling.frozen import SharedBases, load_policy
+from prefloop.modeling.loading.inference import SharedBases, load_policy
 from prefloop.modeling.scorer import load_scorer
 from prefloop.rendering.renderer import load_renderer
 from prefloop.storage.sources import folder_source, resolve_model

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pytest import approx
 
-from prefloop.modeling import frozen
+from prefloop.modeling.loading import inference as frozen
 from prefloop.storage.layout import Layout
 from prefloop.storage.manifest import read_manifest, write_manifest
 from tests.support.published import publish_tiny_reward_model

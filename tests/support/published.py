@@ -7,10 +7,10 @@ def tiny_network(settings, folder, kind="reward_model", *, seed=0, max_length=No
     """A trainable network on `folder` (or a published name), as a job with this `model` section would build it."""
     import torch
 
-    from prefloop.modeling.path_check import choose_path
-    from prefloop.modeling.policy import Policy
-    from prefloop.modeling.reward_model import RewardModel
-    from prefloop.modeling.trainable import build_network
+    from prefloop.modeling.forward.policy import Policy
+    from prefloop.modeling.forward.reward_model import RewardModel
+    from prefloop.modeling.loading.path_check import choose_path
+    from prefloop.modeling.loading.trainable import build_network
     from prefloop.rendering.renderer import load_renderer
     from prefloop.spec.model import ModelSpec
     from prefloop.storage.sources import folder_source, resolve_model
@@ -46,7 +46,7 @@ def disturb(network, seed=0):
 
 def publish(settings, name, start, *, stats=(0.0, 1.0)):
     """Save `start` as the next version of `name`, and return `name@version`."""
-    from prefloop.modeling.saving import save_model
+    from prefloop.modeling.loading.saving import save_model
     from prefloop.modeling.scorer import score_probes
     from prefloop.storage.files import staged_folder
     from prefloop.storage.layout import Layout

@@ -71,7 +71,7 @@ def _downloaded(model: str, *, with_start: bool) -> Iterator[tuple[ModelSource, 
             wanted = base.name if needed and base.origin == "published" else None
             if base.origin == "folder":  # PREFLOOP_MODEL_DIRS guards a server from specs, not you from your own disk
                 settings.model_dirs = [Path(base.name)]
-        from prefloop.modeling.weights import quiet_libraries
+        from prefloop.modeling.loading.weights import quiet_libraries
 
         quiet_libraries()
         yield resolve_model(pinned, settings), settings

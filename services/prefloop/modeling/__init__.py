@@ -1,1 +1,1 @@
-"""Loading models, shared-prefix packing and the scorer."""
+"""Models in torch: loading, running, sampling, scoring and exporting them."""

@@ -4,9 +4,9 @@ import torch
 from pydantic import BaseModel
 
 from prefloop.errors import InvalidInput
-from prefloop.modeling.frozen import load_policy
-from prefloop.modeling.policy import Policy
-from prefloop.modeling.sampling import Sampler
+from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.loading.inference import load_policy
+from prefloop.modeling.sampling.sampler import Sampler
 from prefloop.rendering.renderer import load_renderer
 from prefloop.settings import Settings
 from prefloop.storage.sources import ModelSource, resolve_base

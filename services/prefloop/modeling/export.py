@@ -4,12 +4,12 @@ from pathlib import Path
 
 import torch
 
-from prefloop.modeling.policy import Policy
+from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.forward.reward_model import RewardModel
+from prefloop.modeling.loading.saving import save_model
+from prefloop.modeling.loading.weights import WeightOptions, grow_embeddings, load_weights
 from prefloop.modeling.precision import choose_dtype, dtype_name
-from prefloop.modeling.reward_model import RewardModel
-from prefloop.modeling.saving import save_model
 from prefloop.modeling.scorer import score_probes
-from prefloop.modeling.weights import WeightOptions, grow_embeddings, load_weights
 from prefloop.rendering.renderer import load_renderer
 from prefloop.settings import Settings
 from prefloop.spec.model import Dtype

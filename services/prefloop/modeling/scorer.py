@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from prefloop.errors import InvalidInput, ModelError
-from prefloop.modeling.batching import micro_batches
-from prefloop.modeling.frozen import SharedBases, load_reward_model
-from prefloop.modeling.reward_model import RewardModel
+from prefloop.modeling.forward.micro_batches import micro_batches
+from prefloop.modeling.forward.reward_model import RewardModel
+from prefloop.modeling.loading.inference import SharedBases, load_reward_model
 from prefloop.rendering.renderer import load_renderer
 from prefloop.rendering.tokens import Tokens
 from prefloop.settings import Settings

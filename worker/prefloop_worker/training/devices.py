@@ -12,8 +12,8 @@ from accelerate import PartialState
 from torch import Tensor, nn
 
 from prefloop.errors import PrefloopError
-from prefloop.modeling.network import Network
-from prefloop.modeling.trainable import repeated_layers
+from prefloop.modeling.forward.network import Network
+from prefloop.modeling.loading.trainable import repeated_layers
 
 Value = TypeVar("Value")
 

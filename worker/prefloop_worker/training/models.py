@@ -5,11 +5,11 @@ from typing import Generic
 
 import torch
 
-from prefloop.modeling.network import Network
-from prefloop.modeling.path_check import choose_path
-from prefloop.modeling.policy import Policy
+from prefloop.modeling.forward.network import Network
+from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.loading.path_check import choose_path
+from prefloop.modeling.loading.trainable import Built, build_network
 from prefloop.modeling.precision import dtype_name
-from prefloop.modeling.trainable import Built, build_network
 from prefloop.rendering.renderer import Renderer, load_renderer
 from prefloop.spec.model import ModelSpec
 from prefloop.storage.manifest import Manifest

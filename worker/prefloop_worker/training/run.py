@@ -2,7 +2,7 @@
 
 from prefloop.errors import OutOfMemory
 from prefloop.modeling.errors import is_out_of_memory
-from prefloop.modeling.weights import quiet_libraries
+from prefloop.modeling.loading.weights import quiet_libraries
 from prefloop.settings import Settings
 from prefloop_worker.protocol import Finished, Link, Stopped, Task
 from prefloop_worker.training.context import Context, RowTooLarge

@@ -6,9 +6,9 @@ from typing import TypeVar
 import torch
 
 from prefloop.errors import ModelError
-from prefloop.modeling.network import Network
+from prefloop.modeling.forward.network import Network
+from prefloop.modeling.loading.trainable import choose_attention, choose_job_dtype
 from prefloop.modeling.precision import dtype_name
-from prefloop.modeling.trainable import choose_attention, choose_job_dtype
 from prefloop.rendering.renderer import Renderer
 from prefloop.storage.sources import ModelSource
 from prefloop_worker.training.context import Context

@@ -1,9 +1,9 @@
 """Evaluating a policy: a judge's score for its replies, and their win rate against its starting model's."""
 
 from prefloop.errors import NotFound
-from prefloop.modeling.frozen import load_policy
-from prefloop.modeling.policy import Policy
-from prefloop.modeling.trainable import check_is_policy
+from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.loading.inference import load_policy
+from prefloop.modeling.loading.trainable import check_is_policy
 from prefloop.spec.jobs import EvaluateJob
 from prefloop.storage.sources import resolve_base
 from prefloop_worker.training.context import Context

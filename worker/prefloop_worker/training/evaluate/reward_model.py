@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from prefloop.errors import ModelError
-from prefloop.modeling.frozen import load_reward_model
-from prefloop.modeling.reward_model import RewardModel
+from prefloop.modeling.forward.reward_model import RewardModel
+from prefloop.modeling.loading.inference import load_reward_model
 from prefloop.modeling.scorer import Scorer, check_probes
 from prefloop.spec.jobs import EvaluateJob
 from prefloop_worker.training.context import Context

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from prefloop.modeling.policy import Policy
-from prefloop.modeling.trainable import check_is_policy
+from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.loading.trainable import check_is_policy
 from prefloop.spec.jobs import KtoJob
 from prefloop.storage.manifest import Manifest
 from prefloop_worker.training.batches import Batches

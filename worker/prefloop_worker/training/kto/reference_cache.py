@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from prefloop.modeling.policy import Policy
+from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.precision import dtype_name
 from prefloop.rendering.tokenized import TokenizedRows
 from prefloop.settings import Settings

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prefloop.modeling.batching import Rows
-from prefloop.modeling.policy import Policy
+from prefloop.modeling.forward.micro_batches import Rows
+from prefloop.modeling.forward.policy import Policy
 from prefloop.rendering.tokens import Tokens
 from prefloop_worker.training.context import Context
 from prefloop_worker.training.data import Split

@@ -10,7 +10,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from prefloop.modeling.policy import Policy
+from prefloop.modeling.forward.policy import Policy
 from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.styles import prompt_text
 from prefloop.spec.objectives import GenerationSpec

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from prefloop.modeling.policy import Policy
+from prefloop.modeling.forward.policy import Policy
 from prefloop.rendering.tokens import Tokens
 from prefloop_worker.training.context import Context
 from prefloop_worker.training.models import Base, Start, load_network

@@ -7,8 +7,8 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
-from prefloop.modeling.policy import Policy
-from prefloop.modeling.sampling import Sample, Sampler
+from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.sampling.sampler import Sample, Sampler
 from prefloop.rendering.renderer import Renderer, generation_prompt_limit
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.objectives import GenerationSpec

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from prefloop.errors import InvalidInput, ModelError, NotFound
-from prefloop.modeling.policy import Policy
+from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.precision import Float32Linear
-from prefloop.modeling.reward_model import RewardModel
 from prefloop.rendering.renderer import Renderer, load_renderer
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.jobs import PpoJob

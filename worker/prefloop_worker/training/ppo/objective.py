@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from prefloop.errors import SpecError
-from prefloop.modeling.policy import Policy
-from prefloop.modeling.trainable import check_is_policy
+from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.loading.trainable import check_is_policy
 from prefloop.rendering.styles import prompt_text
 from prefloop.spec.jobs import PpoJob
 from prefloop.storage.manifest import Manifest

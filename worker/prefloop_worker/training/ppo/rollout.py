@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from prefloop.modeling.policy import Policy
+from prefloop.modeling.forward.policy import Policy
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.objectives import GenerationSpec
 from prefloop_worker.training.context import Context

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prefloop.modeling.network import Network, reply_positions
-from prefloop.modeling.policy import Policy
+from prefloop.modeling.forward.network import Network, reply_positions
+from prefloop.modeling.forward.policy import Policy
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.ppo import PpoOptions
 from prefloop_worker.training.context import Context

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prefloop.modeling.reward_model import RewardModel
+from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.scorer import score_probes
 from prefloop.spec.jobs import RewardModelJob
 from prefloop.storage.manifest import Manifest, ScoreStats

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from prefloop.modeling.reward_model import RewardModel
+from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop_worker.training.context import Context
 from prefloop_worker.training.data import Split
 

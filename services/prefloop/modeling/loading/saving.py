@@ -8,10 +8,10 @@ from typing import Any
 from safetensors.torch import save_file
 from torch import Tensor
 
-from prefloop.modeling.network import Network
-from prefloop.modeling.policy import Policy
-from prefloop.modeling.reward_model import head_parameters
-from prefloop.modeling.weights import EMBEDDINGS_FILE, HEAD_FILE
+from prefloop.modeling.forward.network import Network
+from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.forward.reward_model import head_parameters
+from prefloop.modeling.loading.weights import EMBEDDINGS_FILE, HEAD_FILE
 from prefloop.storage.manifest import Manifest, write_manifest
 
 

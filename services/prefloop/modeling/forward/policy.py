@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from prefloop.modeling.log_probs import FrozenHeadLogProbs, chunk_rows, chunked_log_probs
-from prefloop.modeling.network import Network, reply_positions
-from prefloop.modeling.products import OneDnnLinear, product_of
+from prefloop.modeling.forward.log_probs import FrozenHeadLogProbs, chunk_rows, chunked_log_probs
+from prefloop.modeling.forward.matmul import OneDnnLinear, product_of
+from prefloop.modeling.forward.network import Network, reply_positions
 from prefloop.rendering.tokens import Tokens
 
 

@@ -9,12 +9,12 @@ import torch
 from torch import nn
 
 from prefloop.errors import ModelError
-from prefloop.modeling.adapters import add_adapter
-from prefloop.modeling.policy import Policy
+from prefloop.modeling.forward.matmul import choose_products
+from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.forward.reward_model import RewardModel, head_modules, head_parameters
+from prefloop.modeling.loading.adapters import add_adapter
+from prefloop.modeling.loading.weights import WeightOptions, Weights, grow_embeddings, load_weights
 from prefloop.modeling.precision import choose_dtype, dtype_name
-from prefloop.modeling.products import choose_products
-from prefloop.modeling.reward_model import RewardModel, head_modules, head_parameters
-from prefloop.modeling.weights import WeightOptions, Weights, grow_embeddings, load_weights
 from prefloop.rendering.renderer import Renderer
 from prefloop.settings import Settings
 from prefloop.spec.model import ModelSpec

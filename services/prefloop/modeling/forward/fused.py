@@ -13,7 +13,7 @@ from torch.nn.functional import gelu, silu
 from transformers.activations import NewGELUActivation, SiLUActivation
 from transformers.pytorch_utils import Conv1D
 
-from prefloop.modeling.products import Product, product_of
+from prefloop.modeling.forward.matmul import Product, product_of
 
 
 def fuse_layers(model: nn.Module) -> None:

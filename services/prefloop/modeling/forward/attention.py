@@ -15,7 +15,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from prefloop.modeling.packing import Branch, Indices, Packing
+from prefloop.modeling.forward.packing import Branch, Indices, Packing
 
 PACKED_ATTENTION = "prefloop_packed"
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache, DynamicLayer
 
-from prefloop.modeling.batching import micro_batches
-from prefloop.modeling.packing import pack
-from prefloop.modeling.policy import Policy
+from prefloop.modeling.forward.micro_batches import micro_batches
+from prefloop.modeling.forward.packing import pack
+from prefloop.modeling.forward.policy import Policy
 from prefloop.rendering.tokens import Tokens
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from prefloop.modeling.packing import PrefixCounter, common_prefix
+from prefloop.modeling.forward.packing import PrefixCounter, common_prefix
 from prefloop.rendering.tokens import Tokens
 
 Rows = Sequence[Sequence[Tokens]]

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from prefloop.modeling.products import OneDnnLinear, choose_products, uses_onednn
+from prefloop.modeling.forward.matmul import OneDnnLinear, choose_products, uses_onednn
 from tests.modeling.test_forward_paths import forest, gradients
 from tests.support.published import disturb, tiny_network
 from tests.support.tiny import tiny_model

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prefloop.modeling.decoding import Decoder, decoding
-from prefloop.modeling.log_probs import chunk_rows
-from prefloop.modeling.policy import Policy
+from prefloop.modeling.forward.log_probs import chunk_rows
+from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.sampling.decoding import Decoder, decoding
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.train import default_token_budget
 

@@ -9,13 +9,12 @@ from typing import Any
 import torch
 
 from prefloop.errors import ModelError
-from prefloop.modeling.path_check import choose_path
-from prefloop.modeling.policy import Policy
-from prefloop.modeling.precision import choose_dtype, default_device
-from prefloop.modeling.products import choose_products
-from prefloop.modeling.reward_model import RewardModel, head_parameters
-from prefloop.modeling.trainable import check_is_policy
-from prefloop.modeling.weights import (
+from prefloop.modeling.forward.matmul import choose_products
+from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.forward.reward_model import RewardModel, head_parameters
+from prefloop.modeling.loading.path_check import choose_path
+from prefloop.modeling.loading.trainable import check_is_policy
+from prefloop.modeling.loading.weights import (
     WeightOptions,
     adapter_embedding_rows,
     apply_adapter,
@@ -24,6 +23,7 @@ from prefloop.modeling.weights import (
     load_head,
     load_weights,
 )
+from prefloop.modeling.precision import choose_dtype, default_device
 from prefloop.rendering.renderer import Renderer
 from prefloop.settings import Settings
 from prefloop.spec.model import Dtype

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from prefloop.modeling.attention import PackedRow
-from prefloop.modeling.batching import length_buckets
-from prefloop.modeling.fused import fuse_layers
-from prefloop.modeling.packing import Packing, pack
+from prefloop.modeling.forward.attention import PackedRow
+from prefloop.modeling.forward.fused import fuse_layers
+from prefloop.modeling.forward.micro_batches import length_buckets
+from prefloop.modeling.forward.packing import Packing, pack
 from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.tokens import Tokens
 

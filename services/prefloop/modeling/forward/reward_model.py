@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from prefloop.errors import ModelError
-from prefloop.modeling.network import Network, reply_positions
+from prefloop.modeling.forward.network import Network, reply_positions
 from prefloop.rendering.tokens import Tokens
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 from torch.utils.checkpoint import checkpoint
 
-from prefloop.modeling.products import Product
+from prefloop.modeling.forward.matmul import Product
 
 _LOGITS_PER_CHUNK = {"cpu": 1 << 23, "cuda": 1 << 28}
 

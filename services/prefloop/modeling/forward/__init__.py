@@ -1,0 +1,1 @@
+"""The networks, and their packed and plain forward paths."""

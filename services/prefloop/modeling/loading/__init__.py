@@ -1,0 +1,1 @@
+"""Between a model's files and a network, both ways."""
