@@ -1,7 +1,7 @@
 import json
 import shutil
 
-from prefloop.cli.local import export, generate
+from prefloop.cli.commands.local import export, generate
 from prefloop.storage.layout import Layout
 from prefloop.storage.manifest import BaseRef, read_manifest, write_manifest
 from tests.support.api import running_api

@@ -149,6 +149,7 @@ def test_this_machines_generated_key_is_used_here_and_sent_nowhere_else(settings
 
 
 def test_the_client_and_its_commands_import_no_server_library():
-    modules = "prefloop.client.verl, prefloop.cli.submit, prefloop.cli.models, prefloop.cli.datasets, prefloop.cli.keys"
+    commands = (f"prefloop.cli.commands.{name}" for name in ("submit", "models", "datasets", "keys"))
+    modules = ", ".join(["prefloop.client.verl", *commands])
     imported = subprocess.check_output([sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)"], text=True)
     assert not {"torch", "transformers", "fastapi", "starlette", "sqlalchemy", "celery"} & set(imported.split())

@@ -5,7 +5,7 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from prefloop.cli.data import app
+from prefloop.cli.commands.data import app
 from prefloop.errors import InvalidInput
 from tests.support.datasets import json_lines, labelled, pair
 

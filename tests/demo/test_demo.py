@@ -3,7 +3,7 @@ import tempfile
 
 import pytest
 
-from prefloop.cli.demo import run_demo
+from prefloop.cli.commands.demo import run_demo
 from prefloop.client import JobFailed
 from prefloop.client.uploads import replace_local_data
 from prefloop.data.intake import ingest_file

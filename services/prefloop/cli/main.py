@@ -59,7 +59,7 @@ def _build_app(names: list[str]) -> typer.Typer:
     app.callback()(_root)
     for name in names:
         command = _COMMANDS[name]
-        target = getattr(import_module(f"prefloop.cli.{command.module}"), command.attribute)
+        target = getattr(import_module(f"prefloop.cli.commands.{command.module}"), command.attribute)
         if isinstance(target, typer.Typer):
             app.add_typer(target, name=name, rich_help_panel=command.panel)
         else:

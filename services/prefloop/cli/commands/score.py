@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from prefloop.cli.intake_flags import File, intake_options
+from prefloop.cli.commands.intake_flags import File, intake_options
 from prefloop.errors import InvalidInput
 
 _READING = "Reading"

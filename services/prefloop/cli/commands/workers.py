@@ -1,6 +1,6 @@
 """`prefloop workers`"""
 
-from prefloop.cli.common import connect
+from prefloop.cli.commands.common import connect
 from prefloop.cli.output import JsonFlag, err, print_json, print_table
 
 

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from prefloop.cli.common import Limit, Yes, confirm_deletion, connect
-from prefloop.cli.local import export
+from prefloop.cli.commands.common import Limit, Yes, confirm_deletion, connect
+from prefloop.cli.commands.local import export
 from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json, print_table
 from prefloop.errors import PrefloopError
 from prefloop.spec.records import ModelVersion

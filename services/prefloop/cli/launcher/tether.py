@@ -1,4 +1,4 @@
-"""`python -m prefloop.cli.tether GRACE_SECONDS MODULE …` runs a service that stops when its launcher does.
+"""`python -m prefloop.cli.launcher.tether GRACE_SECONDS MODULE …` runs a service that stops when its launcher does.
 
 The launcher holds the other end of standard input, which the system closes even after `kill -9`.
 """

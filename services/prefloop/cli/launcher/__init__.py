@@ -15,7 +15,7 @@ from pathlib import Path
 import httpx
 from dotenv import dotenv_values
 
-from prefloop.cli.child import Child
+from prefloop.cli.launcher.child import Child
 from prefloop.errors import Conflict, InvalidInput, Unavailable
 from prefloop.settings import Settings
 

@@ -39,7 +39,7 @@ class Child:
     def start(self) -> None:
         with self.log.open("ab") if self.log else nullcontext() as output:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "prefloop.cli.tether", str(self.grace_seconds), *self.arguments],
+                [sys.executable, "-P", "-m", "prefloop.cli.launcher.tether", str(self.grace_seconds), *self.arguments],
                 env=self.environment,
                 stdin=subprocess.PIPE,
                 stdout=output,
