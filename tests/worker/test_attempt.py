@@ -4,8 +4,8 @@ from prefloop.errors import TrainingError
 from prefloop.jobs.queue.leases import claim_job
 from prefloop.jobs.queue.transitions import resume_job
 from prefloop.jobs.store import Store
-from prefloop_worker.attempt import Attempt
 from prefloop_worker.settings import WorkerSettings
+from prefloop_worker.supervisor.attempt import Attempt
 from tests.support.jobs import fail, save_checkpoint, start, worker
 
 

@@ -17,10 +17,10 @@ from prefloop.jobs.reconciler import reconcile
 from prefloop.jobs.registry.versions import list_versions
 from prefloop.jobs.store import Store
 from prefloop.logs import register_secrets
-from prefloop_worker.completion import reserve_result
 from prefloop_worker.protocol import Finished
 from prefloop_worker.settings import WorkerSettings
-from prefloop_worker.supervisor import Supervisor
+from prefloop_worker.supervisor.completion import reserve_result
+from prefloop_worker.supervisor.supervisor import Supervisor
 from tests.support.jobs import event_codes, expire_lease, publish, save_checkpoint, start, submit, worker
 from tests.support.servers import has_ended, wait_until
 

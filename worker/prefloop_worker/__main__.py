@@ -11,9 +11,9 @@ from typing import NoReturn
 from prefloop.errors import PrefloopError
 from prefloop.jobs.store import Store
 from prefloop.logs import configure_logging
-from prefloop_worker.devices import find_devices
 from prefloop_worker.service import WorkerService
 from prefloop_worker.settings import WorkerSettings
+from prefloop_worker.supervisor.hardware import find_devices
 
 
 def run(share: int = 0, shares: int = 1) -> NoReturn:

@@ -22,7 +22,7 @@ from prefloop.jobs.workers import WorkerIdentity, report_in, sign_off
 from prefloop.spec.records import Device
 from prefloop_worker.hub_push import push_folder
 from prefloop_worker.settings import WorkerSettings
-from prefloop_worker.supervisor import Supervisor
+from prefloop_worker.supervisor.supervisor import Supervisor
 
 _PUSH_POLL_SECONDS = 2.0
 

@@ -12,14 +12,14 @@ from prefloop.jobs.queue.leases import Lease, LeaseLost, holding
 from prefloop.jobs.store import Store
 from prefloop.logs import job_context
 from prefloop.spec.records import Device
-from prefloop_worker.attempt import Attempt, remove_folders
-from prefloop_worker.completion import complete_job, reserve_result
 from prefloop_worker.failures import describe_failure
-from prefloop_worker.process import TRAINER_MODULE, TrainerProcess
 from prefloop_worker.protocol import Finished, Task
 from prefloop_worker.settings import WorkerSettings
-from prefloop_worker.verdicts import pass_verdict
-from prefloop_worker.watch import Ending, Watch
+from prefloop_worker.supervisor.attempt import Attempt, remove_folders
+from prefloop_worker.supervisor.completion import complete_job, reserve_result
+from prefloop_worker.supervisor.outcomes import pass_verdict
+from prefloop_worker.supervisor.process import TRAINER_MODULE, TrainerProcess
+from prefloop_worker.supervisor.watch import Ending, Watch
 
 _PATIENCE_AT_SHUTDOWN_SECONDS = 15.0
 

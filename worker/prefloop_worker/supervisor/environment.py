@@ -8,7 +8,7 @@ from pydantic import SecretStr
 from prefloop.settings import Settings
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.records import Device
-from prefloop_worker.devices import is_gpu, usable_cores
+from prefloop_worker.supervisor.hardware import is_gpu, usable_cores
 
 # A trainer may run a model's own code, and has no business with the database or the broker.
 _WITHHELD = re.compile(r"(PREFLOOP_)?(DATABASE|BROKER)_|(POSTGRES|REDIS|REDISCLI|CELERY)_|PG[A-Z]+$", re.IGNORECASE)

@@ -14,10 +14,10 @@ import psutil
 
 from prefloop.logs import redact
 from prefloop.spec.records import Device
-from prefloop_worker.channel import Channel
-from prefloop_worker.environment import trainer_environment
 from prefloop_worker.protocol import Task
 from prefloop_worker.settings import WorkerSettings
+from prefloop_worker.supervisor.channel import Channel
+from prefloop_worker.supervisor.environment import trainer_environment
 
 TRAINER_MODULE = "prefloop_worker.trainer"
 

@@ -8,13 +8,13 @@ from contextlib import suppress
 
 from prefloop.errors import Unavailable
 from prefloop.spec.records import Device
-from prefloop_worker.attempt import Attempt, remove_folders
-from prefloop_worker.devices import is_gpu
 from prefloop_worker.failures import INTERNAL_ERROR
-from prefloop_worker.process import TrainerProcess
 from prefloop_worker.protocol import Alive, CheckpointSaved, Failed, Finished, Progress, Report, Stopped, Task
 from prefloop_worker.settings import WorkerSettings
-from prefloop_worker.verdicts import Crashed, Halted, StopReason
+from prefloop_worker.supervisor.attempt import Attempt, remove_folders
+from prefloop_worker.supervisor.hardware import is_gpu
+from prefloop_worker.supervisor.outcomes import Crashed, Halted, StopReason
+from prefloop_worker.supervisor.process import TrainerProcess
 from prefloop_worker.watchdog import DUMP_STACK, STOP
 
 Ending = Finished | Halted | Crashed | Failed
