@@ -4,6 +4,8 @@ import pytest
 
 from prefloop.settings import Settings
 
+pytest_plugins = ["tests.support.rendering"]
+
 # Tiny models gain nothing from threads, and the tests run side by side.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

@@ -8,8 +8,7 @@ from typing import Any
 
 from prefloop.errors import DataError, NotFound, SpecError
 from prefloop.rendering.renderer import Renderer, generation_prompt_limit, load_renderer
-from prefloop.rendering.screening import Screen, ScreenedRow
-from prefloop.rendering.splits import shared_prompts
+from prefloop.rendering.screening import Screen, ScreenedRow, shared_prompts
 from prefloop.rendering.styles import is_transcript
 from prefloop.settings import Settings
 from prefloop.spec.data import LongRows

@@ -14,7 +14,7 @@ def tiny_network(settings, folder, kind="reward_model", *, seed=0, max_length=No
     from prefloop.rendering.renderer import load_renderer
     from prefloop.spec.model import ModelSpec
     from prefloop.storage.sources import folder_source, resolve_model
-    from prefloop_worker.training.models import Start
+    from prefloop_worker.training.core.models import Start
 
     spec = ModelSpec(base=str(folder), **model)
     source = resolve_model(folder, settings) if isinstance(folder, str) else folder_source(folder)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from prefloop.errors import DataError, InvalidInput
 from prefloop.rendering.renderer import Renderer
@@ -143,3 +144,8 @@ class Screen:
 
     def _place(self, entry: ScreenedRow) -> str:
         return f"The data at {self._dataset.report.origin.position} {self._dataset.line(entry.index)}"
+
+
+def shared_prompts(a: ArrayLike, b: ArrayLike) -> int:
+    """How many distinct prompts lie in both. Empty prompts say nothing, and do not count."""
+    return int((np.intersect1d(np.asarray(a, np.int64), np.asarray(b, np.int64)) >= 0).sum())

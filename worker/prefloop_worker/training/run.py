@@ -5,14 +5,14 @@ from prefloop.modeling.errors import is_out_of_memory
 from prefloop.modeling.loading.weights import quiet_libraries
 from prefloop.settings import Settings
 from prefloop_worker.protocol import Finished, Link, Stopped, Task
-from prefloop_worker.training.context import Context, RowTooLarge
-from prefloop_worker.training.devices import Devices, Interrupted
-from prefloop_worker.training.evaluate.job import evaluate
-from prefloop_worker.training.kto.objective import KtoObjective
-from prefloop_worker.training.loop import Loop
-from prefloop_worker.training.ppo.objective import PpoObjective
-from prefloop_worker.training.reward_model.objective import RewardModelObjective
-from prefloop_worker.training.wandb_mirror import mirrored
+from prefloop_worker.training.core.context import Context, RowTooLarge
+from prefloop_worker.training.core.devices import Devices, Interrupted
+from prefloop_worker.training.core.loop import Loop
+from prefloop_worker.training.core.wandb_mirror import mirrored
+from prefloop_worker.training.kinds.evaluate.job import evaluate
+from prefloop_worker.training.kinds.kto.objective import KtoObjective
+from prefloop_worker.training.kinds.ppo.objective import PpoObjective
+from prefloop_worker.training.kinds.reward_model.objective import RewardModelObjective
 
 
 def run(task: Task, link: Link, settings: Settings) -> None:

@@ -1,0 +1,1 @@
+"""Scores for replies, from built-in rules, the reward server and outside servers."""

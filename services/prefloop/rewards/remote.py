@@ -1,0 +1,130 @@
+"""Rewards over HTTP. Only text is sent, so a reward model's tokenizer need not be the policy's."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from prefloop.client.scoring import RewardClient, ScoreOptions
+from prefloop.client.transport import BadAnswer
+from prefloop.errors import Forbidden, ModelError
+from prefloop.rendering.styles import is_transcript, prompt_text
+from prefloop.rewards.base import Call, RawScores, Reply, Source
+from prefloop.settings import Settings
+from prefloop.spec.rewards import RewardSpec
+from prefloop.spec.rows import PromptRow
+from prefloop.spec.scoring import PairInput, ScoreInput, ScoreResponse, TextInput, Usage
+
+# Small enough that the deadline, which is for one request, does not depend on how many replies there are.
+_REPLIES_PER_REQUEST = 64
+_KEEP_ALIVE_SECONDS = 600
+# A request gives one label's logit, so finding the top label takes a request for each.
+_MOST_LABELS_TO_COMPARE = 8
+_MOST_SPECIAL_TOKENS = 4
+
+
+class RemoteModel(Source):
+    """A model on the reward server, or on an outside server, which need speak only /v1/score."""
+
+    def __init__(self, field: str, spec: RewardSpec, settings: Settings, *, chat: bool) -> None:
+        super().__init__(field, spec)
+        self._chat = chat
+        self._labels: list[str] = []
+        self._needs_pairs = False
+        if spec.url is None:
+            url, key = settings.reward_url, settings.api_key_text
+        elif settings.allows_reward_url(spec.url):
+            url, key = spec.url, None
+        else:
+            raise Forbidden(
+                f"{field}.url: This address is not allowed. Ask the operator to add it to "
+                "PREFLOOP_ALLOWED_REWARD_URLS.",
+                param=f"{field}.url",
+            )
+        # The deadline ends the wait for a silent server. This timeout only frees the thread afterwards.
+        self._client = RewardClient(url, key, timeout_seconds=spec.wait_seconds + 60, retries=0)
+
+    def connect(self, call: Call[None]) -> None:
+        spec = self.spec
+        if spec.url is not None:
+            self.pinned = self._request(call, [Reply(PromptRow(prompt="Hello"), " there.")], spec.label).model
+            return
+        load = partial(self._client.load, label=spec.label, keep_alive_seconds=_KEEP_ALIVE_SECONDS)
+        info = call.retrying(partial(load, self.pinned or spec.model))
+        if spec.label is None and len(info.labels) > 1:
+            raise ModelError(f"{spec.model} has several labels. Set `label` to one of: {', '.join(info.labels[:20])}.")
+        self.pinned, self.max_length, self._labels = info.model, info.max_length, info.labels
+        self.statistics = self.statistics or info.score_stats
+        trained_here = info.score_stats is not None
+        self._needs_pairs = trained_here and spec.input != "pair" and self._closes_pairs(call)
+
+    def _closes_pairs(self, call: Call[None]) -> bool:
+        """Whether a pair gets tokens that a bare text lacks: a causal model's EOS, at which its head was trained."""
+        text, pair = (
+            call.retrying(partial(self._client.score, self.pinned, [probe], truncate=True)).usage.tokens
+            for probe in (TextInput(text="a"), PairInput(prompt="", response="a"))
+        )
+        return text != pair
+
+    def score(self, call: Call[RawScores], replies: Sequence[Reply], *, classify: bool) -> RawScores:
+        own = self._score_label(call, replies, self.spec.label)
+        if not classify or len(self._labels) > _MOST_LABELS_TO_COMPARE or (self.spec.url and self.spec.label):
+            return own
+        if len(self._labels) <= 1:
+            return RawScores(own.scores, own.replies_cut, [score > 0 for score in own.scores])
+        others = [label for label in self._labels if label != self.spec.label]
+        rivals = [self._score_label(call, replies, label).scores for label in others]
+        positive = [all(score > rival[index] for rival in rivals) for index, score in enumerate(own.scores)]
+        return RawScores(own.scores, own.replies_cut, positive)
+
+    def _score_label(self, call: Call[RawScores], replies: Sequence[Reply], label: str | None) -> RawScores:
+        scores, cut = [], 0
+        for start in range(0, len(replies), _REPLIES_PER_REQUEST):
+            part = replies[start : start + _REPLIES_PER_REQUEST]
+            answer = self._request(call, part, label)
+            scores += answer.scores
+            cut += self._replies_cut(call, part, answer.usage) if label == self.spec.label else 0
+        return RawScores(scores, cut)
+
+    def _replies_cut(self, call: Call[RawScores], replies: Sequence[Reply], usage: Usage) -> int:
+        """The server counts any cut of a bare text as a cut prompt, even one that reaches the reply."""
+        if self.spec.input == "pair" or self._needs_pairs:
+            return usage.responses_cut
+        if self.spec.input == "response":
+            return usage.prompts_cut
+        if not usage.prompts_cut:
+            return 0
+        # A token holds at least a byte, so only these can be too long by themselves.
+        room = (self.max_length or 0) - _MOST_SPECIAL_TOKENS
+        alone = [Reply(PromptRow(prompt=""), reply.text) for reply in replies if len(reply.text.encode()) > room]
+        return self._request(call, alone, self.spec.label).usage.prompts_cut if alone else 0
+
+    def _request(self, call: Call[Any], replies: Sequence[Reply], label: str | None) -> ScoreResponse:
+        options = ScoreOptions(truncate=True)
+        if label is not None:
+            options["label"] = label
+        if self.spec.url is None:
+            options["keep_alive_seconds"] = _KEEP_ALIVE_SECONDS
+        model, inputs = self.spec.model and (self.pinned or self.spec.model), [self._input(each) for each in replies]
+        answer = call.retrying(lambda: self._client.score(model, inputs, **options))
+        if self.pinned not in (None, answer.model):
+            raise BadAnswer(
+                f"The job is pinned to {self.pinned}, but {answer.model[:200]} answered, whose scores mean something "
+                "else. Serve the pinned model again, or submit a new job.",
+                code="reward_changed",
+            )
+        return answer
+
+    def _input(self, reply: Reply) -> ScoreInput:
+        prompt = reply.row.prompt
+        if self.spec.input == "response":
+            return self._one_text("", reply.text)
+        if self.spec.input == "pair" or (self._needs_pairs and is_transcript(prompt)):
+            return PairInput(prompt=prompt, response=reply.text)
+        if is_transcript(prompt):
+            return TextInput(text=f"{prompt_text(prompt)}\n\nAssistant: {reply.text.lstrip()}")
+        # A chat model answers its prompt, where a plain one continues it.
+        start = prompt_text(prompt)
+        return self._one_text(start + ("\n\n" if self._chat and start else ""), reply.text)
+
+    def _one_text(self, start: str, reply: str) -> ScoreInput:
+        return PairInput(prompt=start, response=reply) if self._needs_pairs else TextInput(text=start + reply)

@@ -1,0 +1,1 @@
+"""The loop, and what it gives to every job kind."""

@@ -1,0 +1,131 @@
+"""What every objective works with: its task, its devices, and running rows through a network."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from prefloop.errors import OutOfMemory
+from prefloop.modeling.errors import is_out_of_memory
+from prefloop.modeling.forward.micro_batches import Rows, shared_micro_batches
+from prefloop.modeling.forward.network import Network
+from prefloop.settings import Settings
+from prefloop.storage.layout import Layout
+from prefloop_worker.protocol import Link, Task
+from prefloop_worker.training.core.devices import Devices, Interrupted
+from prefloop_worker.training.core.reporter import Reporter
+
+Result = TypeVar("Result")
+
+# A CPU is at full speed by this many tokens, so a larger micro-batch would only take more memory.
+_ENOUGH_TOKENS = {"cpu": 768}
+
+
+class Context:
+    """All ranks hold all of a step's rows, compute their own share, and get all results back."""
+
+    def __init__(self, task: Task, link: Link, settings: Settings, devices: Devices) -> None:
+        self.task = task
+        self.settings = settings
+        self.devices = devices
+        layout = Layout(settings.artifact_dir)
+        self.folder = layout.attempt(task.job_id, task.attempt)
+        self.cache = layout.job_cache(task.job_id)
+        self.report = Reporter(link, self.folder.artifacts, is_main=devices.is_main)
+        self.token_budget = task.budget_in_force(devices.device.type)
+        self.computing = False
+        """Whether the models have loaded, so that a smaller token budget could cure a lack of memory."""
+        self._link = link
+        self._interruptible = True
+
+    def pulse(self) -> None:
+        """Call often during long work that a rank does alone, inside `devices.agreeing()`. May raise Interrupted."""
+        self.report.alive()
+        if self._interruptible and self._link.stop_requested():
+            raise Interrupted
+
+    def stop_requested(self) -> bool:
+        """The same answer on every rank."""
+        return any(self.devices.gather(self._link.stop_requested()))
+
+    @contextmanager
+    def uninterrupted(self) -> Iterator[None]:
+        """For work that must finish once it has begun, because it changes state."""
+        before, self._interruptible = self._interruptible, False
+        try:
+            yield
+        finally:
+            self._interruptible = before
+
+    def map(self, network: Network, rows: Rows, compute: Callable[[list[int]], Sequence[Result]]) -> list[Result]:
+        """One result for each row, without gradients. `compute` maps a micro-batch's indices to CPU values."""
+        try:
+            with torch.no_grad():
+                return self._run(network, rows, lambda batch, counts: compute(batch))
+        finally:
+            self.devices.release(network)
+
+    def backward(
+        self, network: Network, rows: Rows, compute: Callable[[list[int]], tuple[Tensor, Tensor]], *, scale: float
+    ) -> Tensor:
+        """Accumulate the gradient of `scale` × the sum of all micro-batches' losses.
+
+        `compute` returns a micro-batch's summed loss and a row of statistics for each of its rows, [batch, k].
+        Returns the statistics of all rows, in their order.
+        """
+
+        def run_one(batch: list[int], counts: bool) -> Sequence[Tensor]:
+            loss, statistics = compute(batch)
+            (loss * (scale if counts else 0.0)).backward()
+            statistics = statistics.detach()
+            # With one device the statistics stay there, so that the host never waits within a step.
+            return (statistics if self.devices.count == 1 else statistics.cpu()).unbind()
+
+        return torch.stack(self._run(network, rows, run_one)).cpu()
+
+    def _run(
+        self, network: Network, rows: Rows, compute: Callable[[list[int], bool], Sequence[Result]]
+    ) -> list[Result]:
+        devices, self.computing = self.devices, True
+        enough = _ENOUGH_TOKENS.get(devices.device.type)
+        shares = shared_micro_batches(
+            rows, self.token_budget, packed=network.packed, shares=devices.count, enough=enough
+        )
+        own = shares[devices.rank]
+        results: dict[int, Result] = {}
+        with devices.agreeing():
+            # Sharded ranks gather weights together, so one that runs out of rows repeats one that does not count.
+            for turn in range(max(map(len, shares)) if devices.sharded else len(own)):
+                with devices.agreeing() if devices.sharded else nullcontext():
+                    self.pulse()
+                batch = own[turn] if turn < len(own) else [0]
+                outputs = self._guard_memory(rows, batch, turn < len(own), compute)
+                if turn < len(own):
+                    results.update(zip(batch, outputs, strict=True))
+        for others in devices.gather(results) if devices.count > 1 else ():
+            results.update(others)
+        return [results[index] for index in range(len(rows))]
+
+    def _guard_memory(
+        self, rows: Rows, batch: list[int], counts: bool, compute: Callable[[list[int], bool], Sequence[Result]]
+    ) -> Sequence[Result]:
+        try:
+            return compute(batch, counts)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error) or len(batch) > 1:
+                raise
+            tokens = max(len(text.ids) for text in rows[batch[0]])
+            raise RowTooLarge(tokens) from error
+
+
+class RowTooLarge(Exception):
+    """One row alone exhausted the memory. Not a PrefloopError, so that no rank waits for the others to agree."""
+
+    def __init__(self, tokens: int) -> None:
+        self.error = OutOfMemory(
+            f"A single row of {tokens:,} tokens does not fit in memory. Lower `data.max_length`, or set "
+            "`model.gradient_checkpointing`, `model.lora` or `model.quantization`.",
+            token_budget=None,
+        )

@@ -1,0 +1,164 @@
+"""The one training loop: restore, step, log, evaluate, save, stop."""
+
+import math
+import time
+from statistics import fmean
+
+import torch
+
+from prefloop.errors import Unavailable
+from prefloop.spec.train import TrainSpec
+from prefloop_worker.protocol import CheckpointSaved, Finished, Progress, Stopped
+from prefloop_worker.training.core.checkpoints import (
+    Checkpoint,
+    Evaluated,
+    LoopState,
+    read_checkpoint,
+    restore_optimizer,
+    write_checkpoint,
+)
+from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.devices import Interrupted
+from prefloop_worker.training.core.objective import Objective
+from prefloop_worker.training.core.reporter import finite
+
+_SECONDS_BETWEEN_CHECKPOINTS = 600
+
+
+class Loop:
+    def __init__(self, context: Context, objective: Objective, spec: TrainSpec) -> None:
+        self.context = context
+        self.objective = objective
+        self.spec = spec
+        self.state = LoopState()
+        self.total_steps = spec.max_steps or spec.epochs * objective.steps_per_epoch
+        self.eval_every = spec.eval_every or max(math.ceil(self.total_steps / 4), 10)
+        self._saved_step = 0
+        self._saved_at = time.monotonic()
+        self._evaluation_seconds = 0.0
+
+    def run(self) -> Finished | Stopped:
+        self._restore()
+        self._report_progress()
+        try:
+            self._evaluate_and_save()
+            while not self._done():
+                if self.context.stop_requested():
+                    raise Interrupted
+                self._step()
+                self._evaluate_and_save()
+        except Interrupted:
+            self._save(hurried=True)
+            return Stopped()
+        except Unavailable:
+            self._save(hurried=True)
+            raise
+        return self._result()
+
+    def _restore(self) -> None:
+        if (folder := self.context.task.resume_from) is None:
+            return
+        checkpoint = read_checkpoint(folder)
+        restore_optimizer(folder, self.objective.optimizer)
+        self.objective.restore(checkpoint.objective)
+        self.state, self._saved_step = checkpoint.loop, checkpoint.loop.step
+        self.context.report.info(
+            "restored", f"Restored the checkpoint of step {self.state.step}.", step=self.state.step
+        )
+
+    def _done(self) -> bool:
+        return self.state.step >= self.total_steps or self._out_of_patience() or self.objective.ended_early()
+
+    def _out_of_patience(self) -> bool:
+        return self.state.evaluations_without_gain >= (self.spec.early_stopping or math.inf)
+
+    def _step(self) -> None:
+        state, step = self.state, self.state.step + 1
+        torch.manual_seed(hash((self.spec.seed, step, self.context.devices.rank)))  # for LoRA's dropout
+        self.objective.optimizer.schedule(step, self.total_steps)
+        started = time.perf_counter()
+        metrics = finite(self.objective.step(step))
+        state.step, state.train_seconds = step, state.train_seconds + time.perf_counter() - started
+        for name, value in metrics.items():
+            state.unlogged.setdefault(name, []).append(value)
+        if step % self.spec.log_every == 0 or step == self.total_steps or self.objective.ended_early():
+            state.train_metrics = {name: fmean(values) for name, values in state.unlogged.items()}
+            state.unlogged = {}
+            position = {"learning_rate": self.objective.optimizer.learning_rate, "epoch": self._epoch()}
+            self.context.report.metrics(step, "train", state.train_metrics | position)
+        self._report_progress(metrics.get("loss"))
+
+    def _epoch(self) -> float:
+        return self.state.step / self.objective.steps_per_epoch
+
+    def _report_progress(self, loss: float | None = None) -> None:
+        step, eta = self.state.step, None
+        if step:
+            steps_left = max(self.total_steps - step, 0)
+            eta = steps_left * self.state.train_seconds / step
+            eta += math.ceil(steps_left / self.eval_every) * self._evaluation_seconds
+        self.context.report.send(Progress(step=step, total_steps=self.total_steps, eta_seconds=eta, loss=loss))
+
+    def _evaluate_and_save(self) -> None:
+        """Also the first thing after a resume, which thereby makes up an evaluation that a stop cut short."""
+        state = self.state
+        due = state.step % self.eval_every == 0 or state.step >= self.total_steps or self.objective.ended_early()
+        if self.objective.evaluates and due and (state.latest is None or state.latest.step < state.step):
+            self._evaluate()
+        if self.spec.save_every:
+            periodic = state.step % self.spec.save_every == 0
+        else:
+            periodic = self.context.devices.gather(time.monotonic() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS)[0]
+        if periodic or self._done() or self._best_step() == state.step:
+            self._save()
+
+    def _evaluate(self) -> None:
+        state, started = self.state, time.perf_counter()
+        evaluation = self.objective.evaluate(state.step)
+        self._evaluation_seconds = time.perf_counter() - started
+        self.context.report.metrics(state.step, "eval", evaluation.metrics)
+        state.latest = Evaluated(step=state.step, score=evaluation.score, metrics=finite(evaluation.metrics))
+        if state.step == 0:
+            state.first = state.latest  # the untrained model is a baseline, and no candidate for publishing
+            return
+        self._saved_step = min(self._saved_step, state.step - 1)
+        gained = state.best is None or evaluation.score > state.best.score
+        state.evaluations_without_gain = 0 if gained else state.evaluations_without_gain + 1
+        if state.best is None or evaluation.score >= state.best.score:
+            state.best = state.latest
+
+    def _best_step(self) -> int | None:
+        return self.state.best.step if self.state.best else None
+
+    def _save(self, *, hurried: bool = False) -> None:
+        context, objective, state = self.context, self.objective, self.state
+        if state.step == self._saved_step:
+            return
+        objective.optimizer.discard_gradients()
+        with context.uninterrupted():
+            manifest = objective.manifest(state.step, hurried=hurried)
+        if state.latest is not None and state.latest.step == state.step:
+            manifest.metrics = state.latest.metrics
+        checkpoint = Checkpoint(base=objective.start.source.ref, loop=state, objective=objective.state())
+        folder = context.folder.checkpoint(state.step)
+        write_checkpoint(folder, checkpoint, manifest, objective.start.network, objective.optimizer, context.devices)
+        context.report.send(CheckpointSaved(step=state.step, best_step=self._best_step()))
+        self._saved_step, self._saved_at = state.step, time.monotonic()
+
+    def _result(self) -> Finished:
+        state, report = self.state, self.context.report
+        if self._out_of_patience() and state.step < self.total_steps:
+            message = (
+                f"Stopped early at step {state.step}: {state.evaluations_without_gain} evaluations brought no gain."
+            )
+            report.info("early_stop", message)
+        chosen = state.best if self.spec.publish == "best" else state.latest
+        metrics = {"train_seconds": state.train_seconds, "steps": float(state.step)}
+        metrics |= {f"train_{name}": value for name, value in state.train_metrics.items() if name == "loss"}
+        if chosen is not None and state.first is not None:
+            metrics |= chosen.metrics | {f"start_{name}": value for name, value in state.first.metrics.items()}
+            if chosen.score < state.first.score:
+                message = "The published model did worse in evaluation than the one that training started from."
+                report.warn("no_improvement", f"{message} Check the data, or lower `train.learning_rate`.")
+        step = state.step if chosen is None else chosen.step
+        return Finished(publish_step=step, metrics=metrics | {"published_step": float(step)})

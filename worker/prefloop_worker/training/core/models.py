@@ -1,0 +1,116 @@
+"""Bringing up a job's networks on its devices."""
+
+from dataclasses import dataclass
+from typing import Generic
+
+import torch
+
+from prefloop.modeling.forward.network import Network
+from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.loading.path_check import choose_path
+from prefloop.modeling.loading.trainable import Built, build_network
+from prefloop.modeling.precision import dtype_name
+from prefloop.rendering.renderer import Renderer, load_renderer
+from prefloop.spec.model import ModelSpec
+from prefloop.storage.manifest import Manifest
+from prefloop.storage.sources import ModelSource, resolve_base, resolve_model
+from prefloop_worker.training.core.checkpoints import read_checkpoint
+from prefloop_worker.training.core.context import Context
+
+
+@dataclass(frozen=True)
+class Base:
+    """A job's starting model, before its weights are read: enough to prepare the data."""
+
+    source: ModelSource
+    renderer: Renderer
+
+
+@dataclass(frozen=True)
+class Start(Generic[Built]):
+    source: ModelSource
+    spec: ModelSpec
+    network: Built
+
+    def manifest(self, step: int) -> Manifest:
+        return Manifest.model_validate(
+            {
+                "kind": "policy" if isinstance(self.network, Policy) else "reward_model",
+                "weights": "lora" if self.spec.lora else "full",
+                "base": self.source.ref,
+                "text_format": self.network.renderer.text_format,
+                "max_length": self.network.renderer.max_length,
+                "dtype": dtype_name(self.network.dtype),
+                "quantization": self.spec.quantization,
+                "step": step,
+            }
+        )
+
+
+def find_base(context: Context) -> Base:
+    """A resumed job keeps the commit that it started from, even if the hub's branch has moved."""
+    spec, settings = context.task.spec, context.settings
+    with context.devices.main_first():
+        if context.task.resume_from is not None:
+            source = resolve_base(read_checkpoint(context.task.resume_from).base, settings)
+        else:
+            source = resolve_model(
+                spec.model.base, settings, revision=spec.model.revision, trust_remote_code=spec.model.trust_remote_code
+            )
+        renderer = load_renderer(source, settings, spec.model, max_length=spec.data.max_length)
+    commit = f" at commit {source.ref.revision[:12]}" if source.ref.revision else ""
+    context.report.info(
+        "model_resolved",
+        f"The model is {source.name}{commit}, with {renderer.text_format.mode} text of up to "
+        f"{renderer.max_length:,} tokens.",
+        **source.ref.model_dump(),
+    )
+    return Base(source, renderer)
+
+
+def start_network(context: Context, kind: type[Built], base: Base, *, seed: int) -> Start[Built]:
+    """The network that the job trains and publishes."""
+    spec = context.task.spec.model
+    network = load_network(context, kind, base, spec, seed=seed)
+    trained = sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
+    total = sum(weight.numel() for weight in network.parameters())
+    context.report.info(
+        "model_loaded",
+        f"Training {trained:,} of {total:,} weights in {dtype_name(network.dtype)} on "
+        f"{context.devices.count} × {context.devices.device.type}.",
+        trained_weights=trained,
+        sharded=context.devices.sharded,
+    )
+    report_path(context, network)
+    return Start(base.source, spec, network)
+
+
+def load_network(
+    context: Context, kind: type[Built], base: Base, spec: ModelSpec, *, seed: int, frozen: bool = False
+) -> Built:
+    """A network on this rank's device, sharded under FSDP, and the same on every rank."""
+    torch.manual_seed(seed)
+    network = build_network(
+        kind,
+        base.source,
+        spec,
+        base.renderer,
+        context.settings,
+        device=context.devices.device,
+        warn=lambda message: None if frozen else context.report.warn("option_unavailable", message),
+        load_on_cpu=context.devices.sharded,
+    )
+    if frozen:
+        network.requires_grad_(False)
+    context.devices.shard(network)
+    choose_path(network, allow_packing=spec.packing)
+    context.devices.release(network)
+    return network
+
+
+def report_path(context: Context, network: Network) -> None:
+    if network.packed:
+        message = "Running on the packed path: each shared prefix is computed once, with no padding."
+    else:
+        message = f"Running on the plain path, in padded batches sorted by length: {network.plain_reason}."
+    context.report.info("forward_path", message, path=network.path)

@@ -1,0 +1,119 @@
+"""AdamW with its schedule, clipping and loss scaling, and the file in which it is saved with the weights it trains."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from prefloop.errors import TrainingError
+from prefloop.spec.train import TrainSpec
+from prefloop_worker.training.core.devices import Devices, is_sharded, local, placed_like
+
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+_UPDATES_BEFORE_LARGER_SCALE = 1000
+
+
+def schedule_factor(spec: TrainSpec, step: int, total_steps: int) -> float:
+    """The share of the peak rate at `step`, counted from 1. No step is wasted on a rate of 0."""
+    warmup = spec.warmup_steps or math.ceil(spec.warmup_ratio * total_steps)
+    if step <= warmup:
+        return step / warmup
+    progress = (step - 1 - warmup) / max(total_steps - warmup, 1)
+    decay = {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}[spec.schedule]
+    return spec.min_lr_ratio + (1 - spec.min_lr_ratio) * decay
+
+
+@dataclass(frozen=True)
+class Part:
+    """Modules that learn at one rate and are clipped together, such as a policy or its critic."""
+
+    module: nn.Module
+    learning_rate: float
+
+
+class Optimizer:
+    def __init__(self, parts: Mapping[str, Part], spec: TrainSpec, devices: Devices, dtype: torch.dtype) -> None:
+        self._spec = spec
+        self._devices = devices
+        self._parts = {
+            name: {f"{name}.{key}": weight for key, weight in part.module.named_parameters() if weight.requires_grad}
+            for name, part in parts.items()
+        }
+        self.weights = {key: weight for weights in self._parts.values() for key, weight in weights.items()}
+        groups = [
+            {"params": members, "peak": parts[name].learning_rate, "weight_decay": spec.weight_decay * decays}
+            for name, weights in self._parts.items()
+            for decays in (True, False)
+            for sharded in (True, False)
+            if (members := [w for w in weights.values() if (w.ndim > 1) == decays and is_sharded(w) == sharded])
+        ]
+        self._adam = torch.optim.AdamW(groups, betas=spec.adam_betas, eps=spec.adam_epsilon, fused=True)
+        self._scales_loss = dtype == torch.float16
+        self.loss_scale = 2.0**16 if self._scales_loss else 1.0
+        """Multiply the loss by this before `backward`, so that float16 gradients do not vanish."""
+        self._clean_updates = 0
+        self.learning_rate = 0.0
+
+    def schedule(self, step: int, total_steps: int) -> None:
+        factor = schedule_factor(self._spec, step, total_steps)
+        for group in self._adam.param_groups:
+            group["lr"] = group["peak"] * factor
+        self.learning_rate = self._adam.param_groups[0]["lr"]
+
+    def discard_gradients(self) -> None:
+        self._adam.zero_grad()
+
+    def update(self) -> dict[str, float]:
+        """Apply the accumulated gradients. Returns each part's gradient norm, before clipping."""
+        self._devices.sum_gradients(list(self.weights.values()))
+        gradients = {name: [w.grad for w in part.values() if w.grad is not None] for name, part in self._parts.items()}
+        norms = {name: self._norm(members) / self.loss_scale for name, members in gradients.items()}
+        if all(map(math.isfinite, norms.values())):
+            for name, members in gradients.items():
+                clip = min((self._spec.max_grad_norm or math.inf) / (norms[name] + 1e-6), 1.0)
+                if members and clip / self.loss_scale != 1:
+                    torch._foreach_mul_([local(gradient) for gradient in members], clip / self.loss_scale)
+            self._adam.step()
+            self._clean_updates += 1
+            if self._scales_loss and self._clean_updates % _UPDATES_BEFORE_LARGER_SCALE == 0:
+                self.loss_scale *= 2
+        elif self.loss_scale > 1:
+            self.loss_scale, self._clean_updates = self.loss_scale / 2, 0  # an overflow: skip this update
+        else:
+            self.discard_gradients()
+            raise TrainingError(
+                "The loss or its gradient is not finite, so training stopped before the update. Lower "
+                "`train.learning_rate`, or set `model.dtype` to bfloat16 or float32.",
+                code="non_finite",
+            )
+        self.discard_gradients()
+        return norms
+
+    def _norm(self, gradients: list[Tensor]) -> float:
+        def squared(members: Iterable[Tensor]) -> Tensor:
+            norm = torch.nn.utils.get_total_norm([local(gradient) for gradient in members])
+            return norm.to(self._devices.device, torch.float64).square()
+
+        total = squared(gradient for gradient in gradients if not is_sharded(gradient))
+        if self._devices.sharded:
+            total += self._devices.sum(squared(gradient for gradient in gradients if is_sharded(gradient)))
+        return total.sqrt().item()
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The trained weights and all of the optimizer's state."""
+        tensors: dict[str, Tensor] = {"loss_scale": torch.tensor([self.loss_scale, self._clean_updates])}
+        for name, weight in self.weights.items():
+            tensors[f"weight/{name}"] = weight
+            tensors |= {f"{key}/{name}": value for key, value in self._adam.state.get(weight, {}).items()}
+        return tensors
+
+    @torch.no_grad()
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        self.loss_scale, self._clean_updates = tensors["loss_scale"][0].item(), int(tensors["loss_scale"][1])
+        for name, weight in self.weights.items():
+            local(weight).copy_(local(placed_like(tensors[f"weight/{name}"], weight)))
+            if f"step/{name}" in tensors:
+                self._adam.state[weight] = {key: placed_like(tensors[f"{key}/{name}"], weight) for key in _MOMENTS}
+                self._adam.state[weight]["step"] = tensors[f"step/{name}"].to(weight.device, copy=True)

@@ -1,0 +1,56 @@
+"""Bringing up a finished model with the options of a spec's `model` section."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+
+from prefloop.errors import ModelError
+from prefloop.modeling.forward.network import Network
+from prefloop.modeling.loading.trainable import choose_attention, choose_job_dtype
+from prefloop.modeling.precision import dtype_name
+from prefloop.rendering.renderer import Renderer
+from prefloop.storage.sources import ModelSource
+from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.models import Base, find_base
+
+Loaded = TypeVar("Loaded", bound=Network)
+
+
+def find_model(context: Context) -> Base:
+    base = find_base(context)
+    if new_tokens := base.renderer.new_token_ids:
+        field = "model.tokenizer" if context.task.spec.model.tokenizer else "model.format"
+        raise ModelError(
+            f"{field}: This needs {len(new_tokens):,} tokens that {base.source.name} was never trained on, so the "
+            "result would mean nothing. Remove it, or train a model with it.",
+            param=field,
+        )
+    return base
+
+
+def load_finished(context: Context, load: Callable[..., Loaded], source: ModelSource, renderer: Renderer) -> Loaded:
+    """`load` is `load_reward_model` or `load_policy`."""
+    spec, devices = context.task.spec.model, context.devices
+
+    def warn(message: str) -> None:
+        context.report.warn_once("option_unavailable", message)
+
+    dtype = choose_job_dtype(spec, devices.device, warn)
+    network = load(
+        source,
+        renderer,
+        context.settings,
+        devices=[torch.device("cpu") if devices.sharded else devices.device],
+        dtype=dtype_name(dtype),
+        quantization=spec.quantization,
+        attention=choose_attention(spec, devices.device, dtype, warn),
+        packing=spec.packing,
+    )
+    devices.shard(network)
+    context.report.info(
+        "model_loaded",
+        f"Loaded {source.name} in {dtype_name(dtype)} on {devices.count} × {devices.device.type}.",
+        sharded=devices.sharded,
+    )
+    return network

@@ -1,0 +1,57 @@
+"""Evaluating a published reward model, or any classifier, on pairs."""
+
+import torch
+from torch import Tensor
+
+from prefloop.errors import ModelError
+from prefloop.modeling.forward.reward_model import RewardModel
+from prefloop.modeling.loading.inference import load_reward_model
+from prefloop.modeling.scorer import Scorer, check_probes
+from prefloop.spec.jobs import EvaluateJob
+from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.data import DataSource, Split
+from prefloop_worker.training.core.models import Base, report_path
+from prefloop_worker.training.core.objective import merge_sets
+from prefloop_worker.training.kinds.evaluate.loading import find_model, load_finished
+from prefloop_worker.training.kinds.evaluate.progress import RowProgress
+from prefloop_worker.training.kinds.reward_model.evaluation import evaluate_pairs, warn_of_missing_column
+from prefloop_worker.training.kinds.reward_model.scoring import score_pairs
+
+_PAIRS_BETWEEN_PROGRESS_REPORTS = 512
+
+
+def evaluate_reward_model(context: Context, spec: EvaluateJob) -> dict[str, float]:
+    base = find_model(context)
+    if base.source.manifest is not None and base.source.manifest.kind == "policy":
+        raise ModelError(f"{base.source.name} is a policy. Add a `judge` to score its replies.", param="judge")
+    splits = DataSource(context, base.renderer).evaluation_splits(spec.seed)
+    for split in splits:
+        warn_of_missing_column(context, split)
+    network = _load(context, spec, base)
+    label = Scorer(network, base.source.manifest).label_index(spec.label)
+    progress = RowProgress(context.report, sum(map(len, splits)))
+    metrics = {}
+    for split in splits:
+        scores = _scores(context, network, split, label, progress)
+        metrics[split.name] = evaluate_pairs(context, split, scores, step=0, seed=spec.seed)
+    return merge_sets(metrics)
+
+
+def _load(context: Context, spec: EvaluateJob, base: Base) -> RewardModel:
+    network = load_finished(context, load_reward_model, base.source, base.renderer)
+    report_path(context, network)
+    manifest, model = base.source.manifest, spec.model
+    if manifest is not None:
+        same_text = (base.renderer.text_format, base.renderer.max_length) == (manifest.text_format, manifest.max_length)
+        if same_text and model.tokenizer is None and model.quantization in (None, manifest.quantization):
+            check_probes(network, manifest, base.source.name)
+    return network
+
+
+def _scores(context: Context, network: RewardModel, split: Split, label: int, progress: RowProgress) -> Tensor:
+    size, scores = _PAIRS_BETWEEN_PROGRESS_REPORTS * context.devices.count, []
+    for start in range(0, len(split), size):
+        part = Split(split.name, split.rows, split.indices[start : start + size])
+        scores.append(score_pairs(context, network, part, label))
+        progress.advance(len(part))
+    return torch.cat(scores)

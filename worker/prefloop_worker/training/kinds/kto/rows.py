@@ -1,0 +1,74 @@
+"""A split's labelled rows: each one's matched and mismatched text, and their log-probs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from prefloop.modeling.forward.micro_batches import Rows
+from prefloop.modeling.forward.policy import Policy
+from prefloop.rendering.tokens import Tokens
+from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.data import Split
+from prefloop_worker.training.core.models import Start
+from prefloop_worker.training.kinds.kto.partners import NO_PARTNER, choose_partners
+from prefloop_worker.training.kinds.kto.reference_cache import MATCHED, MISMATCHED, ReferenceCache, reference_key
+from prefloop_worker.training.policy.reference import Reference
+
+_ROWS_IN_MEMORY = 2048
+
+
+class LabelledRows:
+    """The methods take indices into the split's `rows`, and return tensors on the CPU."""
+
+    def __init__(self, context: Context, split: Split, start: Start[Policy], reference: Reference, seed: int) -> None:
+        self.split = split
+        self.partners = choose_partners(split.rows.groups, split.indices, seed)
+        self.has_partners = bool((self.partners != NO_PARTNER).any())
+        self.columns = (MATCHED, MISMATCHED) if self.has_partners else (MATCHED,)
+        key = reference_key(start, split.rows, self.partners, context.settings)
+        self.cache = ReferenceCache(context.cache, key, len(split.rows), context.devices)
+        self._context = context
+        self._policy = start.network
+        self._reference = reference
+
+    def desirable(self, indices: Sequence[int]) -> Tensor:
+        return torch.from_numpy(self.split.rows.labels[list(indices)])
+
+    def text(self, index: int, column: int) -> Tokens:
+        """A row's prompt with its own completion, or with its partner's."""
+        rows = self.split.rows
+        if column == MATCHED:
+            return rows[index][0]
+        return self._policy.renderer.join(rows[index][0], rows[self.partners[index]][0])
+
+    def policy_log_probs(self, indices: Sequence[int], columns: Sequence[int]) -> Tensor:
+        """[rows, columns], without gradients."""
+        return torch.tensor(self._log_probs(self._policy, [(index, columns) for index in indices]))
+
+    def reference_log_probs(self, indices: Sequence[int]) -> Tensor:
+        """[rows, `self.columns`]. What the cache lacks is computed now, with each prompt shared by its completions."""
+        known = self.cache.values
+        lacking = [(index, [each for each in self.columns if np.isnan(known[index, each])]) for index in indices]
+        lacking = [(index, columns) for index, columns in lacking if columns]
+        with self._reference.active() as network:
+            for (index, columns), values in zip(lacking, self._log_probs(network, lacking), strict=True):
+                known[index, columns] = values
+        return torch.from_numpy(known[list(indices), : len(self.columns)])
+
+    def _log_probs(self, network: Policy, wanted: Sequence[tuple[int, Sequence[int]]]) -> list[list[float]]:
+        values: list[list[float]] = []
+        for start in range(0, len(wanted), _ROWS_IN_MEMORY):
+            chunk = wanted[start : start + _ROWS_IN_MEMORY]
+            rows = [[self.text(index, column) for column in columns] for index, columns in chunk]
+            values += _summed_log_probs(self._context, network, rows)
+        return values
+
+
+def _summed_log_probs(context: Context, network: Policy, rows: Rows) -> list[list[float]]:
+    def compute(batch: list[int]) -> list[list[float]]:
+        sums = iter(network.reply_tokens([text for index in batch for text in rows[index]]).sums().tolist())
+        return [[next(sums) for _ in rows[index]] for index in batch]
+
+    return context.map(network, rows, compute)

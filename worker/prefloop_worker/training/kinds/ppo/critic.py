@@ -1,0 +1,92 @@
+"""The two kinds of critic: a value head on the policy, and a model of its own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from prefloop.errors import InvalidInput, ModelError, NotFound
+from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.forward.reward_model import RewardModel
+from prefloop.modeling.precision import Float32Linear
+from prefloop.rendering.renderer import Renderer, load_renderer
+from prefloop.rendering.tokens import Tokens
+from prefloop.spec.jobs import PpoJob
+from prefloop.storage.manifest import BaseRef
+from prefloop.storage.sources import ModelSource, resolve_base, resolve_model
+from prefloop_worker.training.core.checkpoints import read_checkpoint
+from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.models import Base, load_network
+
+
+class ValueHead(nn.Module):
+    """Reads the states from which the policy predicts its tokens. It starts at 0, so it adds no noise at first."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        width = policy.model.get_output_embeddings().weight.shape[1]
+        self.linear = Float32Linear(width, 1, device=policy.device, dtype=torch.float32)
+        for weight in self.linear.parameters():
+            nn.init.zeros_(weight)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return self.linear(hidden)[:, 0]
+
+
+class SeparateCritic(nn.Module):
+    """A reward model, read before each reply token instead of at the end."""
+
+    def __init__(self, context: Context, source: ModelSource, renderer: Renderer, job: PpoJob) -> None:
+        super().__init__()
+        self.ref = source.ref
+        is_adapter = source.manifest is not None and source.manifest.weights == "lora"
+        changes = {
+            "lora": job.model.lora and job.model.lora.model_copy(update={"targets": "all-linear"}),
+            "quantization": None if is_adapter else job.model.quantization,  # an adapter must be merged first
+        }
+        spec = job.model.model_copy(update=changes)
+        try:
+            self.network = load_network(context, RewardModel, Base(source, renderer), spec, seed=job.train.seed)
+        except ModelError as error:
+            raise ModelError(f"ppo.critic: {error.message}", param="ppo.critic") from error
+
+    def forward(self, texts: Sequence[Tokens]) -> Tensor:
+        return self.network.values([self._within_vocabulary(text) for text in texts])
+
+    def _within_vocabulary(self, text: Tokens) -> Tokens:
+        """An output layer may have spare rows beyond the tokenizer's, and the critic need not have as many."""
+        size, pad = self.network.model.config.get_text_config().vocab_size, self.network.renderer.pad_id
+        return text if max(text.ids) < size else replace(text, ids=tuple(i if i < size else pad for i in text.ids))
+
+
+Critic = ValueHead | SeparateCritic
+
+
+def find_critic(context: Context, job: PpoJob, renderer: Renderer) -> ModelSource | None:
+    """The model that `ppo.critic` names, checked without reading its weights. A resumed job keeps its commit."""
+    if job.ppo.critic is None:
+        return None
+    try:
+        with context.devices.main_first():
+            if context.task.resume_from is None:
+                source = resolve_model(job.ppo.critic, context.settings, trust_remote_code=job.model.trust_remote_code)
+            else:
+                saved = read_checkpoint(context.task.resume_from).objective["critic"]
+                source = resolve_base(BaseRef(**saved), context.settings)
+            _check_fit(source.name, load_renderer(source, context.settings), renderer)
+    except (InvalidInput, NotFound) as error:
+        raise ModelError(f"ppo.critic: {error.message}", param="ppo.critic", code=error.code) from error
+    return source
+
+
+def _check_fit(name: str, critic: Renderer, policy: Renderer) -> None:
+    remedy = "Name a reward model that was trained from the policy's base, or remove this to use a value head."
+    if critic.is_encoder:
+        raise ModelError(f"{name} is an encoder, which cannot give a value to an unfinished reply. {remedy}")
+    own = {index: token for token, index in policy.tokenizer.get_vocab().items()}
+    added = {*policy.tokenizer.added_tokens_decoder, *critic.tokenizer.added_tokens_decoder}
+    if any(own.get(index) != token for token, index in critic.tokenizer.get_vocab().items() if index not in added):
+        raise ModelError(f"A critic reads the policy's own tokens, and {name} has another vocabulary. {remedy}")
+    if critic.window is not None and critic.window < policy.max_length:
+        raise ModelError(f"{name} reads at most {critic.window:,} tokens. Set `data.max_length` to that or less.")

@@ -1,0 +1,86 @@
+"""Training a reward model on pairs."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from prefloop.modeling.forward.reward_model import RewardModel
+from prefloop.modeling.scorer import score_probes
+from prefloop.spec.jobs import RewardModelJob
+from prefloop.storage.manifest import Manifest, ScoreStats
+from prefloop_worker.training.core.batches import Batches
+from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.data import DataSource
+from prefloop_worker.training.core.models import find_base, start_network
+from prefloop_worker.training.core.objective import Evaluation, Objective, merge_sets
+from prefloop_worker.training.core.optimizer import Optimizer, Part
+from prefloop_worker.training.kinds.reward_model.evaluation import evaluate_pairs
+from prefloop_worker.training.kinds.reward_model.loss import bradley_terry_loss, wins
+from prefloop_worker.training.kinds.reward_model.scoring import score_pairs
+
+_PAIRS_FOR_STATISTICS = 64
+
+
+class RewardModelObjective(Objective):
+    def __init__(self, context: Context, spec: RewardModelJob) -> None:
+        self.context = context
+        self.spec = spec
+        base = find_base(context)
+        self.train, self.held_out = DataSource(context, base.renderer).training_splits(spec.data, spec.train.seed)
+        self.batches = Batches(self.train, spec.train)
+        self.steps_per_epoch = self.batches.steps_per_epoch
+        self.evaluates = bool(self.held_out)
+        self.start = start_network(context, RewardModel, base, seed=spec.train.seed)
+        self.network: RewardModel = self.start.network
+        parts = {"model": Part(self.network, spec.train.learning_rate)}
+        self.optimizer = Optimizer(parts, spec.train, context.devices, self.network.dtype)
+        self._recent_scores = torch.empty(0)
+        self._evaluated_step = -1
+
+    def step(self, step: int) -> dict[str, float]:
+        indices = self.batches[step]
+        rows = [self.train.rows[index] for index in indices]
+        options, network = self.spec.reward_model, self.network
+        margins = torch.from_numpy(np.nan_to_num(self.train.rows.margins[indices], nan=options.margin))
+
+        def compute(batch: list[int]) -> tuple[Tensor, Tensor]:
+            scores = network.logits([text for index in batch for text in rows[index]]).view(-1, 2)
+            losses = bradley_terry_loss(scores[:, 0], scores[:, 1], margins[batch].to(scores), options.center_coef)
+            return losses.sum(), torch.column_stack([losses, scores])
+
+        results = self.context.backward(network, rows, compute, scale=self.optimizer.loss_scale / len(rows))
+        norms = self.optimizer.update()
+        losses, chosen, rejected = results.unbind(1)
+        self._recent_scores = results[:, 1:]
+        return {
+            "loss": losses.mean().item(),
+            "accuracy": wins(chosen - rejected).mean().item(),
+            "score_gap": (chosen - rejected).mean().item(),
+            "score_mean": self._recent_scores.mean().item(),
+            "grad_norm": norms["model"],
+        }
+
+    def evaluate(self, step: int) -> Evaluation:
+        scores = [score_pairs(self.context, self.network, split) for split in self.held_out]
+        self._recent_scores, self._evaluated_step = scores[0], step
+        metrics = merge_sets(
+            {
+                split.name: evaluate_pairs(self.context, split, pair_scores, step=step, seed=self.spec.train.seed)
+                for split, pair_scores in zip(self.held_out, scores, strict=True)
+            }
+        )
+        return Evaluation(metrics, score=metrics["accuracy"] - 1e-9 * metrics["loss"])  # the loss breaks ties
+
+    def manifest(self, step: int, *, hurried: bool) -> Manifest:
+        """The score statistics come from the held-out pairs where those are fresh and many enough.
+
+        Otherwise they come from a sample of the training pairs or, in a hurry, from the last scores seen.
+        """
+        scores = self._recent_scores
+        if not hurried and (self._evaluated_step != step or len(scores) < _PAIRS_FOR_STATISTICS // 4):
+            sample = self.train.sample(_PAIRS_FOR_STATISTICS, self.spec.train.seed)
+            scores = score_pairs(self.context, self.network, sample)
+        manifest = self.start.manifest(step)
+        manifest.score_stats = ScoreStats(mean=scores.mean().item(), std=max(scores.std().item(), 1e-6))
+        manifest.probes = score_probes(self.network)
+        return manifest

@@ -1,0 +1,1 @@
+"""What every kind that tunes a policy shares: the reference, replies, their scores and evaluation."""

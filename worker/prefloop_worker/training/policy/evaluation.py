@@ -1,0 +1,193 @@
+"""Evaluating a policy by sampling replies to held-out prompts, beside its starting policy's."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from prefloop.modeling.forward.policy import Policy
+from prefloop.rendering.renderer import Renderer
+from prefloop.rendering.styles import prompt_text
+from prefloop.spec.objectives import GenerationSpec
+from prefloop.spec.rewards import RewardSpec
+from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.data import Split
+from prefloop_worker.training.core.objective import merge_sets
+from prefloop_worker.training.policy.reference import Reference, reply_log_probs
+from prefloop_worker.training.policy.replies import PromptBatch, Sampled, Stream, is_exact, sample_replies
+from prefloop_worker.training.policy.scoring import Rewards, Scores
+
+_WIN_RATES = {"reward": "win_rate", "judge": "judge_win_rate"}
+# Scoring one text in two batches can differ by rounding, which must not count as a win.
+_TIE = 1e-4
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    sampled: Sampled
+    scores: dict[str, Scores]
+    """Under `reward` and `judge`, where the job has them."""
+
+
+class _Peak(BaseModel):
+    """The evaluation that the judge has liked best."""
+
+    step: int
+    reward: float
+    judge: list[float]
+
+
+def win_rate(after: Tensor, before: Tensor) -> float:
+    """The share of prompts on which the score rose. A tie counts half."""
+    gain = after - before
+    return ((gain > _TIE).double() + 0.5 * (gain.abs() <= _TIE)).mean().item()
+
+
+class PolicyEvaluator:
+    """Make it before any weights load, since it checks the judge. Merge `state()` into the objective's own.
+
+    `splits` hold generation prompts. A prompt has the same seed at every evaluation and for both policies, so their
+    replies differ only where the policies do.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        splits: Sequence[Split],
+        renderer: Renderer,
+        generation: GenerationSpec,
+        *,
+        seed: int,
+        judge: RewardSpec | None = None,
+        rewards: Rewards | None = None,
+    ) -> None:
+        self._context = context
+        self._generation = generation
+        self._seed = seed
+        self._options = context.task.spec.evaluation
+        splits = [split.sample(self._options.max_prompts, seed) for split in splits]
+        self._prompts = {split.name: PromptBatch.of(split, split.indices.tolist()) for split in splits}
+        self._scorers = {"reward": rewards} if rewards else {}
+        if judge is not None:
+            self._scorers["judge"] = Rewards(context, [("judge", judge)], renderer, key="judge")
+            self._scorers["judge"].check_prompts(splits, generation.max_new_tokens)
+        self._baselines: dict[str, _Outcome] = {}
+        self._peak: _Peak | None = None
+
+    def evaluate(self, policy: Policy, reference: Reference, step: int, *, untrained: bool = False) -> dict[str, float]:
+        """The metrics of all sets. `untrained` says that `policy` still equals `reference`, which saves sampling it."""
+        outcomes, metrics = {}, {}
+        for name in self._prompts:
+            before = self._baseline(name, reference)
+            after, kl = (before, 0.0) if untrained else self._outcome(name, policy, reference)
+            outcomes[name], metrics[name] = after, {"kl": kl} | _metrics(before, after)
+            self._save_table(name, step, before, after)
+        self._watch_for_hacking(step, next(iter(outcomes.values())))
+        return merge_sets(metrics)
+
+    def evaluate_alone(self, policy: Policy) -> dict[str, float]:
+        """For a policy that has no starting one to be compared with."""
+        metrics = {}
+        for name in self._prompts:
+            outcome = self._outcome(name, policy, None)[0]
+            metrics[name] = {key: value for key, value in _metrics(outcome, outcome).items() if "win_rate" not in key}
+            rows: list[list[str | float]] = [
+                [prompt_text(reply.row.prompt), reply.text, *(each.total[i].item() for each in outcome.scores.values())]
+                for i, reply in enumerate(outcome.sampled.replies[: self._options.samples])
+            ]
+            if rows:
+                self._context.report.table(f"replies-{name}-step-0", 0, ["prompt", "reply", *outcome.scores], rows)
+        return merge_sets(metrics)
+
+    def start_metrics(self, reference: Reference) -> dict[str, float]:
+        """The starting policy's own figures. They cost nothing after an `evaluate`."""
+        baselines = {name: self._baseline(name, reference) for name in self._prompts}
+        return merge_sets({name: _metrics(each, each) for name, each in baselines.items()})
+
+    def state(self) -> dict[str, Any]:
+        """The starting policy's replies are left out: after a resume the same seeds give them again."""
+        state = {scorer.key: scorer.state() for scorer in self._scorers.values()}
+        return state | ({"judge_peak": self._peak.model_dump()} if self._peak else {})
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._peak = _Peak(**state["judge_peak"]) if "judge_peak" in state else None
+
+    def _baseline(self, name: str, reference: Reference) -> _Outcome:
+        if name not in self._baselines:
+            with reference.active() as network:
+                self._baselines[name] = self._outcome(name, network, None)[0]
+        return self._baselines[name]
+
+    def _outcome(self, name: str, policy: Policy, reference: Reference | None) -> tuple[_Outcome, float]:
+        """Scored replies, and their KL from `reference`. With none, `policy` is the starting one."""
+        with ExitStack() as stack:
+            scorings = {
+                role: stack.enter_context(scorer.scoring(classify=role == "judge"))
+                for role, scorer in self._scorers.items()
+            }
+            sampled = sample_replies(
+                self._context,
+                policy,
+                self._prompts[name],
+                self._generation,
+                seed=(self._seed, Stream.EVALUATION, 0),
+                scorings=list(scorings.values()),
+            )
+            kl = 0.0 if reference is None else self._kl(policy, reference, sampled)
+            scores = {role: scoring.result(calibrate=reference is None) for role, scoring in scorings.items()}
+        return _Outcome(sampled, scores), kl
+
+    def _kl(self, policy: Policy, reference: Reference, sampled: Sampled) -> float:
+        """The mean over replies of log π(reply) - log π₀(reply), in nats."""
+        context, temperature = self._context, self._generation.temperature
+        own = [sample.log_probs for sample in sampled.samples]
+        if not is_exact(policy):  # both by the same forward pass, so that their rounding is alike
+            own = reply_log_probs(context, policy, sampled.texts, temperature)
+        start = reference.log_probs(context, sampled.texts, temperature)
+        return (torch.cat(own) - torch.cat(start)).sum().item() / len(own)
+
+    def _save_table(self, name: str, step: int, before: _Outcome, after: _Outcome) -> None:
+        if not self._options.samples:
+            return
+        columns = ["prompt", "before", "after"]
+        columns += [f"{role}_{when}" for role in after.scores for when in ("before", "after")]
+        rows: list[list[str | float]] = []
+        for index, reply in enumerate(after.sampled.replies[: self._options.samples]):
+            scores = [each.scores[role].total[index].item() for role in after.scores for each in (before, after)]
+            rows.append([prompt_text(reply.row.prompt), before.sampled.replies[index].text, reply.text, *scores])
+        self._context.report.table(f"replies-{name}-step-{step}", step, columns, rows)
+
+    def _watch_for_hacking(self, step: int, outcome: _Outcome) -> None:
+        if len(outcome.scores) < len(_WIN_RATES):
+            return
+        reward, judge, peak = outcome.scores["reward"].total.mean().item(), outcome.scores["judge"].total, self._peak
+        if peak is not None and (change := judge - judge.new_tensor(peak.judge)).mean() < 0:
+            noise = 2 * change.std(correction=0).item() / math.sqrt(len(change))
+            if reward > peak.reward and change.mean() < -noise:
+                self._context.report.warn(
+                    "reward_hacking",
+                    f"Since step {peak.step} the reward has risen by {reward - peak.reward:.3g} while the judge has "
+                    f"fallen by {-change.mean():.3g}: the policy may be exploiting the reward. Read its replies, and "
+                    "raise `ppo.kl_coef` or improve the reward.",
+                    step=step,
+                    best_step=peak.step,
+                )
+        else:
+            self._peak = _Peak(step=step, reward=reward, judge=judge.tolist())
+
+
+def _metrics(before: _Outcome, after: _Outcome) -> dict[str, float]:
+    metrics = after.sampled.metrics()
+    for role, scores in after.scores.items():
+        metrics[role] = scores.total.mean().item()
+        metrics[_WIN_RATES[role]] = win_rate(scores.total, before.scores[role].total)
+        if scores.positive is not None:
+            metrics[f"{role}_positive_share"] = scores.positive.double().mean().item()
+        if len(scores.parts) > 1:
+            metrics |= {f"{role}/{name}": part.mean().item() for name, part in scores.parts.items()}
+    return metrics

@@ -1,0 +1,53 @@
+"""The frozen starting policy, and the log-probabilities of replies under any policy."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from prefloop.modeling.forward.policy import Policy
+from prefloop.rendering.tokens import Tokens
+from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.models import Base, Start, load_network
+
+
+@dataclass(frozen=True)
+class Reference:
+    network: Policy
+    adapter_off: bool = False
+    """Whether `network` is the tuned policy itself, which is the starting one once its adapter is switched off."""
+
+    @contextmanager
+    def active(self) -> Iterator[Policy]:
+        with self.network.adapter_off() if self.adapter_off else nullcontext():
+            yield self.network
+
+    def log_probs(self, context: Context, texts: Sequence[Tokens], temperature: float = 1.0) -> list[Tensor]:
+        with self.active() as network:
+            return reply_log_probs(context, network, texts, temperature)
+
+
+def load_reference(context: Context, base: Base, start: Start[Policy], *, seed: int) -> Reference:
+    """Under LoRA this takes no memory. A full copy needs the policy's `seed`, to get the same rows for added tokens."""
+    if start.spec.lora:
+        return Reference(start.network, adapter_off=True)
+    spec = start.spec.model_copy(update={"gradient_checkpointing": False})
+    return Reference(load_network(context, Policy, base, spec, seed=seed, frozen=True))
+
+
+def reply_log_probs(
+    context: Context, policy: Policy, texts: Sequence[Tokens], temperature: float = 1.0
+) -> list[Tensor]:
+    """For each text, the log-probability of each reply token, on the CPU."""
+
+    def compute(batch: list[int]) -> list[Tensor]:
+        tokens = policy.reply_tokens([texts[index] for index in batch], temperature=temperature)
+        return by_reply(tokens.log_probs, tokens.lengths)
+
+    return context.map(policy, [[text] for text in texts], compute)
+
+
+def by_reply(values: Tensor, lengths: Sequence[int]) -> list[Tensor]:
+    """One CPU tensor for each reply. They are copies, since a view would take its whole batch to the other ranks."""
+    return [part.clone() for part in values.float().cpu().split(list(lengths))]

@@ -1,0 +1,100 @@
+"""Prompts to answer, and sampling their replies on all of a job's devices."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import torch
+from torch import Tensor
+
+from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.sampling.sampler import Sample, Sampler
+from prefloop.rendering.renderer import Renderer, generation_prompt_limit
+from prefloop.rendering.tokens import Tokens
+from prefloop.rewards.base import Reply
+from prefloop.spec.objectives import GenerationSpec
+from prefloop.spec.rows import Row
+from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.data import DataSource, Split
+from prefloop_worker.training.policy.scoring import Scoring
+
+
+class Stream(IntEnum):
+    """Part of every seed, so that no two uses draw the same random numbers."""
+
+    ROLLOUT = 1
+    EVALUATION = 2
+    CALIBRATION = 3
+    MINIBATCHES = 4
+
+
+@dataclass(frozen=True)
+class PromptBatch:
+    rows: list[Row]
+    tokens: list[Tokens]
+
+    @classmethod
+    def of(cls, split: Split, indices: Sequence[int]) -> "PromptBatch":
+        """`split` holds generation prompts, as `prompt_source` gives them."""
+        rows = [split.rows.dataset[int(split.rows.row_index[index])] for index in indices]
+        return cls(rows, [split.rows[index][0] for index in indices])
+
+
+@dataclass(frozen=True)
+class Sampled:
+    samples: list[Sample]
+    replies: list[Reply]
+
+    @property
+    def texts(self) -> list[Tokens]:
+        return [sample.text for sample in self.samples]
+
+    def metrics(self) -> dict[str, float]:
+        count = len(self.samples)
+        return {
+            "reply_length": sum(sample.text.reply_length for sample in self.samples) / count,
+            "eos_rate": sum(sample.finished for sample in self.samples) / count,
+        }
+
+
+def prompt_source(context: Context, renderer: Renderer, generation: GenerationSpec) -> DataSource:
+    """Reads any kind of dataset as its distinct prompts, each with room left for a reply."""
+    limit = generation_prompt_limit(generation, renderer)
+    return DataSource(context, renderer, prompt_limit=limit, system=generation.system_prompt)
+
+
+def is_exact(policy: Policy) -> bool:
+    """Whether the sampler's log-probs are those of the training forward pass, so that they need no second pass."""
+    return policy.dtype == torch.float32 and not getattr(policy.model, "is_quantized", False)
+
+
+def sample_replies(
+    context: Context,
+    policy: Policy,
+    prompts: PromptBatch,
+    generation: GenerationSpec,
+    *,
+    seed: tuple[int, Stream, int],
+    value_head: Callable[[Tensor], Tensor] | None = None,
+    scorings: Sequence[Scoring] = (),
+) -> Sampled:
+    """Each rank samples its share, and all get every reply. Each chunk goes to `scorings` as soon as it is done."""
+    devices, context.computing = context.devices, True
+    sampler = Sampler(
+        policy, generation.max_new_tokens, generation.temperature, context.token_budget, value_head, context.pulse
+    )
+    by_length = sorted(range(len(prompts.rows)), key=lambda row: -len(prompts.tokens[row].ids))
+    own = by_length[devices.rank :: devices.count]
+    results: dict[int, tuple[Sample, str]] = {}
+    with devices.gathered(policy), devices.agreeing():
+        for chunk in sampler.chunks([prompts.tokens[row] for row in own], [(*seed, row) for row in own]):
+            done = {
+                own[place]: (sample, policy.renderer.decode_reply(sample.prompt_ids, sample.reply_ids))
+                for place, sample in chunk.items()
+            }
+            for scoring in scorings:
+                scoring.submit({row: Reply(prompts.rows[row], text) for row, (_, text) in done.items()})
+            results |= done
+    results = {row: result for share in devices.gather(results) for row, result in share.items()}
+    replies = [Reply(row, results[index][1]) for index, row in enumerate(prompts.rows)]
+    return Sampled([results[index][0] for index in range(len(replies))], replies)

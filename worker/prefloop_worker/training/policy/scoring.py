@@ -1,0 +1,244 @@
+"""Several rewards as one score: pinned, normalised, weighted and combined."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from prefloop.errors import DataError, PrefloopError, Unavailable
+from prefloop.rendering.renderer import Renderer
+from prefloop.rewards.base import Call, RawScores, Reply, Result, Source
+from prefloop.rewards.remote import RemoteModel
+from prefloop.rewards.rules import Rule, columns, expected_answers
+from prefloop.spec.base import suggest
+from prefloop.spec.objectives import Combine
+from prefloop.spec.rewards import RewardSpec
+from prefloop.spec.scoring import ScoreStatistics
+from prefloop_worker.training.core.checkpoints import read_checkpoint
+from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.data import Split
+
+_POLL_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Each tensor has one entry for each reply."""
+
+    total: Tensor
+    parts: dict[str, Tensor]
+    """By reward name: after normalisation, before the weight."""
+    replies_cut: int
+    positive: Tensor | None
+    """On request, for the first reward: its label is the classifier's top one, or its only score is above 0."""
+
+
+class Rewards:
+    """Checks and pins its rewards when it is made, so make it before any weights load. All ranks call every method.
+
+    A resumed job finds its pins and statistics under `key` in its objective's state: put `state()` there.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        specs: Iterable[tuple[str, RewardSpec]],
+        renderer: Renderer,
+        *,
+        key: str,
+        combine: Combine = "sum",
+    ) -> None:
+        self.context = context
+        self.key = key
+        self._combine = combine
+        chat = renderer.text_format.mode == "chat"
+        self.sources: list[Source] = [
+            Rule(field, spec) if spec.rule else RemoteModel(field, spec, context.settings, chat=chat)
+            for field, spec in specs
+        ]
+        if context.task.resume_from is not None:
+            self._restore(read_checkpoint(context.task.resume_from).objective.get(key, {}))
+        self._connect()
+
+    def _connect(self) -> None:
+        """The main rank decides the versions, and the others follow it."""
+        context, is_main = self.context, self.context.devices.is_main
+        wait_for(context, [Call(source, source.connect) for source in self.sources if is_main])
+        self._restore(context.devices.gather(self.state())[0])
+        wait_for(context, [Call(source, source.connect) for source in self.sources if not is_main])
+        for source in self.sources:
+            if source.pinned is not None:
+                message = f"{source.field}: scores come from {source.pinned}."
+                context.report.info("reward_pinned", message, field=source.field, model=source.pinned)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            source.field: {"pinned": source.pinned, "statistics": source.statistics and source.statistics.model_dump()}
+            for source in self.sources
+        }
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        for source in self.sources:
+            if saved := state.get(source.field):
+                source.pinned = saved["pinned"]
+                source.statistics = saved["statistics"] and ScoreStatistics(**saved["statistics"])
+
+    def check_prompts(self, splits: Sequence[Split], max_new_tokens: int) -> None:
+        """Refuse prompts that a rule cannot score, and say if a model's window looks too short for them."""
+        longest = max((int(split.rows.lengths[split.indices].max()) for split in splits), default=0)
+        for source in self.sources:
+            if source.spec.column is not None:
+                for split in splits:
+                    _check_column(source.field, source.spec.column, split)
+            needed = max_new_tokens + (0 if source.spec.input == "response" else longest)
+            if source.max_length is not None and needed > source.max_length:
+                self.context.report.warn(
+                    "reward_window",
+                    f"{source.field}: {source.pinned} reads at most {source.max_length:,} tokens, and it may be sent "
+                    f"{needed:,} of the policy's. Prompts will lose their start, and a reply that is still too long "
+                    "will be cut. Lower `generation.max_new_tokens`, or use a model with a longer window.",
+                    field=source.field,
+                )
+
+    @property
+    def lacks_statistics(self) -> bool:
+        """Whether a reward is to be normalised, and has nothing to be normalised with yet."""
+        return any(source.spec.normalize and source.statistics is None for source in self.sources)
+
+    def score(self, replies: Sequence[Reply], *, classify: bool = False, calibrate: bool = False) -> Scores:
+        """Score replies that all ranks hold. `calibrate` takes any missing statistics from them."""
+        devices = self.context.devices
+        with self.scoring(classify=classify) as scoring:
+            scoring.submit(dict(list(enumerate(replies))[devices.rank :: devices.count]))
+            return scoring.result(calibrate=calibrate)
+
+    @contextmanager
+    def scoring(self, *, classify: bool = False) -> Iterator["Scoring"]:
+        """Score in the background while the caller goes on."""
+        scoring = Scoring(self, classify)
+        try:
+            yield scoring
+        finally:
+            for call, _ in scoring.calls:
+                call.abandon()
+
+    def combine(self, raw: Mapping[str, Tensor], *, calibrate: bool) -> tuple[Tensor, dict[str, Tensor]]:
+        """The total and its parts, from each reward's raw scores by name."""
+        parts = dict(raw)
+        for source in self.sources:
+            if not source.spec.normalize:
+                continue
+            if source.statistics is None and calibrate:
+                source.statistics = self._measure(source, raw[source.name])
+            assert source.statistics is not None, "Score the starting policy's replies with `calibrate` first."
+            parts[source.name] = (raw[source.name] - source.statistics.mean) / source.statistics.std
+        # A reward of weight 0 is only watched. In a minimum it would cap every score at 0.
+        counted = [source for source in self.sources if source.spec.weight] or self.sources
+        weighted = torch.stack([source.spec.weight * parts[source.name] for source in counted])
+        return weighted.sum(0) if self._combine == "sum" else weighted.amin(0), parts
+
+    def _measure(self, source: Source, scores: Tensor) -> ScoreStatistics:
+        # A rule that the starting policy never meets has no spread to divide by.
+        spread = scores.std(correction=0).item()
+        statistics = ScoreStatistics(mean=scores.mean().item(), std=spread if spread > 1e-6 else 1.0)
+        self.context.report.info(
+            "reward_normalized",
+            f"{source.field}: normalising with mean {statistics.mean:.4g} and deviation {statistics.std:.4g}, from "
+            f"{len(scores)} replies of the starting policy.",
+            field=source.field,
+            **statistics.model_dump(),
+        )
+        return statistics
+
+
+class Scoring:
+    """One batch of replies on its way to the rewards. Each rank submits its own; `result` gives all of them to all."""
+
+    def __init__(self, rewards: Rewards, classify: bool) -> None:
+        self._rewards = rewards
+        self._classify = classify
+        self.calls: list[tuple[Call[RawScores], list[int]]] = []
+
+    def submit(self, replies: Mapping[int, Reply]) -> None:
+        """`replies` are keyed by their place in the batch."""
+        for source in self._rewards.sources if replies else ():
+            work = partial(source.score, replies=list(replies.values()), classify=self._classify)
+            self.calls.append((Call(source, work), list(replies)))
+
+    def result(self, *, calibrate: bool = False) -> Scores:
+        rewards, context = self._rewards, self._rewards.context
+        try:
+            answers = wait_for(context, [call for call, _ in self.calls])
+        except PrefloopError as error:
+            # Whatever kept the scores away, the training so far is sound, and on `Unavailable` the loop saves it.
+            raise Unavailable(error.message, param=error.param, code=error.code) from error
+        own = [(call.source.name, places, answer) for (call, places), answer in zip(self.calls, answers, strict=True)]
+        gathered = [each for share in context.devices.gather(own) for each in share]
+        merged = {
+            source.name: _in_order([(places, answer) for name, places, answer in gathered if name == source.name])
+            for source in rewards.sources
+        }
+        for source in rewards.sources:
+            if cut := merged[source.name].replies_cut:
+                context.report.warn_once(
+                    "reward_replies_cut",
+                    f"{source.field}: {cut} replies were too long for {source.pinned}, which did not read all of "
+                    "them. Lower `generation.max_new_tokens`, or use a model with a longer window.",
+                    replies=cut,
+                )
+        raw = {name: torch.tensor(each.scores, dtype=torch.float64) for name, each in merged.items()}
+        total, parts = rewards.combine(raw, calibrate=calibrate)
+        positive = merged[rewards.sources[0].name].positive
+        cut = sum(each.replies_cut for each in merged.values())
+        return Scores(total, parts, cut, None if positive is None else torch.tensor(positive))
+
+
+def _in_order(chunks: Sequence[tuple[list[int], RawScores]]) -> RawScores:
+    places = [place for each, _ in chunks for place in each]
+    order = sorted(range(len(places)), key=places.__getitem__)
+    scores = [score for _, chunk in chunks for score in chunk.scores]
+    positive = [flag for _, chunk in chunks for flag in chunk.positive or ()]
+    cut = sum(chunk.replies_cut for _, chunk in chunks)
+    return RawScores([scores[index] for index in order], cut, [positive[i] for i in order] if positive else None)
+
+
+def _check_column(field: str, column: str, split: Split) -> None:
+    dataset, used = split.rows.dataset, set(split.rows.row_index[split.indices].tolist())
+    for index, row in enumerate(dataset):
+        if index in used and not expected_answers(row, column):
+            others = [name for name in columns(row) if name != column]
+            remedy = suggest(column, others) if others and column not in columns(row) else "Give each row one."
+            raise DataError(
+                f"{field}.column: {dataset.report.origin.position.capitalize()} {dataset.line(index):,} of the "
+                f"{split.name} data has no value in the column {column!a}. {remedy}",
+                param=f"{field}.column",
+            )
+
+
+def wait_for(context: Context, calls: Sequence[Call[Result]]) -> list[Result]:
+    """The results of this rank's calls. All ranks wait together, and all raise if any call fails."""
+    delayed: set[str] = set()
+    try:
+        while True:
+            done = not wait([call.future for call in calls], timeout=_POLL_SECONDS).not_done
+            with context.devices.agreeing():
+                context.pulse()
+                troubles = {call.source.name: trouble for call in calls if (trouble := call.trouble())}
+            reports = context.devices.gather((done, troubles))
+            for name, trouble in (item for _, each in reports for item in each.items()):
+                if name not in delayed:
+                    delayed.add(name)
+                    context.report.warn("reward_waiting", f"Waiting for the reward `{name}`. {trouble}", reward=name)
+            if all(done for done, _ in reports):
+                break
+    finally:
+        for call in calls:
+            call.abandon()
+    for name in sorted(delayed):
+        context.report.info("reward_recovered", f"The reward `{name}` is answering again.", reward=name)
+    return [call.future.result() for call in calls]

@@ -1,1 +1,0 @@
-"""Scores for replies, from the reward server, outside servers and built-in rules."""

@@ -1,0 +1,1 @@
+"""Learning from sampled replies: collecting them, and updating on them."""

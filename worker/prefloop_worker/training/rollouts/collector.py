@@ -1,0 +1,109 @@
+"""The first half of a step: sampling episodes, and all that is measured on them before any weight moves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from prefloop.modeling.forward.policy import Policy
+from prefloop.rendering.tokens import Tokens
+from prefloop.spec.objectives import GenerationSpec
+from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.kinds.ppo.critic import Critic, SeparateCritic, ValueHead
+from prefloop_worker.training.policy.reference import Reference, by_reply
+from prefloop_worker.training.policy.replies import PromptBatch, Sampled, Stream, is_exact, sample_replies
+from prefloop_worker.training.policy.scoring import Rewards, Scores
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """The same on every rank. Its tensors are [episodes, tokens], on the CPU, and 0 where `mask` is False."""
+
+    sampled: Sampled
+    scores: Scores
+    mask: Tensor
+    log_probs: Tensor
+    reference_log_probs: Tensor
+    values: Tensor
+    log_prob_gap: float | None
+    """The mean difference between the sampler's log-probs and the training forward's, where both were computed."""
+
+    @property
+    def finished(self) -> Tensor:
+        return torch.tensor([sample.finished for sample in self.sampled.samples])
+
+    @property
+    def log_ratios(self) -> Tensor:
+        return self.log_probs - self.reference_log_probs
+
+    @property
+    def kl(self) -> float:
+        """From the starting policy, in nats a reply."""
+        return self.log_ratios.sum(1).mean().item()
+
+    def metrics(self) -> dict[str, float]:
+        scores = self.scores
+        metrics = {
+            "reward": scores.total.mean().item(),
+            "reward_std": scores.total.std(correction=0).item(),
+            "kl": self.kl,
+            "entropy": torch.cat([sample.entropy for sample in self.sampled.samples]).mean().item(),
+            "reward_replies_cut": float(scores.replies_cut),
+        }
+        metrics |= {f"reward/{name}": part.mean().item() for name, part in scores.parts.items()}
+        if self.log_prob_gap is not None:
+            metrics["log_prob_gap"] = self.log_prob_gap
+        return metrics | self.sampled.metrics()
+
+
+@dataclass(frozen=True)
+class Collector:
+    context: Context
+    policy: Policy
+    reference: Reference
+    critic: Critic
+    rewards: Rewards
+    generation: GenerationSpec
+
+    def collect(self, prompts: PromptBatch, seed: tuple[int, Stream, int]) -> Rollout:
+        """The rewards work on each chunk of replies while the next is sampled, and while the other networks run."""
+        context, exact = self.context, is_exact(self.policy)
+        head = self.critic if isinstance(self.critic, ValueHead) else None
+        with self.rewards.scoring() as scoring:
+            sampled = sample_replies(
+                context, self.policy, prompts, self.generation, seed=seed, value_head=head, scorings=[scoring]
+            )
+            texts, gap = sampled.texts, None
+            log_probs = [sample.log_probs for sample in sampled.samples]
+            values = [sample.values for sample in sampled.samples if sample.values is not None]
+            if not exact:
+                # Rounding alone would otherwise move the first update's ratios away from 1.
+                again, values = self._training_forward(texts, head)
+                log_probs, gap = again, (torch.cat(again) - torch.cat(log_probs)).abs().mean().item()
+            if isinstance(self.critic, SeparateCritic):
+                values = self._separate_values(self.critic, texts)
+            reference_log_probs = self.reference.log_probs(context, texts, self.generation.temperature)
+            scores = scoring.result()
+        mask = _padded([torch.ones(text.reply_length, dtype=torch.bool) for text in texts])
+        return Rollout(sampled, scores, mask, _padded(log_probs), _padded(reference_log_probs), _padded(values), gap)
+
+    def _training_forward(self, texts: Sequence[Tokens], head: ValueHead | None) -> tuple[list[Tensor], list[Tensor]]:
+        def compute(batch: list[int]) -> list[Tensor]:
+            tokens = self.policy.reply_tokens([texts[i] for i in batch], temperature=self.generation.temperature)
+            values = head(tokens.hidden) if head else torch.zeros_like(tokens.log_probs)
+            return by_reply(torch.column_stack([tokens.log_probs, values]), tokens.lengths)
+
+        results = self.context.map(self.policy, [[text] for text in texts], compute)
+        return [each[:, 0] for each in results], [each[:, 1] for each in results]
+
+    def _separate_values(self, critic: SeparateCritic, texts: Sequence[Tokens]) -> list[Tensor]:
+        def compute(batch: list[int]) -> list[Tensor]:
+            return by_reply(critic([texts[i] for i in batch]), [texts[i].reply_length for i in batch])
+
+        return self.context.map(critic.network, [[text] for text in texts], compute)
+
+
+def _padded(replies: list[Tensor]) -> Tensor:
+    return pad_sequence(replies, batch_first=True)
