@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 
 from prefloop.errors import PrefloopError, Unavailable
-from prefloop.modeling.errors import is_out_of_memory
+from prefloop.modeling.precision import is_out_of_memory
 from prefloop.modeling.scorer import Scorer
 from prefloop.rendering.tokens import Tokens
 from prefloop_reward_server.batch import Batch, Entry, Logits, Ticket
-from prefloop_reward_server.heap import trim_heap
+from prefloop_reward_server.memory import trim_heap
 from prefloop_reward_server.metrics import Metrics
 
 logger = logging.getLogger(__name__)

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 import torch
 
 from prefloop.errors import ModelError, PrefloopError, Unavailable
-from prefloop.modeling.errors import is_out_of_memory
 from prefloop.modeling.loading.inference import SharedBases
+from prefloop.modeling.precision import is_out_of_memory
 from prefloop.modeling.scorer import Scorer, load_scorer
 from prefloop.spec.train import default_token_budget
 from prefloop.storage.sources import ModelSource
 from prefloop_reward_server.batcher import Batcher
 from prefloop_reward_server.catalog import pinned_name
-from prefloop_reward_server.heap import trim_heap
-from prefloop_reward_server.memory import device_limits, estimate
+from prefloop_reward_server.memory import device_limits, estimate, trim_heap
 from prefloop_reward_server.metrics import Metrics
 from prefloop_reward_server.placement import Devices, Need
 from prefloop_reward_server.settings import RewardServerSettings

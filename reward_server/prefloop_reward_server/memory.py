@@ -1,7 +1,9 @@
-"""How much memory the devices offer, and how much a model will take."""
+"""How much memory the devices offer, how much a model will take, and giving it back."""
 
+import ctypes
 import logging
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -21,6 +23,7 @@ _HOST_SHARE = 0.5
 _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 # Scales, embeddings and norms stay wider than the quantised weights.
 _QUANTISED_BYTES = {"4bit": 0.75, "8bit": 1.2}
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
 def device_limits(settings: RewardServerSettings) -> dict[str, int]:
@@ -69,3 +72,13 @@ def _default_limit(device: str) -> int:
     stated = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.is_file()]
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return int(min([physical, *(int(limit) for limit in stated if limit.isdigit())]) * _HOST_SHARE)
+
+
+def trim_heap() -> None:
+    """Give back what tensors have freed, where the C library is glibc.
+
+    Batches come in ever new sizes that do not fit the old gaps, so a busy server would grow for a long time, and an
+    evicted model would stay resident.
+    """
+    if _malloc_trim:
+        _malloc_trim(ctypes.c_size_t(0))

@@ -1,5 +1,6 @@
 """The operator's settings, read from `PREFLOOP_*` variables and `.env`."""
 
+import ipaddress
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -60,3 +61,10 @@ class Settings(BaseSettings):
 
     def allows_reward_url(self, url: str) -> bool:
         return url.rstrip("/") in {allowed.rstrip("/") for allowed in self.allowed_reward_urls}
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False

@@ -3,11 +3,10 @@ import tempfile
 
 import pytest
 
-from prefloop.cli.commands.demo import run_demo
+from prefloop.cli.commands.demo import read_specs, run_demo
 from prefloop.client import JobFailed
 from prefloop.client.uploads import replace_local_data
 from prefloop.data.intake import ingest_file
-from prefloop.demo.jobs import read_specs
 from prefloop.jobs.queue.queries import list_jobs
 from prefloop.jobs.settings import JobSettings
 from prefloop.jobs.store import Store

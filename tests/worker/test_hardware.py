@@ -2,8 +2,8 @@ import pytest
 
 from prefloop.errors import InvalidInput
 from prefloop.settings import Settings
-from prefloop_worker.supervisor.environment import trainer_environment
 from prefloop_worker.supervisor.hardware import find_devices
+from prefloop_worker.supervisor.process import trainer_environment
 from tests.support.jobs import spec
 
 

@@ -19,7 +19,7 @@ from prefloop.jobs.store import Store
 from prefloop.logs import register_secrets
 from prefloop_worker.protocol import Finished
 from prefloop_worker.settings import WorkerSettings
-from prefloop_worker.supervisor.completion import reserve_result
+from prefloop_worker.supervisor.outcomes import reserve_result
 from prefloop_worker.supervisor.supervisor import Supervisor
 from tests.support.jobs import event_codes, expire_lease, publish, save_checkpoint, start, submit, worker
 from tests.support.servers import has_ended, wait_until

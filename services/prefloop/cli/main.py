@@ -32,7 +32,7 @@ _COMMANDS = {
     "datasets": _Command("datasets", "app", "Train"),
     "submit": _Command("submit", "submit", "Train"),
     "jobs": _Command("jobs", "app", "Train"),
-    "workers": _Command("workers", "workers", "Train"),
+    "workers": _Command("jobs", "workers", "Train"),
     "models": _Command("models", "app", "Use a model", "models"),
     "score": _Command("score", "score", "Use a model"),
     "generate": _Command("local", "generate", "Use a model", "models"),

@@ -1,10 +1,15 @@
 """The handle that every function in this package takes: the database, the broker and the artifact folder."""
 
 import logging
+import shutil
 import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Self
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from prefloop.errors import Unavailable
 from prefloop.jobs.broker import Broker
@@ -45,6 +50,21 @@ class Store:
     def ping(self) -> None:
         with self.database.read() as connection:
             connection.execute(select(tables.jobs.c.id).limit(1))
+
+    @contextmanager
+    def deleting(self, folder: Path) -> Iterator[Connection]:
+        """A transaction that takes `folder` with it. Readers find the folder whole or not at all."""
+        trash = folder.with_name(f".deleted-{uuid.uuid4().hex}")
+        try:
+            with self.database.write() as connection:
+                yield connection
+                if folder.exists():
+                    folder.rename(trash)
+        except BaseException:
+            if trash.exists():
+                trash.rename(folder)
+            raise
+        shutil.rmtree(trash, ignore_errors=True)
 
     def close(self) -> None:
         self.broker.close()

@@ -1,4 +1,4 @@
-"""Devices and number formats."""
+"""Devices, their memory and their number formats."""
 
 from types import MethodType
 
@@ -41,3 +41,11 @@ def keep_in_float32(module: nn.Module) -> None:
             layer.__class__ = Float32Linear
             if "_old_forward" in vars(layer):  # on several GPUs, Accelerate's hook holds on to the method it found
                 vars(layer)["_old_forward"] = MethodType(Float32Linear.forward, layer)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """True on any device: the CPU allocator raises a bare RuntimeError."""
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    signs = ("can't allocate memory", "out of memory", "bad_alloc", "ALLOC_FAILED")
+    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)

@@ -12,9 +12,9 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from prefloop.errors import Forbidden, InvalidInput, PrefloopError, Unauthorized
-from prefloop.serving.addresses import is_loopback
 from prefloop.serving.errors import error_response
 from prefloop.serving.settings import ServerSettings
+from prefloop.settings import is_loopback
 
 
 class Role(IntEnum):

@@ -10,7 +10,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from prefloop.errors import Conflict, Forbidden, InvalidInput
-from prefloop.serving.addresses import is_loopback
+from prefloop.settings import is_loopback
 
 logger = logging.getLogger(__name__)
 

@@ -1,20 +1,24 @@
-"""What becomes of a job whose attempt ended without a result."""
+"""What becomes of a job when its attempt ends, with a result or without one."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, update
 
 from prefloop.errors import OutOfMemory
 from prefloop.jobs.db.database import AnyRow
+from prefloop.jobs.db.tables import jobs
 from prefloop.jobs.queue import checkpoints
-from prefloop.jobs.queue.endings import end_cancelled, end_failed, requeue, retry
+from prefloop.jobs.queue.endings import end_cancelled, end_failed, end_succeeded, requeue, retry
 from prefloop.jobs.queue.events import add_event
-from prefloop.jobs.queue.leases import Lease, releasing
+from prefloop.jobs.queue.leases import Lease, holding, releasing
+from prefloop.jobs.registry.publications import Reservation, confirm_version, reserve_version
+from prefloop.jobs.registry.pushes import queue_push
 from prefloop.jobs.store import Store
-from prefloop.spec.records import JobError
-from prefloop_worker.protocol import Failed
+from prefloop.spec.records import JobError, JobResult
+from prefloop.spec.train import HubPushSpec
+from prefloop_worker.protocol import Failed, Finished
 
 StopReason = Literal["cancel", "shutdown", "time_limit"]
 
@@ -99,3 +103,23 @@ def _after_failure(store: Store, connection: Connection, job: AnyRow, failure: F
 
 def _halved(token_budget: int | None) -> int | None:
     return token_budget // 2 if token_budget and token_budget // 2 >= SMALLEST_TOKEN_BUDGET else None
+
+
+def reserve_result(store: Store, lease: Lease, finished: Finished) -> Reservation | None:
+    """After this, a crash costs no training: the next attempt takes up the same reservation."""
+    with holding(store, lease, alone=True) as (connection, job):
+        if finished.publish_step is None or job.status != "running":
+            return None
+        connection.execute(update(jobs).filter_by(id=job.id).values(trained=finished.model_dump()))
+        return reserve_version(store, connection, job, finished.publish_step, metrics=finished.metrics)
+
+
+def complete_job(store: Store, lease: Lease, finished: Finished, written: Reservation | None) -> None:
+    with releasing(store, lease) as (connection, job):
+        if job.status != "running":  # it was cancelled first; resuming finds the last checkpoint
+            return
+        if written:
+            confirm_version(connection, written.name, written.version)
+            if target := job.spec.get("push_to_hub"):
+                queue_push(connection, written.name, written.version, HubPushSpec.model_validate(target))
+        end_succeeded(connection, job.id, JobResult(model=written.id if written else None, metrics=finished.metrics))

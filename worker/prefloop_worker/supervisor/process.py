@@ -11,17 +11,22 @@ from pathlib import Path
 from typing import IO
 
 import psutil
+from pydantic import SecretStr
 
 from prefloop.logs import redact
+from prefloop.settings import Settings
+from prefloop.spec.jobs import JobSpec
 from prefloop.spec.records import Device
 from prefloop_worker.protocol import Task
 from prefloop_worker.settings import WorkerSettings
 from prefloop_worker.supervisor.channel import Channel
-from prefloop_worker.supervisor.environment import trainer_environment
+from prefloop_worker.supervisor.hardware import is_gpu, usable_cores
 
 TRAINER_MODULE = "prefloop_worker.trainer"
 
 _LONGEST_LINE_BYTES = 1 << 20
+# A trainer may run a model's own code, and has no business with the database or the broker.
+_WITHHELD = re.compile(r"(PREFLOOP_)?(DATABASE|BROKER)_|(POSTGRES|REDIS|REDISCLI|CELERY)_|PG[A-Z]+$", re.IGNORECASE)
 
 
 class TrainerProcess:
@@ -89,3 +94,26 @@ def _oom_kills() -> int:
             if match := re.search(r"^oom_kill (\d+)", Path(counters).read_text(), re.MULTILINE):
                 return int(match[1])
     return 0
+
+
+def trainer_environment(settings: Settings, spec: JobSpec, devices: list[Device]) -> dict[str, str]:
+    environment = {name: value for name, value in os.environ.items() if not _WITHHELD.match(name)}
+    for field in Settings.model_fields:
+        environment[f"PREFLOOP_{field.upper()}"] = _as_text(getattr(settings, field))
+    gpus = [device.id.removeprefix("cuda:") for device in devices if is_gpu(device)]
+    environment |= {"CUDA_VISIBLE_DEVICES": ",".join(gpus), "PYTHONUNBUFFERED": "1", "PYTHONSAFEPATH": "1"}
+    environment.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if len(devices) > 1:
+        environment.setdefault("OMP_NUM_THREADS", str(max(1, usable_cores() // len(devices))))
+    if not gpus and any(spec.reward_specs()):
+        # Threads that spin while they wait for scores take the cores from a reward server on the same machine.
+        environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    return environment
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, SecretStr):
+        return value.get_secret_value()
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return "" if value is None else str(value)

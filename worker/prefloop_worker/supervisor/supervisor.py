@@ -16,8 +16,7 @@ from prefloop_worker.failures import describe_failure
 from prefloop_worker.protocol import Finished, Task
 from prefloop_worker.settings import WorkerSettings
 from prefloop_worker.supervisor.attempt import Attempt, remove_folders
-from prefloop_worker.supervisor.completion import complete_job, reserve_result
-from prefloop_worker.supervisor.outcomes import pass_verdict
+from prefloop_worker.supervisor.outcomes import complete_job, pass_verdict, reserve_result
 from prefloop_worker.supervisor.process import TRAINER_MODULE, TrainerProcess
 from prefloop_worker.supervisor.watch import Ending, Watch
 

@@ -1,8 +1,8 @@
 """One attempt at a job, on one rank."""
 
 from prefloop.errors import OutOfMemory
-from prefloop.modeling.errors import is_out_of_memory
 from prefloop.modeling.loading.weights import quiet_libraries
+from prefloop.modeling.precision import is_out_of_memory
 from prefloop.settings import Settings
 from prefloop_worker.protocol import Finished, Link, Stopped, Task
 from prefloop_worker.training.core.context import Context, RowTooLarge

@@ -7,16 +7,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from prefloop.cli.launcher import running_platform
 from prefloop.cli.output import err, out, print_fields, print_table
 from prefloop.client import Client, JobFailed
-from prefloop.demo.jobs import DemoSpecs, read_specs
+from prefloop.client.uploads import replace_local_data
 from prefloop.errors import PrefloopError
 from prefloop.settings import Settings
+from prefloop.spec.documents import read_document
 from prefloop.spec.records import ENDED, Job, JobResult
 from prefloop.terminal import duration, plain
 
@@ -31,6 +32,21 @@ Home = Annotated[
         help="Keep the jobs and models here. Default: a temporary folder, removed at the end.", file_okay=False
     ),
 ]
+
+
+_SPECS = Path(__file__).parents[2] / "demo" / "specs"
+
+
+class DemoSpecs(NamedTuple):
+    reward_model: dict[str, Any]
+    ppo: dict[str, Any]
+    kto: dict[str, Any]
+
+
+def read_specs() -> DemoSpecs:
+    """The shipped specs, with absolute paths to their data."""
+    documents = [read_document((_SPECS / f"{kind}.yaml").read_bytes()) for kind in DemoSpecs._fields]
+    return DemoSpecs(*(replace_local_data(each, _SPECS, lambda local: str(local.data)) for each in documents))
 
 
 def demo(home: Home = None) -> None:

@@ -1,4 +1,4 @@
-"""`prefloop jobs`"""
+"""`prefloop jobs …` and `prefloop workers`"""
 
 from typing import Annotated
 
@@ -163,3 +163,19 @@ def _steps(job: Job) -> str:
 
 def _result(job: Job) -> dict[str, object]:
     return {"Model": job.result.model, **job.result.metrics} if job.result else {}
+
+
+def workers(as_json: JsonFlag = False) -> None:
+    """List the workers, with their devices and jobs."""
+    with connect() as client:
+        found = client.list_workers()
+    if as_json:
+        print_json(found)
+    elif not found:
+        err.print("No workers. `prefloop worker` starts one.")
+    else:
+        rows = (
+            (one.id, one.host, one.status, ", ".join(f"{d.id} ({d.name})" for d in one.devices), ", ".join(one.jobs))
+            for one in found
+        )
+        print_table(("Worker", "Host", "Status", "Devices", "Jobs"), rows)

@@ -2,12 +2,12 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Double, Engine, Row, create_engine, event, exc, func, make_url, select
+from sqlalchemy import URL, Connection, Double, Engine, Row, Select, create_engine, event, exc, func, make_url, select
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
@@ -135,3 +135,9 @@ def _configure_postgres(connection: Any, _: object) -> None:
     # A process that freezes inside a transaction must not keep its locks.
     connection.execute("SET idle_in_transaction_session_timeout = '10s'")
     connection.commit()
+
+
+def fetch_page(connection: Connection, query: Select[*tuple[Any, ...]], limit: int) -> tuple[Sequence[AnyRow], bool]:
+    """Up to `limit` rows, and whether more follow."""
+    rows = connection.execute(query.limit(limit + 1)).all()
+    return rows[:limit], len(rows) > limit

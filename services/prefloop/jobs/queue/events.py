@@ -4,8 +4,7 @@ from typing import Any
 
 from sqlalchemy import Connection, insert, select, update
 
-from prefloop.jobs.db.database import Now
-from prefloop.jobs.db.paging import fetch_page
+from prefloop.jobs.db.database import Now, fetch_page
 from prefloop.jobs.db.tables import events, jobs
 from prefloop.jobs.queue.queries import job_row
 from prefloop.jobs.store import Store

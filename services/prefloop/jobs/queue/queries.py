@@ -8,8 +8,7 @@ from typing import get_args
 from sqlalchemy import Connection, exists, func, select
 
 from prefloop.errors import NotFound
-from prefloop.jobs.db.database import AnyRow, Now
-from prefloop.jobs.db.paging import fetch_page
+from prefloop.jobs.db.database import AnyRow, Now, fetch_page
 from prefloop.jobs.db.tables import datasets, jobs, model_versions, needs
 from prefloop.jobs.store import Store
 from prefloop.jobs.workers import read_workers

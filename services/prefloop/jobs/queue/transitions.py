@@ -10,7 +10,6 @@ from prefloop.jobs.queue.endings import end_cancelled, fail_dependents
 from prefloop.jobs.queue.events import add_event
 from prefloop.jobs.queue.needs import named_models, refuse_if_needed, set_needs
 from prefloop.jobs.queue.queries import job_row, read_job, unmet_jobs
-from prefloop.jobs.removal import deleting
 from prefloop.jobs.store import Store
 from prefloop.spec.jobs import JobSpec, parse_spec
 from prefloop.spec.records import ENDED, Job
@@ -78,7 +77,7 @@ def resume_job(store: Store, job_id: str, *, max_steps: int | None = None) -> Jo
 
 def delete_job(store: Store, job_id: str) -> None:
     """Remove a job with its events, metrics, logs and checkpoints. The versions that it published stay."""
-    with deleting(store, store.layout.job(job_id)) as connection:
+    with store.deleting(store.layout.job(job_id)) as connection:
         job = job_row(connection, job_id, lock=True)
         if job.status not in ENDED:
             raise Conflict(f"{job_id} is {job.status}. Cancel it first.", code="in_use")

@@ -5,12 +5,10 @@ import shutil
 from sqlalchemy import Connection, delete, insert, select
 
 from prefloop.errors import Conflict, NotFound
-from prefloop.jobs.db.database import AnyRow, Now
+from prefloop.jobs.db.database import AnyRow, Now, fetch_page
 from prefloop.jobs.db.ids import digest
-from prefloop.jobs.db.paging import fetch_page
 from prefloop.jobs.db.tables import datasets
 from prefloop.jobs.queue.needs import refuse_if_needed
-from prefloop.jobs.removal import deleting
 from prefloop.jobs.store import Store
 from prefloop.spec.records import Dataset, Page
 from prefloop.spec.report import DatasetReport
@@ -59,7 +57,7 @@ def list_datasets(store: Store, *, after: str | None = None, limit: int = 50) ->
 
 
 def delete_dataset(store: Store, dataset_id: str) -> None:
-    with deleting(store, store.layout.dataset(dataset_id)) as connection:
+    with store.deleting(store.layout.dataset(dataset_id)) as connection:
         _row(connection, dataset_id)
         refuse_if_needed(connection, "dataset", [dataset_id])
         connection.execute(delete(datasets).where(datasets.c.id == dataset_id))

@@ -3,6 +3,8 @@
 Each of the three can be repeated, so whoever comes after a crash simply starts again.
 """
 
+import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,9 +21,10 @@ from prefloop.jobs.registry.versions import version_id, version_record, version_
 from prefloop.jobs.store import Store
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.records import Lineage, ModelVersion
+from prefloop.storage.files import staged_folder, write_file
 from prefloop.storage.layout import checkpoint_model
-from prefloop.storage.manifest import Manifest, Provenance, read_manifest
-from prefloop.storage.publishing import write_version
+from prefloop.storage.manifest import Manifest, Provenance, read_manifest, write_manifest
+from prefloop.storage.model_card import CARD_FILE, model_card
 from prefloop.storage.sources import find_published
 
 
@@ -38,7 +41,18 @@ class Reservation:
         return f"{self.name}@{self.version}"
 
     def write(self) -> None:
-        write_version(self.source, self.destination, self.manifest)
+        """Copy the checkpoint's model folder, with a manifest and card of its own, unless the version exists."""
+        if self.destination.is_dir():
+            return
+        try:
+            with staged_folder(self.destination) as staging:
+                shutil.copytree(self.source, staging, copy_function=_link_or_copy, dirs_exist_ok=True)
+                # These replace the links rather than write through them, so the checkpoint keeps its own files.
+                write_manifest(staging, self.manifest)
+                write_file(staging / CARD_FILE, model_card(self.manifest).encode())
+        except OSError:
+            if not self.destination.is_dir():  # otherwise another attempt has written the very same version
+                raise
 
 
 def publish_checkpoint(store: Store, job_id: str, step: int | None = None, *, name: str | None = None) -> ModelVersion:
@@ -149,3 +163,10 @@ def _lineage(job_id: str, step: int, spec: JobSpec, manifest: Manifest) -> Linea
         datasets=list(dict.fromkeys(sources)),
         reward_models=list(dict.fromkeys(rewards)),
     )
+
+
+def _link_or_copy(source: str, destination: str) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:  # another file system, or one without hard links
+        shutil.copyfile(source, destination)

@@ -3,11 +3,9 @@
 from sqlalchemy import Connection, and_, or_, select, update
 
 from prefloop.errors import Conflict, InvalidInput, NotFound
-from prefloop.jobs.db.database import AnyRow, Now
-from prefloop.jobs.db.paging import fetch_page
+from prefloop.jobs.db.database import AnyRow, Now, fetch_page
 from prefloop.jobs.db.tables import model_versions
 from prefloop.jobs.queue.needs import refuse_if_needed
-from prefloop.jobs.removal import deleting
 from prefloop.jobs.store import Store
 from prefloop.spec.base import MODEL_REFERENCE
 from prefloop.spec.records import HubPush, Model, ModelVersion, Page
@@ -58,7 +56,7 @@ def delete_model(store: Store, reference: str) -> list[str]:
         for row in rows:  # so that a refusal comes before anything is gone
             _refuse_if_in_use(connection, row, doomed)
     for row in rows:
-        with deleting(store, store.layout.model_version(row.name, row.version)) as connection:
+        with store.deleting(store.layout.model_version(row.name, row.version)) as connection:
             _refuse_if_in_use(connection, version_rows(connection, version_id(row))[0], doomed)
             deleted = update(model_versions).filter_by(name=row.name, version=row.version)
             connection.execute(deleted.values(status="deleted", push_status=None))

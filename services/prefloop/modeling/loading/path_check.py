@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from prefloop.errors import ModelError
-from prefloop.modeling.errors import is_out_of_memory
 from prefloop.modeling.forward.attention import PACKED_ATTENTION
 from prefloop.modeling.forward.network import Network
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.forward.reward_model import RewardModel
+from prefloop.modeling.precision import is_out_of_memory
 from prefloop.rendering.tokens import Tokens
 
 logger = logging.getLogger(__name__)

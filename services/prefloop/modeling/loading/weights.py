@@ -13,10 +13,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from prefloop.errors import ModelError
-from prefloop.modeling.errors import is_out_of_memory
 from prefloop.modeling.forward.reward_model import head_modules, head_parameters
 from prefloop.modeling.loading.adapters import load_adapter
-from prefloop.modeling.precision import keep_in_float32
+from prefloop.modeling.precision import is_out_of_memory, keep_in_float32
 from prefloop.settings import Settings
 from prefloop.storage.sources import ModelSource, resolve_base
 

@@ -5,9 +5,14 @@ import pytest
 import torch
 
 from prefloop.spec.objectives import KtoOptions
-from prefloop_worker.training.kinds.kto.loss import ClassWeights, class_weights, kl_baseline, kto_losses
-from prefloop_worker.training.kinds.kto.metrics import area_under_curve
-from prefloop_worker.training.kinds.kto.partners import NO_PARTNER, choose_partners
+from prefloop_worker.training.kinds.kto.loss import (
+    ClassWeights,
+    area_under_curve,
+    class_weights,
+    kl_baseline,
+    kto_losses,
+)
+from prefloop_worker.training.kinds.kto.rows import NO_PARTNER, choose_partners
 
 
 def test_a_negative_baseline_is_clamped_and_its_raw_value_kept():

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from prefloop_worker.training.kinds.reward_model.loss import bradley_terry_loss
+from prefloop_worker.training.kinds.reward_model.objective import bradley_terry_loss
 from tests.support.datasets import store_rows
 from tests.support.tiny import tiny_model
 from tests.support.training import pair_rows, train

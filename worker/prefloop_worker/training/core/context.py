@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from prefloop.errors import OutOfMemory
-from prefloop.modeling.errors import is_out_of_memory
 from prefloop.modeling.forward.micro_batches import Rows, shared_micro_batches
 from prefloop.modeling.forward.network import Network
+from prefloop.modeling.precision import is_out_of_memory
 from prefloop.settings import Settings
 from prefloop.storage.layout import Layout
 from prefloop_worker.protocol import Link, Task

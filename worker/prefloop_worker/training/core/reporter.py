@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from prefloop.storage.files import write_file
-from prefloop_worker.protocol import Alive, ArtifactSaved, Event, Link, Metrics, Report
+from prefloop_worker.protocol import Alive, ArtifactSaved, Event, Link, Metrics, Progress, Report
 
 logger = logging.getLogger(__name__)
 
@@ -68,3 +68,17 @@ class Reporter:
     def table(self, name: str, step: int, columns: Sequence[str], rows: Sequence[Sequence[str | float | None]]) -> None:
         table = {"format_version": 1, "columns": list(columns), "rows": [list(row) for row in rows]}
         self.artifact(f"{name}.json", step, json.dumps(table).encode())
+
+
+class RowProgress:
+    def __init__(self, report: Reporter, total_rows: int) -> None:
+        self._report = report
+        self._total = total_rows
+        self._done = 0
+        self._started = time.monotonic()
+        report.send(Progress(step=0, total_steps=total_rows))
+
+    def advance(self, rows: int) -> None:
+        self._done += rows
+        eta = (time.monotonic() - self._started) * (self._total - self._done) / self._done
+        self._report.send(Progress(step=self._done, total_steps=self._total, eta_seconds=eta))

@@ -9,8 +9,8 @@ from prefloop.storage.sources import resolve_base
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.models import Base, load_network, report_path
 from prefloop_worker.training.core.objective import merge_sets
+from prefloop_worker.training.core.reporter import RowProgress
 from prefloop_worker.training.kinds.evaluate.loading import find_model, load_finished
-from prefloop_worker.training.kinds.evaluate.progress import RowProgress
 from prefloop_worker.training.kinds.reward_model.evaluation import warn_of_few_prompts
 from prefloop_worker.training.kinds.reward_model.statistics import wilson_interval
 from prefloop_worker.training.policy.evaluation import PolicyEvaluator

@@ -12,10 +12,10 @@ from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource, Split
 from prefloop_worker.training.core.models import Base, report_path
 from prefloop_worker.training.core.objective import merge_sets
+from prefloop_worker.training.core.reporter import RowProgress
 from prefloop_worker.training.kinds.evaluate.loading import find_model, load_finished
-from prefloop_worker.training.kinds.evaluate.progress import RowProgress
 from prefloop_worker.training.kinds.reward_model.evaluation import evaluate_pairs, warn_of_missing_column
-from prefloop_worker.training.kinds.reward_model.scoring import score_pairs
+from prefloop_worker.training.kinds.reward_model.pairs import score_pairs
 
 _PAIRS_BETWEEN_PROGRESS_REPORTS = 512
 

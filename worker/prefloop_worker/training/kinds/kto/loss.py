@@ -1,5 +1,6 @@
 """KTO's loss (Ethayarajh et al., 2024). A log-ratio is log π(y|x) − log π_ref(y|x), summed over a reply's tokens."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -38,3 +39,30 @@ def kto_losses(log_ratios: Tensor, desirable: Tensor, baseline: float, beta: flo
     """λ_D (1 − σ(β (r − z₀))) for a desirable row and λ_U (1 − σ(β (z₀ − r))) for another: [rows]."""
     gain = beta * (log_ratios - baseline)
     return torch.where(desirable, weights.desirable * torch.sigmoid(-gain), weights.undesirable * torch.sigmoid(gain))
+
+
+def row_metrics(
+    losses: Tensor, log_probs: Tensor, rewards: Tensor, desirable: Tensor, baseline: Baseline
+) -> dict[str, float]:
+    """Each tensor is [rows], and a reward is β × the log-ratio. What an absent class leaves undefined is NaN."""
+    good, bad = rewards[desirable], rewards[~desirable]
+    return {
+        "loss": losses.mean().item(),
+        "kl_raw": baseline.raw,
+        "kl_baseline": baseline.clamped,
+        "reward_desirable": good.mean().item(),
+        "reward_undesirable": bad.mean().item(),
+        "reward_margin": (good.mean() - bad.mean()).item(),
+        "log_prob_desirable": log_probs[desirable].mean().item(),
+        "log_prob_undesirable": log_probs[~desirable].mean().item(),
+        "auc": area_under_curve(good, bad),
+    }
+
+
+def area_under_curve(good: Tensor, bad: Tensor) -> float:
+    """The chance that a desirable row has a higher reward than an undesirable one, with a tie as one half."""
+    if not len(good) or not len(bad):
+        return math.nan
+    ordered = bad.sort().values
+    beaten_twice = torch.searchsorted(ordered, good) + torch.searchsorted(ordered, good, right=True)
+    return beaten_twice.sum().item() / (2 * len(good) * len(bad))

@@ -15,8 +15,14 @@ from prefloop_worker.training.core.models import find_base, start_network
 from prefloop_worker.training.core.objective import Evaluation, Objective, merge_sets
 from prefloop_worker.training.core.optimizer import Optimizer, Part
 from prefloop_worker.training.kinds.kto.data import held_out_prompts, labelled_splits
-from prefloop_worker.training.kinds.kto.loss import Baseline, ClassWeights, class_weights, kl_baseline, kto_losses
-from prefloop_worker.training.kinds.kto.metrics import row_metrics
+from prefloop_worker.training.kinds.kto.loss import (
+    Baseline,
+    ClassWeights,
+    class_weights,
+    kl_baseline,
+    kto_losses,
+    row_metrics,
+)
 from prefloop_worker.training.kinds.kto.reference_cache import MATCHED, MISMATCHED
 from prefloop_worker.training.kinds.kto.rows import LabelledRows
 from prefloop_worker.training.policy.evaluation import PolicyEvaluator

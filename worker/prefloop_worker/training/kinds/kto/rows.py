@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from prefloop.modeling.forward.micro_batches import Rows
@@ -12,11 +13,13 @@ from prefloop.rendering.tokens import Tokens
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import Split
 from prefloop_worker.training.core.models import Start
-from prefloop_worker.training.kinds.kto.partners import NO_PARTNER, choose_partners
 from prefloop_worker.training.kinds.kto.reference_cache import MATCHED, MISMATCHED, ReferenceCache, reference_key
 from prefloop_worker.training.policy.reference import Reference
 
 _ROWS_IN_MEMORY = 2048
+NO_PARTNER = -1
+
+_STREAM = 0x4B544F  # keeps these draws apart from the shuffle's, which uses the same seed
 
 
 class LabelledRows:
@@ -72,3 +75,25 @@ def _summed_log_probs(context: Context, network: Policy, rows: Rows) -> list[lis
         return [[next(sums) for _ in rows[index]] for index in batch]
 
     return context.map(network, rows, compute)
+
+
+def choose_partners(groups: NDArray[np.int64], indices: NDArray[np.int64], seed: int) -> NDArray[np.int64]:
+    """For each row among `indices`, another of them that has a different prompt: [all rows].
+
+    Each completion is lent exactly once, unless one prompt has more than half of the rows. Rows outside `indices`,
+    and rows that all have one prompt, get NO_PARTNER.
+    """
+    partners = np.full(len(groups), NO_PARTNER, np.int64)
+    random = np.random.default_rng([seed, 0, _STREAM])
+    rows = random.permutation(indices)
+    _, prompt_of_row, sizes = np.unique(groups[rows], return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        return partners
+    # With each prompt's rows side by side in a ring, a turn by the largest prompt's size moves every row off its own.
+    rows = rows[np.argsort(random.permutation(len(sizes))[prompt_of_row], kind="stable")]
+    lenders = np.roll(rows, sizes.max())
+    if (clashes := groups[lenders] == groups[rows]).any():
+        outsiders = rows[groups[rows] != groups[rows[clashes][0]]]
+        lenders[clashes] = random.choice(outsiders, clashes.sum())
+    partners[rows] = lenders
+    return partners

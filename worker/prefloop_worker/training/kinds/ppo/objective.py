@@ -23,8 +23,7 @@ from prefloop_worker.training.policy.evaluation import PolicyEvaluator
 from prefloop_worker.training.policy.reference import load_reference
 from prefloop_worker.training.policy.replies import Stream, prompt_source, sample_replies
 from prefloop_worker.training.policy.scoring import Rewards
-from prefloop_worker.training.rollouts.collector import Collector, Rollout
-from prefloop_worker.training.rollouts.prompts import PromptStream
+from prefloop_worker.training.rollouts.collector import Collector, PromptStream, Rollout
 from prefloop_worker.training.rollouts.updater import Experience, Updater
 
 _CALIBRATION_EPISODES = 64

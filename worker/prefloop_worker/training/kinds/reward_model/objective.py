@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.scorer import score_probes
@@ -15,10 +16,23 @@ from prefloop_worker.training.core.models import find_base, start_network
 from prefloop_worker.training.core.objective import Evaluation, Objective, merge_sets
 from prefloop_worker.training.core.optimizer import Optimizer, Part
 from prefloop_worker.training.kinds.reward_model.evaluation import evaluate_pairs
-from prefloop_worker.training.kinds.reward_model.loss import bradley_terry_loss, wins
-from prefloop_worker.training.kinds.reward_model.scoring import score_pairs
+from prefloop_worker.training.kinds.reward_model.pairs import score_pairs
 
 _PAIRS_FOR_STATISTICS = 64
+
+
+def bradley_terry_loss(chosen: Tensor, rejected: Tensor, margins: Tensor, center_coef: float) -> Tensor:
+    """-log σ(r_chosen - r_rejected - margin) + center_coef (r_chosen + r_rejected)², for each pair: [pairs].
+
+    The margin is Llama 2's (Touvron et al., 2023). Centring (Eisenstein et al., 2023) fixes the offset that the
+    first term leaves free.
+    """
+    return -logsigmoid(chosen - rejected - margins) + center_coef * (chosen + rejected).square()
+
+
+def wins(gaps: Tensor) -> Tensor:
+    """1 where the chosen reply scores higher, 0 where lower, and one half for a tie."""
+    return (gaps.sign() + 1) / 2
 
 
 class RewardModelObjective(Objective):

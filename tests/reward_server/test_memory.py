@@ -3,7 +3,7 @@ import platform
 import psutil
 import pytest
 
-from prefloop_reward_server.heap import trim_heap
+from prefloop_reward_server.memory import trim_heap
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc's heap is trimmed.")

@@ -2,7 +2,7 @@ import pytest
 
 from prefloop.errors import NotFound, SpecError
 from prefloop.spec.jobs import parse_spec
-from prefloop_api.preview import SAMPLE_ROWS, preview_job
+from prefloop_api.dry_run import SAMPLE_ROWS, preview_job
 
 PAIRS = [{"prompt": f"p{i}" * (30 if i == 7 else 1), "chosen": "yes", "rejected": "no"} for i in range(10)]
 PPO = {"kind": "ppo", "rewards": [{"model": "rm"}]}
