@@ -34,7 +34,7 @@ class RawScores:
     positive: list[bool] | None = None
 
 
-class Source(ABC):
+class Reward(ABC):
     def __init__(self, field: str, spec: RewardSpec) -> None:
         self.field = field
         self.spec = spec
@@ -56,14 +56,14 @@ class Source(ABC):
 class Call(Generic[Result]):
     """Work for one reward in a daemon thread, so that neither a stop nor the exit waits for a request that hangs."""
 
-    def __init__(self, source: Source, work: Callable[["Call[Result]"], Result]) -> None:
-        self.source = source
+    def __init__(self, reward: Reward, work: Callable[["Call[Result]"], Result]) -> None:
+        self.reward = reward
         self.future: Future[Result] = Future()
         self.failure: str | None = None
         """Why a request last had to be sent again."""
         self._abandoned = threading.Event()
         self._asked_at = time.monotonic()
-        threading.Thread(target=self._run, args=(work,), name=f"reward-{source.name}", daemon=True).start()
+        threading.Thread(target=self._run, args=(work,), name=f"reward-{reward.name}", daemon=True).start()
 
     def _run(self, work: Callable[["Call[Result]"], Result]) -> None:
         try:
@@ -91,20 +91,20 @@ class Call(Generic[Result]):
 
     def trouble(self) -> str | None:
         """What has held this call up, if anything. Raises its error, or `Unavailable` once it is overdue."""
-        source, seconds = self.source, time.monotonic() - self._asked_at
+        reward, seconds = self.reward, time.monotonic() - self._asked_at
         if self.future.done():
             error = self.future.exception()
             if isinstance(error, PrefloopError):
-                error.message, error.param = f"{source.field}: {error.message}", source.field
+                error.message, error.param = f"{reward.field}: {error.message}", reward.field
                 error.args = (error.message,)
             self.future.result()
             return self.failure
-        if seconds > source.spec.wait_seconds:
+        if seconds > reward.spec.wait_seconds:
             raise Unavailable(
-                f"{source.field}: No scores came within {source.spec.wait_seconds:g} seconds. "
+                f"{reward.field}: No scores came within {reward.spec.wait_seconds:g} seconds. "
                 f"{self.failure or 'The server took the request and did not answer.'} "
-                f"Resume the job once the server is back, or raise `{source.field}.wait_seconds`.",
-                param=source.field,
+                f"Resume the job once the server is back, or raise `{reward.field}.wait_seconds`.",
+                param=reward.field,
                 code="reward_unavailable",
             )
         return self.failure or ("The server is slow to answer." if seconds > _SECONDS_BEFORE_SLOW else None)

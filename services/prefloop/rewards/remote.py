@@ -8,7 +8,7 @@ from prefloop.client.scoring import RewardClient, ScoreOptions
 from prefloop.client.transport import BadAnswer
 from prefloop.errors import Forbidden, ModelError
 from prefloop.rendering.styles import is_transcript, prompt_text
-from prefloop.rewards.base import Call, RawScores, Reply, Source
+from prefloop.rewards.base import Call, RawScores, Reply, Reward
 from prefloop.settings import Settings
 from prefloop.spec.rewards import RewardSpec
 from prefloop.spec.rows import PromptRow
@@ -22,7 +22,7 @@ _MOST_LABELS_TO_COMPARE = 8
 _MOST_SPECIAL_TOKENS = 4
 
 
-class RemoteModel(Source):
+class RemoteModel(Reward):
     """A model on the reward server, or on an outside server, which need speak only /v1/score."""
 
     def __init__(self, field: str, spec: RewardSpec, settings: Settings, *, chat: bool) -> None:

@@ -7,7 +7,7 @@ import regex
 
 from prefloop.data.tally import count_words
 from prefloop.errors import SpecError
-from prefloop.rewards.base import Call, RawScores, Reply, Source
+from prefloop.rewards.base import Call, RawScores, Reply, Reward
 from prefloop.spec.rows import Row
 
 _REGEX_SECONDS = 2.0
@@ -34,7 +34,7 @@ def _holds(text: str, answer: str) -> bool:
     return regex.search(before + regex.escape(answer) + after, text) is not None
 
 
-class Rule(Source):
+class Rule(Reward):
     def score(self, call: Call[RawScores], replies: Sequence[Reply], *, classify: bool) -> RawScores:
         scores = [float(self._score(reply)) for reply in replies]
         has_classes = classify and self.spec.rule != "length"

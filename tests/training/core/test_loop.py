@@ -7,7 +7,7 @@ from prefloop.errors import OutOfMemory, TrainingError
 from prefloop.spec.train import TrainSpec
 from prefloop.storage.manifest import read_manifest
 from prefloop_worker.training.core.devices import Devices
-from prefloop_worker.training.core.optimizer import Optimizer, Part, schedule_factor
+from prefloop_worker.training.core.optimizer import Optimizer, ParameterGroup, schedule_factor
 from tests.support.datasets import store_rows
 from tests.support.training import attempt, pair_rows, train
 
@@ -94,7 +94,9 @@ def test_the_schedule_reaches_the_optimizer(settings, rm_spec):
 def layer_and_optimizer(dtype=torch.float32, **options):
     torch.manual_seed(0)
     layer = torch.nn.Linear(4, 1)
-    optimizer = Optimizer({"model": Part(layer, 0.1)}, TrainSpec(schedule="constant", **options), Devices(), dtype)
+    optimizer = Optimizer(
+        {"model": ParameterGroup(layer, 0.1)}, TrainSpec(schedule="constant", **options), Devices(), dtype
+    )
     optimizer.schedule(1, 10)
     return layer, optimizer
 

@@ -6,7 +6,7 @@ from prefloop.rewards.base import Reply
 from prefloop.spec.rows import Message, PromptRow
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.devices import Devices
-from prefloop_worker.training.core.models import find_base
+from prefloop_worker.training.core.models import find_starting_model
 from prefloop_worker.training.policy.scoring import Rewards
 from tests.support.classifiers import classifier_giving
 from tests.support.datasets import store_rows
@@ -27,7 +27,9 @@ def served(settings):
 def rewards_for(settings, *rewards, combine="sum", **sections):
     job = attempt(settings, ppo_spec(settings, rewards=list(rewards), **sections))
     context = Context(job.task, job, settings, Devices())
-    return Rewards(context, job.task.spec.reward_specs(), find_base(context).renderer, key="rewards", combine=combine)
+    return Rewards(
+        context, job.task.spec.reward_specs(), find_starting_model(context).renderer, key="rewards", combine=combine
+    )
 
 
 def replies(*texts, prompt="", **meta):

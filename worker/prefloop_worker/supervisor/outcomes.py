@@ -44,7 +44,7 @@ class Crashed:
     token_budget: int | None = None
 
 
-def pass_verdict(store: Store, lease: Lease, ending: Halted | Crashed | Failed) -> None:
+def settle_attempt(store: Store, lease: Lease, ending: Halted | Crashed | Failed) -> None:
     with releasing(store, lease) as (connection, job):
         if isinstance(ending, Halted) and ending.trouble:
             message = f"No last checkpoint was saved. {ending.trouble}"

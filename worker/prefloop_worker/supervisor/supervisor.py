@@ -1,4 +1,4 @@
-"""One attempt at a job, from its lease to its verdict."""
+"""One attempt at a job, from its lease to its outcome."""
 
 import logging
 import threading
@@ -16,7 +16,7 @@ from prefloop_worker.failures import describe_failure
 from prefloop_worker.protocol import Finished, Task
 from prefloop_worker.settings import WorkerSettings
 from prefloop_worker.supervisor.attempt import Attempt, remove_folders
-from prefloop_worker.supervisor.outcomes import complete_job, pass_verdict, reserve_result
+from prefloop_worker.supervisor.outcomes import complete_job, reserve_result, settle_attempt
 from prefloop_worker.supervisor.process import TRAINER_MODULE, TrainerProcess
 from prefloop_worker.supervisor.watch import Ending, Watch
 
@@ -54,7 +54,7 @@ class Supervisor:
                 except Exception as error:
                     unexpected = not isinstance(error, PrefloopError)
                     logger.error("Attempt %d failed: %s", lease.attempt, error, exc_info=unexpected)
-                    self._patiently(pass_verdict, self._store, lease, describe_failure(error))
+                    self._patiently(settle_attempt, self._store, lease, describe_failure(error))
             except LeaseLost as lost:
                 logger.warning("%s Another attempt takes it from here.", lost)
 
@@ -66,7 +66,7 @@ class Supervisor:
         if isinstance(ending, Finished):
             self._publish(lease, ending)
         else:
-            self._patiently(pass_verdict, self._store, lease, ending)
+            self._patiently(settle_attempt, self._store, lease, ending)
         logger.info(
             "Attempt %d ended: %s.", lease.attempt, getattr(ending, "code", getattr(ending, "reason", "finished"))
         )

@@ -20,12 +20,12 @@ from prefloop.settings import Settings
 from prefloop.spec.model import ModelSpec
 from prefloop.storage.sources import ModelSource
 
-Built = TypeVar("Built", RewardModel, Policy)
+NetworkType = TypeVar("NetworkType", RewardModel, Policy)
 Warn = Callable[[str], None]
 
 
 def build_network(
-    kind: type[Built],
+    kind: type[NetworkType],
     source: ModelSource,
     spec: ModelSpec,
     renderer: Renderer,
@@ -34,7 +34,7 @@ def build_network(
     device: torch.device,
     warn: Warn,
     load_on_cpu: bool = False,
-) -> Built:
+) -> NetworkType:
     """The model with its trainable weights marked, all in float32. New weights come from torch's global seed."""
     if kind is Policy:
         check_is_policy(source, renderer)

@@ -41,11 +41,11 @@ def test_it_learns_and_the_judge_picks_the_checkpoint(settings, kto_spec):
 
 def test_without_a_judge_the_lowest_held_out_loss_is_published(settings, kto_spec):
     contrary = store_rows(settings, [row | {"label": not row["label"]} for row in label_rows()])
-    sets = {"contrary": contrary, "agreeing": store_rows(settings, label_rows())}
+    sets = {"contrary": contrary, "failing_together": store_rows(settings, label_rows())}
     run = train(settings, kto_spec(data={"eval": sets}, train={"max_steps": 6, "eval_every": 2}))
 
     assert run.result["published_step"] == 2
-    assert run.result["loss"] == run.result["contrary/loss"] > 0.5 > run.result["agreeing/loss"]
+    assert run.result["loss"] == run.result["contrary/loss"] > 0.5 > run.result["failing_together/loss"]
 
 
 def test_held_out_figures_are_those_that_training_would_log_for_the_same_rows(settings, kto_spec):

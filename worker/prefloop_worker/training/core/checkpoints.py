@@ -40,7 +40,7 @@ class LoopState(BaseModel):
     train_metrics: dict[str, float] = {}
 
 
-class Checkpoint(BaseModel):
+class CheckpointRecord(BaseModel):
     format_version: int = 1
     base: BaseRef
     loop: LoopState
@@ -49,7 +49,7 @@ class Checkpoint(BaseModel):
 
 def write_checkpoint(
     destination: Path,
-    checkpoint: Checkpoint,
+    checkpoint: CheckpointRecord,
     manifest: Manifest,
     network: Network,
     optimizer: Optimizer,
@@ -65,9 +65,9 @@ def write_checkpoint(
             write_record(folder / _RECORD_FILE, checkpoint)
 
 
-def read_checkpoint(folder: Path) -> Checkpoint:
+def read_checkpoint(folder: Path) -> CheckpointRecord:
     try:
-        return read_record(folder / _RECORD_FILE, Checkpoint)
+        return read_record(folder / _RECORD_FILE, CheckpointRecord)
     except (OSError, ValueError) as error:
         raise _damaged(folder, error) from error
 

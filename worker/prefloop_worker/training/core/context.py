@@ -41,7 +41,7 @@ class Context:
         self._interruptible = True
 
     def pulse(self) -> None:
-        """Call often during long work that a rank does alone, inside `devices.agreeing()`. May raise Interrupted."""
+        """Call often in long work that a rank does alone, inside `devices.failing_together()`. May raise Interrupted."""
         self.report.alive()
         if self._interruptible and self._link.stop_requested():
             raise Interrupted
@@ -95,10 +95,10 @@ class Context:
         )
         own = shares[devices.rank]
         results: dict[int, Result] = {}
-        with devices.agreeing():
+        with devices.failing_together():
             # Sharded ranks gather weights together, so one that runs out of rows repeats one that does not count.
             for turn in range(max(map(len, shares)) if devices.sharded else len(own)):
-                with devices.agreeing() if devices.sharded else nullcontext():
+                with devices.failing_together() if devices.sharded else nullcontext():
                     self.pulse()
                 batch = own[turn] if turn < len(own) else [0]
                 outputs = self._guard_memory(rows, batch, turn < len(own), compute)

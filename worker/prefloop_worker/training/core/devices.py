@@ -55,7 +55,7 @@ class Devices:
         return tensor
 
     @contextmanager
-    def agreeing(self) -> Iterator[None]:
+    def failing_together(self) -> Iterator[None]:
         """For work that a rank does alone: if one is interrupted or meets an expected error, all raise it after."""
         raised: Exception | None = None
         try:
@@ -75,10 +75,10 @@ class Devices:
     def main_first(self) -> Iterator[None]:
         """For work that fills a cache: the other ranks start once the main one has finished."""
         if self.is_main:
-            with self.agreeing():
+            with self.failing_together():
                 yield
         else:
-            with self.agreeing():
+            with self.failing_together():
                 pass
             yield
 

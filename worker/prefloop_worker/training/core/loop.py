@@ -10,7 +10,7 @@ from prefloop.errors import Unavailable
 from prefloop.spec.train import TrainSpec
 from prefloop_worker.protocol import CheckpointSaved, Finished, Progress, Stopped
 from prefloop_worker.training.core.checkpoints import (
-    Checkpoint,
+    CheckpointRecord,
     Evaluated,
     LoopState,
     read_checkpoint,
@@ -139,7 +139,7 @@ class Loop:
             manifest = objective.manifest(state.step, hurried=hurried)
         if state.latest is not None and state.latest.step == state.step:
             manifest.metrics = state.latest.metrics
-        checkpoint = Checkpoint(base=objective.start.source.ref, loop=state, objective=objective.state())
+        checkpoint = CheckpointRecord(base=objective.start.source.ref, loop=state, objective=objective.state())
         folder = context.folder.checkpoint(state.step)
         write_checkpoint(folder, checkpoint, manifest, objective.start.network, objective.optimizer, context.devices)
         context.report.send(CheckpointSaved(step=state.step, best_step=self._best_step()))

@@ -8,7 +8,7 @@ import torch
 from prefloop.modeling.forward.network import Network
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.loading.path_check import choose_path
-from prefloop.modeling.loading.trainable import Built, build_network
+from prefloop.modeling.loading.trainable import NetworkType, build_network
 from prefloop.modeling.precision import dtype_name
 from prefloop.rendering.renderer import Renderer, load_renderer
 from prefloop.spec.model import ModelSpec
@@ -19,7 +19,7 @@ from prefloop_worker.training.core.context import Context
 
 
 @dataclass(frozen=True)
-class Base:
+class StartingModel:
     """A job's starting model, before its weights are read: enough to prepare the data."""
 
     source: ModelSource
@@ -27,10 +27,10 @@ class Base:
 
 
 @dataclass(frozen=True)
-class Start(Generic[Built]):
+class Start(Generic[NetworkType]):
     source: ModelSource
     spec: ModelSpec
-    network: Built
+    network: NetworkType
 
     def manifest(self, step: int) -> Manifest:
         return Manifest.model_validate(
@@ -47,7 +47,7 @@ class Start(Generic[Built]):
         )
 
 
-def find_base(context: Context) -> Base:
+def find_starting_model(context: Context) -> StartingModel:
     """A resumed job keeps the commit that it started from, even if the hub's branch has moved."""
     spec, settings = context.task.spec, context.settings
     with context.devices.main_first():
@@ -65,10 +65,10 @@ def find_base(context: Context) -> Base:
         f"{renderer.max_length:,} tokens.",
         **source.ref.model_dump(),
     )
-    return Base(source, renderer)
+    return StartingModel(source, renderer)
 
 
-def start_network(context: Context, kind: type[Built], base: Base, *, seed: int) -> Start[Built]:
+def start_network(context: Context, kind: type[NetworkType], base: StartingModel, *, seed: int) -> Start[NetworkType]:
     """The network that the job trains and publishes."""
     spec = context.task.spec.model
     network = load_network(context, kind, base, spec, seed=seed)
@@ -86,8 +86,8 @@ def start_network(context: Context, kind: type[Built], base: Base, *, seed: int)
 
 
 def load_network(
-    context: Context, kind: type[Built], base: Base, spec: ModelSpec, *, seed: int, frozen: bool = False
-) -> Built:
+    context: Context, kind: type[NetworkType], base: StartingModel, spec: ModelSpec, *, seed: int, frozen: bool = False
+) -> NetworkType:
     """A network on this rank's device, sharded under FSDP, and the same on every rank."""
     torch.manual_seed(seed)
     network = build_network(

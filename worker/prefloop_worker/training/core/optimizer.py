@@ -26,7 +26,7 @@ def schedule_factor(spec: TrainSpec, step: int, total_steps: int) -> float:
 
 
 @dataclass(frozen=True)
-class Part:
+class ParameterGroup:
     """Modules that learn at one rate and are clipped together, such as a policy or its critic."""
 
     module: nn.Module
@@ -34,7 +34,9 @@ class Part:
 
 
 class Optimizer:
-    def __init__(self, parts: Mapping[str, Part], spec: TrainSpec, devices: Devices, dtype: torch.dtype) -> None:
+    def __init__(
+        self, parts: Mapping[str, ParameterGroup], spec: TrainSpec, devices: Devices, dtype: torch.dtype
+    ) -> None:
         self._spec = spec
         self._devices = devices
         self._parts = {

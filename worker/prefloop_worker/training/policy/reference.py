@@ -9,7 +9,7 @@ from torch import Tensor
 from prefloop.modeling.forward.policy import Policy
 from prefloop.rendering.tokens import Tokens
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.models import Base, Start, load_network
+from prefloop_worker.training.core.models import Start, StartingModel, load_network
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Reference:
             return reply_log_probs(context, network, texts, temperature)
 
 
-def load_reference(context: Context, base: Base, start: Start[Policy], *, seed: int) -> Reference:
+def load_reference(context: Context, base: StartingModel, start: Start[Policy], *, seed: int) -> Reference:
     """Under LoRA this takes no memory. A full copy needs the policy's `seed`, to get the same rows for added tokens."""
     if start.spec.lora:
         return Reference(start.network, adapter_off=True)

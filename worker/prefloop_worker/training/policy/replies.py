@@ -20,7 +20,7 @@ from prefloop_worker.training.policy.scoring import Scoring
 
 
 class Stream(IntEnum):
-    """Part of every seed, so that no two uses draw the same random numbers."""
+    """ParameterGroup of every seed, so that no two uses draw the same random numbers."""
 
     ROLLOUT = 1
     EVALUATION = 2
@@ -86,7 +86,7 @@ def sample_replies(
     by_length = sorted(range(len(prompts.rows)), key=lambda row: -len(prompts.tokens[row].ids))
     own = by_length[devices.rank :: devices.count]
     results: dict[int, tuple[Sample, str]] = {}
-    with devices.gathered(policy), devices.agreeing():
+    with devices.gathered(policy), devices.failing_together():
         for chunk in sampler.chunks([prompts.tokens[row] for row in own], [(*seed, row) for row in own]):
             done = {
                 own[place]: (sample, policy.renderer.decode_reply(sample.prompt_ids, sample.reply_ids))

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from prefloop.errors import DataError, PrefloopError, Unavailable
 from prefloop.rendering.renderer import Renderer
-from prefloop.rewards.base import Call, RawScores, Reply, Result, Source
+from prefloop.rewards.base import Call, RawScores, Reply, Result, Reward
 from prefloop.rewards.remote import RemoteModel
 from prefloop.rewards.rules import Rule, columns, expected_answers
 from prefloop.spec.base import suggest
@@ -57,7 +57,7 @@ class Rewards:
         self.key = key
         self._combine = combine
         chat = renderer.text_format.mode == "chat"
-        self.sources: list[Source] = [
+        self.sources: list[Reward] = [
             Rule(field, spec) if spec.rule else RemoteModel(field, spec, context.settings, chat=chat)
             for field, spec in specs
         ]
@@ -142,7 +142,7 @@ class Rewards:
         weighted = torch.stack([source.spec.weight * parts[source.name] for source in counted])
         return weighted.sum(0) if self._combine == "sum" else weighted.amin(0), parts
 
-    def _measure(self, source: Source, scores: Tensor) -> ScoreStatistics:
+    def _measure(self, source: Reward, scores: Tensor) -> ScoreStatistics:
         # A rule that the starting policy never meets has no spread to divide by.
         spread = scores.std(correction=0).item()
         statistics = ScoreStatistics(mean=scores.mean().item(), std=spread if spread > 1e-6 else 1.0)
@@ -226,7 +226,7 @@ def wait_for(context: Context, calls: Sequence[Call[Result]]) -> list[Result]:
     try:
         while True:
             done = not wait([call.future for call in calls], timeout=_POLL_SECONDS).not_done
-            with context.devices.agreeing():
+            with context.devices.failing_together():
                 context.pulse()
                 troubles = {call.source.name: trouble for call in calls if (trouble := call.trouble())}
             reports = context.devices.gather((done, troubles))

@@ -12,13 +12,13 @@ from prefloop.modeling.precision import dtype_name
 from prefloop.rendering.renderer import Renderer
 from prefloop.storage.sources import ModelSource
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.models import Base, find_base
+from prefloop_worker.training.core.models import StartingModel, find_starting_model
 
 Loaded = TypeVar("Loaded", bound=Network)
 
 
-def find_model(context: Context) -> Base:
-    base = find_base(context)
+def find_model(context: Context) -> StartingModel:
+    base = find_starting_model(context)
     if new_tokens := base.renderer.new_token_ids:
         field = "model.tokenizer" if context.task.spec.model.tokenizer else "model.format"
         raise ModelError(

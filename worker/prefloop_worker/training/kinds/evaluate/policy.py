@@ -7,7 +7,7 @@ from prefloop.modeling.loading.trainable import check_is_policy
 from prefloop.spec.jobs import EvaluateJob
 from prefloop.storage.sources import resolve_base
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.models import Base, load_network, report_path
+from prefloop_worker.training.core.models import StartingModel, load_network, report_path
 from prefloop_worker.training.core.objective import merge_sets
 from prefloop_worker.training.core.reporter import RowProgress
 from prefloop_worker.training.kinds.evaluate.loading import find_model, load_finished
@@ -41,7 +41,7 @@ def evaluate_policy(context: Context, spec: EvaluateJob) -> dict[str, float]:
     return metrics | merge_sets(sizes)
 
 
-def _starting_model(context: Context, spec: EvaluateJob, base: Base, policy: Policy) -> Reference | None:
+def _starting_model(context: Context, spec: EvaluateJob, base: StartingModel, policy: Policy) -> Reference | None:
     manifest = base.source.manifest
     if manifest is None:
         message = f"{base.source.name} was not trained here and has no starting model, so there is no win rate."
@@ -57,7 +57,9 @@ def _starting_model(context: Context, spec: EvaluateJob, base: Base, policy: Pol
         return None
     if start.manifest is not None and start.manifest.weights == "lora":
         # Merged, as training did, so that its embeddings can grow to the policy's vocabulary.
-        return Reference(load_network(context, Policy, Base(start, base.renderer), spec.model, seed=0, frozen=True))
+        return Reference(
+            load_network(context, Policy, StartingModel(start, base.renderer), spec.model, seed=0, frozen=True)
+        )
     return Reference(load_finished(context, load_policy, start, base.renderer))
 
 

@@ -10,7 +10,7 @@ from prefloop.modeling.scorer import Scorer, check_probes
 from prefloop.spec.jobs import EvaluateJob
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource, Split
-from prefloop_worker.training.core.models import Base, report_path
+from prefloop_worker.training.core.models import StartingModel, report_path
 from prefloop_worker.training.core.objective import merge_sets
 from prefloop_worker.training.core.reporter import RowProgress
 from prefloop_worker.training.kinds.evaluate.loading import find_model, load_finished
@@ -37,7 +37,7 @@ def evaluate_reward_model(context: Context, spec: EvaluateJob) -> dict[str, floa
     return merge_sets(metrics)
 
 
-def _load(context: Context, spec: EvaluateJob, base: Base) -> RewardModel:
+def _load(context: Context, spec: EvaluateJob, base: StartingModel) -> RewardModel:
     network = load_finished(context, load_reward_model, base.source, base.renderer)
     report_path(context, network)
     manifest, model = base.source.manifest, spec.model

@@ -11,9 +11,9 @@ from prefloop.spec.jobs import KtoJob
 from prefloop.storage.manifest import Manifest
 from prefloop_worker.training.core.batches import Batches
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.models import find_base, start_network
+from prefloop_worker.training.core.models import find_starting_model, start_network
 from prefloop_worker.training.core.objective import Evaluation, Objective, merge_sets
-from prefloop_worker.training.core.optimizer import Optimizer, Part
+from prefloop_worker.training.core.optimizer import Optimizer, ParameterGroup
 from prefloop_worker.training.kinds.kto.data import held_out_prompts, labelled_splits
 from prefloop_worker.training.kinds.kto.loss import (
     Baseline,
@@ -33,7 +33,7 @@ class KtoObjective(Objective):
     def __init__(self, context: Context, spec: KtoJob) -> None:
         self.context = context
         self.spec = spec
-        seed, base = spec.train.seed, find_base(context)
+        seed, base = spec.train.seed, find_starting_model(context)
         check_is_policy(base.source, base.renderer)
         train, held_out = labelled_splits(context, spec, base.renderer)
         self.batches = Batches(train, spec.train)
@@ -49,7 +49,7 @@ class KtoObjective(Objective):
         self.train = LabelledRows(context, train, self.start, self.reference, seed)
         self.held_out = [LabelledRows(context, split, self.start, self.reference, seed) for split in held_out]
         self.weights = self._weigh_classes()
-        parts = {"model": Part(self.policy, spec.train.learning_rate)}
+        parts = {"model": ParameterGroup(self.policy, spec.train.learning_rate)}
         self.optimizer = Optimizer(parts, spec.train, context.devices, self.policy.dtype)
         if not self.train.has_partners:
             context.report.warn(

@@ -17,7 +17,7 @@ from prefloop.storage.manifest import BaseRef
 from prefloop.storage.sources import ModelSource, resolve_base, resolve_model
 from prefloop_worker.training.core.checkpoints import read_checkpoint
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.models import Base, load_network
+from prefloop_worker.training.core.models import StartingModel, load_network
 
 
 class ValueHead(nn.Module):
@@ -47,7 +47,9 @@ class SeparateCritic(nn.Module):
         }
         spec = job.model.model_copy(update=changes)
         try:
-            self.network = load_network(context, RewardModel, Base(source, renderer), spec, seed=job.train.seed)
+            self.network = load_network(
+                context, RewardModel, StartingModel(source, renderer), spec, seed=job.train.seed
+            )
         except ModelError as error:
             raise ModelError(f"ppo.critic: {error.message}", param="ppo.critic") from error
 

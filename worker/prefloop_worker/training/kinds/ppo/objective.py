@@ -14,9 +14,9 @@ from prefloop.rendering.styles import prompt_text
 from prefloop.spec.jobs import PpoJob
 from prefloop.storage.manifest import Manifest
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.models import find_base, start_network
+from prefloop_worker.training.core.models import find_starting_model, start_network
 from prefloop_worker.training.core.objective import Evaluation, Objective
-from prefloop_worker.training.core.optimizer import Optimizer, Part
+from prefloop_worker.training.core.optimizer import Optimizer, ParameterGroup
 from prefloop_worker.training.kinds.ppo import algorithm
 from prefloop_worker.training.kinds.ppo.critic import Critic, SeparateCritic, ValueHead, find_critic
 from prefloop_worker.training.policy.evaluation import PolicyEvaluator
@@ -44,7 +44,7 @@ class PpoObjective(Objective):
         seed, generation = spec.train.seed, spec.generation
 
         # Whatever can be refused is checked before the policy's weights are read.
-        base = find_base(context)
+        base = find_starting_model(context)
         check_is_policy(base.source, base.renderer)
         rewards = [(field, reward) for field, reward in spec.reward_specs() if field != "judge"]
         self.rewards = Rewards(context, rewards, base.renderer, key="rewards", combine=spec.combine)
@@ -66,8 +66,8 @@ class PpoObjective(Objective):
             SeparateCritic(context, critic_source, base.renderer, spec) if critic_source else ValueHead(self.policy)
         )
         parts = {
-            "policy": Part(self.policy, spec.train.learning_rate),
-            "critic": Part(self.critic, spec.ppo.critic_learning_rate or spec.train.learning_rate),
+            "policy": ParameterGroup(self.policy, spec.train.learning_rate),
+            "critic": ParameterGroup(self.critic, spec.ppo.critic_learning_rate or spec.train.learning_rate),
         }
         self.optimizer = Optimizer(parts, spec.train, context.devices, self.policy.dtype)
         self.collector = Collector(context, self.policy, self.reference, self.critic, self.rewards, generation)

@@ -12,9 +12,9 @@ from prefloop.storage.manifest import Manifest, ScoreStats
 from prefloop_worker.training.core.batches import Batches
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource
-from prefloop_worker.training.core.models import find_base, start_network
+from prefloop_worker.training.core.models import find_starting_model, start_network
 from prefloop_worker.training.core.objective import Evaluation, Objective, merge_sets
-from prefloop_worker.training.core.optimizer import Optimizer, Part
+from prefloop_worker.training.core.optimizer import Optimizer, ParameterGroup
 from prefloop_worker.training.kinds.reward_model.evaluation import evaluate_pairs
 from prefloop_worker.training.kinds.reward_model.pairs import score_pairs
 
@@ -39,14 +39,14 @@ class RewardModelObjective(Objective):
     def __init__(self, context: Context, spec: RewardModelJob) -> None:
         self.context = context
         self.spec = spec
-        base = find_base(context)
+        base = find_starting_model(context)
         self.train, self.held_out = DataSource(context, base.renderer).training_splits(spec.data, spec.train.seed)
         self.batches = Batches(self.train, spec.train)
         self.steps_per_epoch = self.batches.steps_per_epoch
         self.evaluates = bool(self.held_out)
         self.start = start_network(context, RewardModel, base, seed=spec.train.seed)
         self.network: RewardModel = self.start.network
-        parts = {"model": Part(self.network, spec.train.learning_rate)}
+        parts = {"model": ParameterGroup(self.network, spec.train.learning_rate)}
         self.optimizer = Optimizer(parts, spec.train, context.devices, self.network.dtype)
         self._recent_scores = torch.empty(0)
         self._evaluated_step = -1
