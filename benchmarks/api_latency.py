@@ -27,7 +27,7 @@ from prefloop.jobs.queue.metrics import append_metrics
 from prefloop.jobs.queue.transitions import submit_job
 from prefloop.jobs.store import Store
 from prefloop.serving.keys import create_keys
-from prefloop.spec.jobs import parse_spec
+from prefloop.spec.kinds import parse_spec
 from prefloop_api.settings import ApiSettings
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # a script has only its own folder on the path

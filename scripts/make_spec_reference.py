@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from prefloop.spec.kinds import KINDS
 from prefloop.spec.schema import spec_schema
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -24,7 +25,9 @@ Editors can check a spec against [spec.schema.json](spec.schema.json). For YAML,
 `# yaml-language-server: $schema=PATH/spec.schema.json`.
 """
 
-_KINDS = {"RewardModelJob": "reward_model", "PpoJob": "ppo", "KtoJob": "kto", "EvaluateJob": "evaluate"}
+_OWN_SECTIONS = {
+    field.annotation.__name__: name for name, kind in KINDS.items() if (field := kind.spec.model_fields.get(name))
+}
 _SECTIONS = {
     "ModelSpec": "model",
     "LoraSpec": "model.lora",
@@ -34,9 +37,7 @@ _SECTIONS = {
     "LocalFile": "A local file",
     "TrainSpec": "train",
     "EvaluationSpec": "evaluation",
-    "RewardModelOptions": "reward_model",
-    "PpoOptions": "ppo",
-    "KtoOptions": "kto",
+    **_OWN_SECTIONS,
     "RewardSpec": "A reward or a judge",
     "GenerationSpec": "generation",
     "ResourcesSpec": "resources",
@@ -71,12 +72,12 @@ def render_page() -> str:
 def _job_rows(models: dict[str, Schema]) -> Iterator[list[str]]:
     """A field that several kinds share stands once."""
     kinds_by_row: dict[tuple[str, str, str], list[str]] = {}
-    for model, kind in _KINDS.items():
-        for name, field in models[model]["properties"].items():
+    for kind, entry in KINDS.items():
+        for name, field in models[entry.spec.__name__]["properties"].items():
             kinds_by_row.setdefault((name, _type(field), _meaning(field)), []).append(kind)
     order = list(dict.fromkeys(name for name, _, _ in kinds_by_row))
     for (name, value, meaning), kinds in sorted(kinds_by_row.items(), key=lambda item: order.index(item[0][0])):
-        yield [f"`{name}`", "all" if len(kinds) == len(_KINDS) else ", ".join(kinds), value, meaning]
+        yield [f"`{name}`", "all" if len(kinds) == len(KINDS) else ", ".join(kinds), value, meaning]
 
 
 def _table(title: str, columns: list[str], rows: Iterator[list[str]]) -> str:

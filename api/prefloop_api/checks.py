@@ -7,7 +7,6 @@ from difflib import get_close_matches
 from typing import Any
 
 from prefloop.errors import Forbidden, NotFound, SpecError
-from prefloop.jobs.queue.needs import named_models
 from prefloop.jobs.queue.queries import get_job, list_jobs
 from prefloop.jobs.queue.transitions import check_references
 from prefloop.jobs.registry.versions import list_versions
@@ -17,8 +16,9 @@ from prefloop.settings import Settings
 from prefloop.spec.base import MODEL_REFERENCE, NAME_PATTERN
 from prefloop.spec.data import HubDataset
 from prefloop.spec.jobs import JobSpec
+from prefloop.spec.kinds import KINDS
+from prefloop.spec.model import ModelKind
 from prefloop.spec.records import Job
-from prefloop.storage.manifest import ModelKind
 from prefloop.storage.sources import find_folder, find_published
 
 _HUB_REVISION = re.compile(rf"{NAME_PATTERN}/{NAME_PATTERN}@\w[\w./-]*")
@@ -32,7 +32,7 @@ def check_spec(store: Store, spec: JobSpec) -> None:
     _check_permissions(spec, store.settings)
     earlier = earlier_jobs(store, spec)
     rewards = {f"{field}.model" for field, _ in spec.reward_specs()}
-    for field, name in named_models(spec):
+    for field, name in spec.named_models():
         with blaming(field):
             if field in rewards:
                 _check_reward(store, name, earlier)
@@ -54,7 +54,7 @@ def earlier_jobs(store: Store, spec: JobSpec) -> dict[str, Job]:
         if job.status != "succeeded":
             found[job_id] = job
             pending += job.spec["after"]
-    return {job.name: job for job in found.values() if job.kind != "evaluate"}
+    return {job.name: job for job in found.values() if KINDS[job.kind].makes}
 
 
 @contextmanager
@@ -88,7 +88,7 @@ def _check_remote_code(settings: Settings) -> None:
 def _model_kind(settings: Settings, name: str, earlier: dict[str, Job]) -> ModelKind | None:
     """The kind of a model that is or will be published; None for an allowed folder or what may be a hub id."""
     if (job := earlier.get(name.partition("@")[0])) and MODEL_REFERENCE.fullmatch(name):
-        return "reward_model" if job.kind == "reward_model" else "policy"
+        return KINDS[job.kind].makes
     if source := find_published(name, settings):
         if source.ref.trust_remote_code:
             _check_remote_code(settings)
@@ -105,8 +105,8 @@ def _check_reward(store: Store, name: str, earlier: dict[str, Job]) -> None:
         raise Forbidden(f"{name} is a policy, and gives no scores. Name a reward model or a classifier.")
     if kind or "/" in name or _OWNERLESS_HUB_ID.fullmatch(name) or find_folder(name, store.settings):
         return
-    for job in list_jobs(store, kind="reward_model", name=name).data:
-        if job.status in ("queued", "running"):
+    for job in list_jobs(store, name=name).data:
+        if KINDS[job.kind].makes == "reward_model" and job.status in ("queued", "running"):
             raise NotFound(f"{name} is not published yet. To wait for it, add `after: [{job.id}]`.")
     published = [version.name for version in list_versions(store, kind="reward_model", limit=1000).data]
     near = get_close_matches(name, published, n=1)

@@ -13,7 +13,8 @@ from prefloop.rendering.screening import Screen, ScreenedRow, shared_prompts
 from prefloop.rendering.styles import is_transcript
 from prefloop.settings import Settings
 from prefloop.spec.data import LongRows
-from prefloop.spec.jobs import EvaluateJob, JobSpec, PpoJob, RewardModelJob
+from prefloop.spec.jobs import JobSpec
+from prefloop.spec.kinds import KINDS, unpairs
 from prefloop.spec.preview import DatasetPreview, LengthReport, Preview, RenderedRow, RenderedText
 from prefloop.spec.requests import DryRun
 from prefloop.spec.rows import LabelRow, Row
@@ -97,16 +98,15 @@ def preview_job(spec: JobSpec, datasets: Mapping[str, StoredDataset], settings: 
 
 def _generation_options(spec: JobSpec, renderer: Renderer) -> dict[str, Any]:
     """The screen's options for a job that reads only prompts."""
-    if isinstance(spec, RewardModelJob) or (isinstance(spec, EvaluateJob) and spec.judge is None):
-        return {}
-    if renderer.is_encoder:
+    generation = spec.prompt_sampling()
+    if renderer.is_encoder and (generation or KINDS[spec.kind].makes == "policy"):
         raise SpecError(
             f"model.base: {spec.model.base} is an encoder, which cannot generate text. Use a causal language model.",
             param="model.base",
         )
-    if not isinstance(spec, PpoJob | EvaluateJob):
+    if generation is None:
         return {}
-    return {"prompt_limit": generation_prompt_limit(spec.generation, renderer), "system": spec.generation.system_prompt}
+    return {"prompt_limit": generation_prompt_limit(generation, renderer), "system": generation.system_prompt}
 
 
 def _format_name(spec: JobSpec, renderer: Renderer) -> str:
@@ -144,8 +144,8 @@ def _describe(spec: JobSpec, name: str, dataset: StoredDataset, sample: _Sample,
     summary = sample.report.sentence()
     if sample.rows_read < len(dataset):
         summary = f"From a sample of {sample.rows_read:,} of the {len(dataset):,} rows: {summary}"
-    if spec.kind == "kto" and dataset.kind == "pairs":
-        summary += " These count pairs; KTO turns them into labelled completions, and cuts each on its own."
+    if unpairs(spec, dataset.kind):
+        summary += " These count pairs; the job turns them into labelled completions, and cuts each on its own."
     return DatasetPreview(
         field=name,
         summary=summary,

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from prefloop.spec.intake import IntakeOptions
-from prefloop.spec.jobs import JobSpec
+from prefloop.spec.kinds import AnyJobSpec
 
 DESCRIPTION = (
     "Upload preference data, train reward models and policies on it, and fetch what they publish. "
@@ -80,5 +80,5 @@ UPLOAD_BODY = {
 
 
 def spec_components() -> dict[str, Any]:
-    schema = TypeAdapter(JobSpec).json_schema(ref_template="#/components/schemas/{model}")
+    schema = TypeAdapter(AnyJobSpec).json_schema(ref_template="#/components/schemas/{model}")
     return {**schema.pop("$defs"), "JobSpec": schema}

@@ -13,7 +13,7 @@ from safetensors import safe_open
 
 from benchmarks.compare import machine
 from prefloop.settings import Settings
-from prefloop.spec.jobs import parse_spec
+from prefloop.spec.kinds import parse_spec
 from prefloop.storage.layout import Layout
 from prefloop_worker.protocol import CheckpointSaved, Finished, Metrics, Progress, Report, Task
 from prefloop_worker.training.run import run

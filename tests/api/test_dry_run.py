@@ -1,7 +1,7 @@
 import pytest
 
 from prefloop.errors import NotFound, SpecError
-from prefloop.spec.jobs import parse_spec
+from prefloop.spec.kinds import parse_spec
 from prefloop_api.dry_run import SAMPLE_ROWS, preview_job
 
 PAIRS = [{"prompt": f"p{i}" * (30 if i == 7 else 1), "chosen": "yes", "rejected": "no"} for i in range(10)]

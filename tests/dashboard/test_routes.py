@@ -6,7 +6,7 @@ import tarfile
 import httpx
 import pytest
 
-from prefloop.spec.jobs import parse_spec
+from prefloop.spec.kinds import parse_spec
 from prefloop_api.dashboard.files import FOLDER
 from prefloop_api.dashboard.short_spec import shorten
 from prefloop_api.dashboard.tickets import issue_ticket
@@ -72,11 +72,10 @@ def test_a_ticket_downloads_one_version_for_a_while(settings, api, visitor):
     assert statuses == [200, 401, 401, 401]
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example["title"])
-def test_an_example_lacks_only_a_dataset_and_survives_being_copied(example):
-    field = "eval" if example["spec"]["kind"] == "evaluate" else "train"
-    spec = parse_spec(example["spec"] | {"data": example["spec"]["data"] | {field: "ds_1"}})
-    assert set(example["datasets"]) == set(spec.dataset_kinds())
+@pytest.mark.parametrize("kind", EXAMPLES)
+def test_an_example_lacks_only_a_dataset_and_survives_being_copied(kind):
+    example, field = EXAMPLES[kind], "eval" if kind == "evaluate" else "train"
+    spec = parse_spec(example | {"kind": kind, "data": example["data"] | {field: "ds_1"}})
     assert parse_spec(shorten(spec.model_dump(mode="json"))).model_dump() == spec.model_dump()
 
 

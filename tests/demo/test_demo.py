@@ -11,7 +11,7 @@ from prefloop.jobs.queue.queries import list_jobs
 from prefloop.jobs.settings import JobSettings
 from prefloop.jobs.store import Store
 from prefloop.spec.intake import IntakeOptions
-from prefloop.spec.jobs import parse_spec
+from prefloop.spec.kinds import parse_spec
 from tests.support.tiny import tiny_model
 
 

@@ -12,7 +12,7 @@ from prefloop.client.specs import load_spec
 from prefloop.client.uploads import replace_local_data
 from prefloop.data.intake import ingest_file
 from prefloop.spec.intake import IntakeOptions
-from prefloop.spec.jobs import parse_spec
+from prefloop.spec.kinds import parse_spec
 from prefloop.storage.layout import Layout
 from prefloop.storage.manifest import read_manifest
 from tests.support.reward_server import running_reward_server

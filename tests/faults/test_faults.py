@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 
 from prefloop.jobs.queue.transitions import submit_job
 from prefloop.jobs.store import Store
-from prefloop.spec.jobs import parse_spec
+from prefloop.spec.kinds import parse_spec
 from tests.support.platform import running_stack
 from tests.support.servers import free_port, has_ended, wait_until
 from tests.support.tiny import tiny_model

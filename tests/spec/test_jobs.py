@@ -1,7 +1,7 @@
 import pytest
 
 from prefloop.errors import SpecError
-from prefloop.spec.jobs import parse_spec
+from prefloop.spec.kinds import parse_spec
 
 SMALLEST = {"model": {"base": "owner/model"}, "data": {"train": "ds_1"}}
 REWARD = {"model": "helpful-rm"}

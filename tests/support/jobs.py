@@ -12,7 +12,7 @@ from prefloop.jobs.queue.transitions import submit_job
 from prefloop.jobs.registry.datasets import create_dataset
 from prefloop.jobs.registry.publications import publish_checkpoint
 from prefloop.jobs.workers import WorkerIdentity
-from prefloop.spec.jobs import parse_spec
+from prefloop.spec.kinds import parse_spec
 from prefloop.spec.records import Device, JobError, JobResult
 from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.files import staged_folder

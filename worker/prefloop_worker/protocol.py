@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import BaseModel, Field
 
-from prefloop.spec.jobs import JobSpec
+from prefloop.spec.kinds import AnyJobSpec
 from prefloop.spec.train import default_token_budget
 
 
@@ -14,14 +14,13 @@ class Task(BaseModel):
 
     job_id: str
     attempt: int
-    spec: JobSpec
+    spec: AnyJobSpec
     resume_from: Path | None = None
     token_budget: int | None = None
     """Replaces the spec's budget after the job has run out of memory."""
 
     def budget_in_force(self, device_type: str) -> int:
-        asked = self.spec.token_budget if self.spec.kind == "evaluate" else self.spec.train.token_budget
-        return self.token_budget or asked or default_token_budget(device_type)
+        return self.token_budget or self.spec.requested_token_budget() or default_token_budget(device_type)
 
 
 class Event(BaseModel):

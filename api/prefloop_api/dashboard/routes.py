@@ -12,7 +12,7 @@ from prefloop.jobs.queue.queries import get_job
 from prefloop.jobs.registry.versions import get_version
 from prefloop.serving.access import Role, caller_role
 from prefloop.spec.documents import read_document
-from prefloop.spec.jobs import require_mapping
+from prefloop.spec.kinds import KINDS, require_mapping
 from prefloop_api.dashboard.files import DashboardFiles
 from prefloop_api.dashboard.short_spec import shorten
 from prefloop_api.dashboard.tickets import TICKET_SECONDS, admits, issue_ticket
@@ -57,6 +57,11 @@ async def get_session(request: Request, response: Response) -> Session:
     response.headers["Cache-Control"] = "no-store"
     role, needs_key = caller_role(request), request.app.state.settings.api_key is not None
     return Session(role="admin" if role is Role.ADMIN else "read" if role is Role.READ else None, needs_key=needs_key)
+
+
+@_router.get("/dashboard/kinds")
+async def get_kinds() -> dict[str, dict[str, Any]]:
+    return {name: vars(kind) | {"spec": None} for name, kind in KINDS.items()}
 
 
 @_router.get("/dashboard/specs/{job_id}")

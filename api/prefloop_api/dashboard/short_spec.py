@@ -4,7 +4,7 @@ from copy import deepcopy
 from typing import Any
 
 from prefloop.errors import SpecError
-from prefloop.spec.jobs import parse_spec
+from prefloop.spec.kinds import parse_spec
 
 
 def shorten(spec: dict[str, Any]) -> dict[str, Any]:

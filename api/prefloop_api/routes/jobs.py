@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from prefloop.errors import InvalidInput
 from prefloop.jobs.queue import queries, transitions
 from prefloop.spec.documents import read_document
-from prefloop.spec.jobs import JobKind, parse_spec
+from prefloop.spec.kinds import JobKind, parse_spec
 from prefloop.spec.records import Job, JobStatus, Page
 from prefloop.spec.requests import DryRun, ResumeRequest
 from prefloop.spec.schema import spec_schema

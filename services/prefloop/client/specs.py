@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from prefloop.client.uploads import LocalData, form_fields, replace_local_data
 from prefloop.errors import NotFound
 from prefloop.spec.documents import MAX_SPEC_BYTES, read_document
-from prefloop.spec.jobs import parse_spec, require_mapping
+from prefloop.spec.kinds import parse_spec, require_mapping
 
 SpecLike = str | os.PathLike[str] | Mapping[str, Any] | BaseModel
 

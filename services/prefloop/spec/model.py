@@ -8,6 +8,7 @@ from prefloop.spec.base import Count, Strict, field_error
 
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 FormatName = Literal["auto", "model", "plain", "chatml", "vicuna", "openassistant", "jinja"]
+ModelKind = Literal["reward_model", "policy"]
 ModelName = Annotated[str, Field(min_length=1, max_length=500, pattern=r"^[^\x00-\x1f]+$")]
 Revision = Annotated[str, Field(pattern=r"^\w[\w./-]{0,199}$")]
 LoraTargets = Annotated[

@@ -1,10 +1,13 @@
 """What the store returns and the API serves."""
 
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import Field
 
 from prefloop.spec.base import Described
-from prefloop.spec.jobs import JobKind
+from prefloop.spec.kinds import KINDS
+from prefloop.spec.model import ModelKind
 from prefloop.spec.report import DatasetReport
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -52,7 +55,8 @@ class Waiting(Described):
 
 class Job(Described):
     id: str
-    kind: JobKind
+    # Not a Literal, so that this client can list the jobs of a later server, which has more kinds.
+    kind: Annotated[str, Field(json_schema_extra={"enum": [*KINDS]})]
     name: str
     status: JobStatus
     attempt: int
@@ -135,7 +139,7 @@ class ModelVersion(Described):
     """name@version."""
     name: str
     version: int
-    kind: Literal["reward_model", "policy"]
+    kind: ModelKind
     weights: Literal["lora", "full"]
     metrics: dict[str, float]
     lineage: Lineage

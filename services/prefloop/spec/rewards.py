@@ -8,6 +8,8 @@ from pydantic import Field, model_validator
 from prefloop.spec.base import Count, Name, Strict, field_error
 from prefloop.spec.model import ModelName
 
+Combine = Literal["sum", "min"]
+
 _RULE_FIELDS = {"target_length": "length", "pattern": "regex", "column": "match"}
 _MAX_UNROLLED_SIZE = 100_000
 

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from prefloop.spec.intake import IntakeOptions
-from prefloop.spec.jobs import JobSpec
+from prefloop.spec.kinds import AnyJobSpec
 
 
 class LocalFile(IntakeOptions):
@@ -14,7 +14,7 @@ class LocalFile(IntakeOptions):
 
 
 def spec_schema() -> dict[str, Any]:
-    schema = TypeAdapter(JobSpec).json_schema()
+    schema = TypeAdapter(AnyJobSpec).json_schema()
     schema["$defs"]["LocalFile"] = LocalFile.model_json_schema()
     header = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "Prefloop job spec"}
     return header | _widened(schema)

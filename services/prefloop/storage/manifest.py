@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from prefloop.spec.model import ModelKind
 from prefloop.spec.rows import Prompt
 from prefloop.storage.files import read_record, write_record
 
 MANIFEST_FILE = "prefloop.json"
 
-ModelKind = Literal["reward_model", "policy"]
 Origin = Literal["hub", "published", "folder"]
 
 

@@ -4,15 +4,10 @@ import re
 
 import yaml
 
+from prefloop.spec.kinds import KINDS
 from prefloop.storage.manifest import Manifest, Provenance
 
 CARD_FILE = "README.md"
-
-_METHODS = {
-    "reward_model": "A reward model, trained on preference pairs with the Bradley-Terry loss",
-    "ppo": "A language model, tuned with PPO",
-    "kto": "A language model, tuned with KTO",
-}
 
 
 def model_card(manifest: Manifest) -> str:
@@ -26,7 +21,7 @@ def model_card(manifest: Manifest) -> str:
     sections = [
         f"---\n{yaml.safe_dump(_front_matter(manifest, origin), sort_keys=False)}---",
         f"# {reference}",
-        f"{_METHODS[origin.spec['kind']]} by Prefloop. This folder holds {weights}. "
+        f"{KINDS[origin.spec['kind']].method} by Prefloop. This folder holds {weights}. "
         f"`prefloop models export {reference} FOLDER` writes a merged model that stock transformers loads.",
         "## Lineage",
         _table("Part", _lineage(manifest, origin)),

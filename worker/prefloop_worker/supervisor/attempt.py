@@ -13,10 +13,10 @@ from prefloop.jobs.queue import checkpoints
 from prefloop.jobs.queue.events import add_event
 from prefloop.jobs.queue.leases import Lease, holding
 from prefloop.jobs.queue.metrics import append_metrics, rewind_metrics
-from prefloop.jobs.queue.needs import named_models, pinned_spec, set_needs
+from prefloop.jobs.queue.needs import pinned_spec, set_needs
 from prefloop.jobs.queue.outputs import record_artifact
 from prefloop.jobs.store import Store
-from prefloop.spec.jobs import parse_spec
+from prefloop.spec.kinds import parse_spec
 from prefloop.spec.records import JobProgress
 from prefloop.storage.files import STAGING_PREFIX
 from prefloop.storage.sources import find_published
@@ -111,7 +111,7 @@ class Attempt:
 
     def _pin(self, connection: Connection, job: AnyRow) -> dict[str, str]:
         pins = {}
-        for field, name in named_models(parse_spec(job.spec)):
+        for field, name in parse_spec(job.spec).named_models():
             try:
                 source = find_published(name, self.store.settings)
             except PrefloopError as error:

@@ -1,7 +1,5 @@
 // Numbers, times and names as people read them.
 
-export const KINDS = { reward_model: "Reward model", ppo: "PPO", kto: "KTO", evaluate: "Evaluation", policy: "Policy" };
-
 const SHARES =
   /(^|[/_])(accuracy(_low|_high)?|length_baseline|prefers_longer|(win|eos)_rate(_low|_high)?|share|fraction)$/;
 

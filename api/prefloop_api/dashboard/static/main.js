@@ -2,6 +2,7 @@
 
 import { storeKey } from "./api.js";
 import { fill, h } from "./dom.js";
+import { readKinds } from "./kinds.js";
 import { comparePage } from "./pages/compare.js";
 import { datasetPage, datasetsPage } from "./pages/datasets.js";
 import { jobPage } from "./pages/job.js";
@@ -55,6 +56,7 @@ async function content(section, id, search, signal) {
   if (!session.role) await readSession();
   if (!signal.aborted) drawBar(section);
   if (!session.role) return signInPage(show);
+  await readKinds();
   if (!Object.hasOwn(PAGES, section)) return problem("There is no such page.");
   return PAGES[section]({ id: id && decodeURIComponent(id), query: new URLSearchParams(search), signal });
 }

@@ -8,7 +8,7 @@ from prefloop.cli.commands.common import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json, print_table
 from prefloop.client import Client, JobFailed
 from prefloop.client.progress import describe_state
-from prefloop.spec.jobs import JobKind
+from prefloop.spec.kinds import JobKind
 from prefloop.spec.records import Job, JobStatus
 from prefloop.terminal import duration, plain
 

@@ -10,8 +10,8 @@ from prefloop.cli.commands.common import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.commands.local import export
 from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json, print_table
 from prefloop.errors import PrefloopError
+from prefloop.spec.model import ModelKind
 from prefloop.spec.records import ModelVersion
-from prefloop.storage.manifest import ModelKind
 from prefloop.terminal import plain
 
 app = typer.Typer(help="Published models.", no_args_is_help=True)

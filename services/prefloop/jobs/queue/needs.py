@@ -1,27 +1,16 @@
 """What a job depends on: earlier jobs, datasets and published models."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from sqlalchemy import Connection, delete, insert, select
 
 from prefloop.errors import Conflict
 from prefloop.jobs.db.tables import jobs, needs
-from prefloop.spec.jobs import JobSpec, parse_spec
+from prefloop.spec.jobs import JobSpec
+from prefloop.spec.kinds import parse_spec
 
 NeedKind = Literal["job", "dataset", "model"]
-
-
-def named_models(spec: JobSpec) -> Iterator[tuple[str, str]]:
-    """Each name that may be a published model, with the field that holds it."""
-    yield "model.base", spec.model.base
-    if spec.model.tokenizer:
-        yield "model.tokenizer", spec.model.tokenizer
-    for field, reward in spec.reward_specs():
-        if reward.model and not reward.url:  # an outside server has its own names
-            yield f"{field}.model", reward.model
-    if spec.kind == "ppo" and spec.ppo.critic:
-        yield "ppo.critic", spec.ppo.critic
 
 
 def pinned_spec(document: dict[str, Any], pins: dict[str, str]) -> JobSpec:

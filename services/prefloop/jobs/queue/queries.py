@@ -12,7 +12,7 @@ from prefloop.jobs.db.database import AnyRow, Now, fetch_page
 from prefloop.jobs.db.tables import datasets, jobs, model_versions, needs
 from prefloop.jobs.store import Store
 from prefloop.jobs.workers import read_workers
-from prefloop.spec.jobs import JobKind
+from prefloop.spec.kinds import KINDS, JobKind
 from prefloop.spec.records import Job, JobProgress, JobStatus, Page, Waiting, Worker
 
 _earlier = jobs.alias("earlier")
@@ -59,7 +59,7 @@ def list_jobs(
 
 def count_all(store: Store) -> Counts:
     """Every kind and status is present, so that a gauge falls back to 0."""
-    by_state = {(kind, status): 0 for kind in get_args(JobKind) for status in get_args(JobStatus)}
+    by_state = {(kind, status): 0 for kind in KINDS for status in get_args(JobStatus)}
     with store.database.read() as connection:
         grouped = select(jobs.c.kind, jobs.c.status, func.count()).group_by(jobs.c.kind, jobs.c.status)
         by_state |= {(kind, status): count for kind, status, count in connection.execute(grouped)}

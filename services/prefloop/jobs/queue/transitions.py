@@ -8,10 +8,11 @@ from prefloop.jobs.db.ids import digest, new_id
 from prefloop.jobs.db.tables import datasets, jobs
 from prefloop.jobs.queue.endings import end_cancelled, fail_dependents
 from prefloop.jobs.queue.events import add_event
-from prefloop.jobs.queue.needs import named_models, refuse_if_needed, set_needs
+from prefloop.jobs.queue.needs import refuse_if_needed, set_needs
 from prefloop.jobs.queue.queries import job_row, read_job, unmet_jobs
 from prefloop.jobs.store import Store
-from prefloop.spec.jobs import JobSpec, parse_spec
+from prefloop.spec.jobs import JobSpec
+from prefloop.spec.kinds import KINDS, dataset_kinds, parse_spec
 from prefloop.spec.records import ENDED, Job
 from prefloop.storage.sources import find_published
 
@@ -106,7 +107,7 @@ def _insert(connection: Connection, spec: JobSpec, key: str | None) -> str:
     )
     set_needs(connection, job_id, "job", spec.after)
     set_needs(connection, job_id, "dataset", (source for _, source in spec.datasets() if isinstance(source, str)))
-    set_needs(connection, job_id, "model", (name for _, name in named_models(spec)))
+    set_needs(connection, job_id, "model", (name for _, name in spec.named_models()))
     return job_id
 
 
@@ -137,10 +138,10 @@ def _check_datasets(connection: Connection, spec: JobSpec) -> None:
         report = connection.scalar(select(datasets.c.report).filter_by(id=source))
         if report is None:
             raise SpecError(f"{field}: There is no dataset {source}. Upload the file, and use its id.", param=field)
-        if report["kind"] not in spec.dataset_kinds():
+        if report["kind"] not in dataset_kinds(spec):
             raise SpecError(
                 f"{field}: {source} holds {report['kind']}, and this {spec.kind} job needs "
-                f"{' or '.join(spec.dataset_kinds())}. Use another dataset.",
+                f"{' or '.join(dataset_kinds(spec))}. Use another dataset.",
                 param=field,
             )
 
@@ -152,8 +153,8 @@ def _check_resumable(job: AnyRow, max_steps: int | None) -> None:
         if job.status == "succeeded":
             raise Conflict(f"{job.id} has succeeded. To train it further, give a higher `max_steps`.", code="job_ended")
         return
-    if job.kind == "evaluate":
-        raise InvalidInput("max_steps: An evaluate job has no steps. Leave this out.", param="max_steps")
+    if KINDS[job.kind].makes is None:
+        raise InvalidInput(f"max_steps: This {job.kind} job has no steps. Leave this out.", param="max_steps")
     planned = job.spec["train"]["max_steps"] or (job.progress or {}).get("total_steps") or 1
     least = planned + 1 if job.status == "succeeded" else planned
     if max_steps < least:

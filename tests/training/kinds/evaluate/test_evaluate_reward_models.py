@@ -6,7 +6,7 @@ import torch
 
 from prefloop.errors import InvalidInput, ModelError, SpecError
 from prefloop.modeling.scorer import load_scorer
-from prefloop.spec.jobs import parse_spec
+from prefloop.spec.kinds import parse_spec
 from prefloop.storage.sources import resolve_model
 from tests.support.classifiers import classifier_giving
 from tests.support.datasets import store_rows

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from prefloop.spec.objectives import KtoOptions
+from prefloop.spec.kinds.kto import KtoOptions
 from prefloop_worker.training.kinds.kto.loss import (
     ClassWeights,
     area_under_curve,

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from prefloop.errors import DataError, ModelError, SpecError
-from prefloop.spec.jobs import parse_spec
+from prefloop.spec.kinds import parse_spec
 from prefloop_worker.training.kinds.kto.reference_cache import MATCHED, MISMATCHED
 from tests.support.datasets import store_rows
 from tests.support.labels import label_rows

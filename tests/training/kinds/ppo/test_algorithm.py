@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from prefloop.spec.ppo import PpoOptions
+from prefloop.spec.kinds.ppo import PpoOptions
 from prefloop_worker.training.kinds.ppo import algorithm
 from prefloop_worker.training.kinds.ppo.algorithm import Moments
 

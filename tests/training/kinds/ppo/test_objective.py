@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from prefloop.errors import ModelError, SpecError, TrainingError
-from prefloop.spec.jobs import parse_spec
+from prefloop.spec.kinds import parse_spec
 from prefloop.storage.manifest import read_manifest
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.devices import Devices, Interrupted

@@ -41,7 +41,7 @@ class Context:
         self._interruptible = True
 
     def pulse(self) -> None:
-        """Call often in long work that a rank does alone, inside `devices.failing_together()`. May raise Interrupted."""
+        """Call often in long work that a rank does alone, in `devices.failing_together()`. May raise Interrupted."""
         self.report.alive()
         if self._interruptible and self._link.stop_requested():
             raise Interrupted

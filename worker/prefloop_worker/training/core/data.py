@@ -12,6 +12,7 @@ from prefloop.errors import DataError, InvalidInput
 from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.screening import shared_prompts
 from prefloop.spec.data import HubDataset, TrainingData
+from prefloop.spec.kinds import dataset_kinds
 from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.layout import Layout
 from prefloop_worker.training.core.context import Context
@@ -111,7 +112,7 @@ class DataSource:
             report = dataset.report
             message = f"{field}: read {report.rows:,} rows from {source.hub}, and skipped {report.skipped:,}."
             context.report.info("data_read", message, field=field, report=report.model_dump(mode="json"))
-        if dataset.kind not in (kinds := context.task.spec.dataset_kinds()):
+        if dataset.kind not in (kinds := dataset_kinds(context.task.spec)):
             raise DataError(
                 f"This dataset holds {dataset.kind}, and a {context.task.spec.kind} job needs {' or '.join(kinds)}. "
                 "Choose another dataset or job kind."

@@ -3,11 +3,11 @@
 import math
 import time
 from statistics import fmean
+from typing import Any
 
 import torch
 
 from prefloop.errors import Unavailable
-from prefloop.spec.train import TrainSpec
 from prefloop_worker.protocol import CheckpointSaved, Finished, Progress, Stopped
 from prefloop_worker.training.core.checkpoints import (
     CheckpointRecord,
@@ -17,19 +17,17 @@ from prefloop_worker.training.core.checkpoints import (
     restore_optimizer,
     write_checkpoint,
 )
-from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.devices import Interrupted
-from prefloop_worker.training.core.objective import Objective
 from prefloop_worker.training.core.reporter import finite
 
 _SECONDS_BETWEEN_CHECKPOINTS = 600
 
 
 class Loop:
-    def __init__(self, context: Context, objective: Objective, spec: TrainSpec) -> None:
-        self.context = context
+    def __init__(self, objective: Any) -> None:
+        self.context = objective.context
         self.objective = objective
-        self.spec = spec
+        self.spec = spec = objective.spec.train
         self.state = LoopState()
         self.total_steps = spec.max_steps or spec.epochs * objective.steps_per_epoch
         self.eval_every = spec.eval_every or max(math.ceil(self.total_steps / 4), 10)

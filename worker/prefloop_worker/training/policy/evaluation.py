@@ -13,7 +13,7 @@ from torch import Tensor
 from prefloop.modeling.forward.policy import Policy
 from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.styles import prompt_text
-from prefloop.spec.objectives import GenerationSpec
+from prefloop.spec.generation import GenerationSpec
 from prefloop.spec.rewards import RewardSpec
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import Split

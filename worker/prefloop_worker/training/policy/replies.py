@@ -12,7 +12,7 @@ from prefloop.modeling.sampling.sampler import Sample, Sampler
 from prefloop.rendering.renderer import Renderer, generation_prompt_limit
 from prefloop.rendering.tokens import Tokens
 from prefloop.rewards.base import Reply
-from prefloop.spec.objectives import GenerationSpec
+from prefloop.spec.generation import GenerationSpec
 from prefloop.spec.rows import Row
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource, Split

@@ -16,8 +16,7 @@ from prefloop.rewards.base import Call, RawScores, Reply, Result, Reward
 from prefloop.rewards.remote import RemoteModel
 from prefloop.rewards.rules import Rule, columns, expected_answers
 from prefloop.spec.base import suggest
-from prefloop.spec.objectives import Combine
-from prefloop.spec.rewards import RewardSpec
+from prefloop.spec.rewards import Combine, RewardSpec
 from prefloop.spec.scoring import ScoreStatistics
 from prefloop_worker.training.core.checkpoints import read_checkpoint
 from prefloop_worker.training.core.context import Context
@@ -57,7 +56,7 @@ class Rewards:
         self.key = key
         self._combine = combine
         chat = renderer.text_format.mode == "chat"
-        self.sources: list[Reward] = [
+        self.members: list[Reward] = [
             Rule(field, spec) if spec.rule else RemoteModel(field, spec, context.settings, chat=chat)
             for field, spec in specs
         ]
@@ -68,47 +67,47 @@ class Rewards:
     def _connect(self) -> None:
         """The main rank decides the versions, and the others follow it."""
         context, is_main = self.context, self.context.devices.is_main
-        wait_for(context, [Call(source, source.connect) for source in self.sources if is_main])
+        wait_for(context, [Call(reward, reward.connect) for reward in self.members if is_main])
         self._restore(context.devices.gather(self.state())[0])
-        wait_for(context, [Call(source, source.connect) for source in self.sources if not is_main])
-        for source in self.sources:
-            if source.pinned is not None:
-                message = f"{source.field}: scores come from {source.pinned}."
-                context.report.info("reward_pinned", message, field=source.field, model=source.pinned)
+        wait_for(context, [Call(reward, reward.connect) for reward in self.members if not is_main])
+        for reward in self.members:
+            if reward.pinned is not None:
+                message = f"{reward.field}: scores come from {reward.pinned}."
+                context.report.info("reward_pinned", message, field=reward.field, model=reward.pinned)
 
     def state(self) -> dict[str, Any]:
         return {
-            source.field: {"pinned": source.pinned, "statistics": source.statistics and source.statistics.model_dump()}
-            for source in self.sources
+            reward.field: {"pinned": reward.pinned, "statistics": reward.statistics and reward.statistics.model_dump()}
+            for reward in self.members
         }
 
     def _restore(self, state: Mapping[str, Any]) -> None:
-        for source in self.sources:
-            if saved := state.get(source.field):
-                source.pinned = saved["pinned"]
-                source.statistics = saved["statistics"] and ScoreStatistics(**saved["statistics"])
+        for reward in self.members:
+            if saved := state.get(reward.field):
+                reward.pinned = saved["pinned"]
+                reward.statistics = saved["statistics"] and ScoreStatistics(**saved["statistics"])
 
     def check_prompts(self, splits: Sequence[Split], max_new_tokens: int) -> None:
         """Refuse prompts that a rule cannot score, and say if a model's window looks too short for them."""
         longest = max((int(split.rows.lengths[split.indices].max()) for split in splits), default=0)
-        for source in self.sources:
-            if source.spec.column is not None:
+        for reward in self.members:
+            if reward.spec.column is not None:
                 for split in splits:
-                    _check_column(source.field, source.spec.column, split)
-            needed = max_new_tokens + (0 if source.spec.input == "response" else longest)
-            if source.max_length is not None and needed > source.max_length:
+                    _check_column(reward.field, reward.spec.column, split)
+            needed = max_new_tokens + (0 if reward.spec.input == "response" else longest)
+            if reward.max_length is not None and needed > reward.max_length:
                 self.context.report.warn(
                     "reward_window",
-                    f"{source.field}: {source.pinned} reads at most {source.max_length:,} tokens, and it may be sent "
+                    f"{reward.field}: {reward.pinned} reads at most {reward.max_length:,} tokens, and it may be sent "
                     f"{needed:,} of the policy's. Prompts will lose their start, and a reply that is still too long "
                     "will be cut. Lower `generation.max_new_tokens`, or use a model with a longer window.",
-                    field=source.field,
+                    field=reward.field,
                 )
 
     @property
     def lacks_statistics(self) -> bool:
         """Whether a reward is to be normalised, and has nothing to be normalised with yet."""
-        return any(source.spec.normalize and source.statistics is None for source in self.sources)
+        return any(reward.spec.normalize and reward.statistics is None for reward in self.members)
 
     def score(self, replies: Sequence[Reply], *, classify: bool = False, calibrate: bool = False) -> Scores:
         """Score replies that all ranks hold. `calibrate` takes any missing statistics from them."""
@@ -130,27 +129,27 @@ class Rewards:
     def combine(self, raw: Mapping[str, Tensor], *, calibrate: bool) -> tuple[Tensor, dict[str, Tensor]]:
         """The total and its parts, from each reward's raw scores by name."""
         parts = dict(raw)
-        for source in self.sources:
-            if not source.spec.normalize:
+        for reward in self.members:
+            if not reward.spec.normalize:
                 continue
-            if source.statistics is None and calibrate:
-                source.statistics = self._measure(source, raw[source.name])
-            assert source.statistics is not None, "Score the starting policy's replies with `calibrate` first."
-            parts[source.name] = (raw[source.name] - source.statistics.mean) / source.statistics.std
+            if reward.statistics is None and calibrate:
+                reward.statistics = self._measure(reward, raw[reward.name])
+            assert reward.statistics is not None, "Score the starting policy's replies with `calibrate` first."
+            parts[reward.name] = (raw[reward.name] - reward.statistics.mean) / reward.statistics.std
         # A reward of weight 0 is only watched. In a minimum it would cap every score at 0.
-        counted = [source for source in self.sources if source.spec.weight] or self.sources
-        weighted = torch.stack([source.spec.weight * parts[source.name] for source in counted])
+        counted = [reward for reward in self.members if reward.spec.weight] or self.members
+        weighted = torch.stack([reward.spec.weight * parts[reward.name] for reward in counted])
         return weighted.sum(0) if self._combine == "sum" else weighted.amin(0), parts
 
-    def _measure(self, source: Reward, scores: Tensor) -> ScoreStatistics:
+    def _measure(self, reward: Reward, scores: Tensor) -> ScoreStatistics:
         # A rule that the starting policy never meets has no spread to divide by.
         spread = scores.std(correction=0).item()
         statistics = ScoreStatistics(mean=scores.mean().item(), std=spread if spread > 1e-6 else 1.0)
         self.context.report.info(
             "reward_normalized",
-            f"{source.field}: normalising with mean {statistics.mean:.4g} and deviation {statistics.std:.4g}, from "
+            f"{reward.field}: normalising with mean {statistics.mean:.4g} and deviation {statistics.std:.4g}, from "
             f"{len(scores)} replies of the starting policy.",
-            field=source.field,
+            field=reward.field,
             **statistics.model_dump(),
         )
         return statistics
@@ -166,9 +165,9 @@ class Scoring:
 
     def submit(self, replies: Mapping[int, Reply]) -> None:
         """`replies` are keyed by their place in the batch."""
-        for source in self._rewards.sources if replies else ():
-            work = partial(source.score, replies=list(replies.values()), classify=self._classify)
-            self.calls.append((Call(source, work), list(replies)))
+        for reward in self._rewards.members if replies else ():
+            work = partial(reward.score, replies=list(replies.values()), classify=self._classify)
+            self.calls.append((Call(reward, work), list(replies)))
 
     def result(self, *, calibrate: bool = False) -> Scores:
         rewards, context = self._rewards, self._rewards.context
@@ -177,23 +176,23 @@ class Scoring:
         except PrefloopError as error:
             # Whatever kept the scores away, the training so far is sound, and on `Unavailable` the loop saves it.
             raise Unavailable(error.message, param=error.param, code=error.code) from error
-        own = [(call.source.name, places, answer) for (call, places), answer in zip(self.calls, answers, strict=True)]
+        own = [(call.reward.name, places, answer) for (call, places), answer in zip(self.calls, answers, strict=True)]
         gathered = [each for share in context.devices.gather(own) for each in share]
         merged = {
-            source.name: _in_order([(places, answer) for name, places, answer in gathered if name == source.name])
-            for source in rewards.sources
+            reward.name: _in_order([(places, answer) for name, places, answer in gathered if name == reward.name])
+            for reward in rewards.members
         }
-        for source in rewards.sources:
-            if cut := merged[source.name].replies_cut:
+        for reward in rewards.members:
+            if cut := merged[reward.name].replies_cut:
                 context.report.warn_once(
                     "reward_replies_cut",
-                    f"{source.field}: {cut} replies were too long for {source.pinned}, which did not read all of "
+                    f"{reward.field}: {cut} replies were too long for {reward.pinned}, which did not read all of "
                     "them. Lower `generation.max_new_tokens`, or use a model with a longer window.",
                     replies=cut,
                 )
         raw = {name: torch.tensor(each.scores, dtype=torch.float64) for name, each in merged.items()}
         total, parts = rewards.combine(raw, calibrate=calibrate)
-        positive = merged[rewards.sources[0].name].positive
+        positive = merged[rewards.members[0].name].positive
         cut = sum(each.replies_cut for each in merged.values())
         return Scores(total, parts, cut, None if positive is None else torch.tensor(positive))
 
@@ -228,7 +227,7 @@ def wait_for(context: Context, calls: Sequence[Call[Result]]) -> list[Result]:
             done = not wait([call.future for call in calls], timeout=_POLL_SECONDS).not_done
             with context.devices.failing_together():
                 context.pulse()
-                troubles = {call.source.name: trouble for call in calls if (trouble := call.trouble())}
+                troubles = {call.reward.name: trouble for call in calls if (trouble := call.trouble())}
             reports = context.devices.gather((done, troubles))
             for name, trouble in (item for _, each in reports for item in each.items()):
                 if name not in delayed:

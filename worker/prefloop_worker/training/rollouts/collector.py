@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from prefloop.modeling.forward.policy import Policy
 from prefloop.rendering.tokens import Tokens
-from prefloop.spec.objectives import GenerationSpec
+from prefloop.spec.generation import GenerationSpec
 from prefloop_worker.training.core.batches import Epochs
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import Split

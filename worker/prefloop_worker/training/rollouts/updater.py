@@ -12,7 +12,7 @@ from torch import Tensor
 from prefloop.modeling.forward.network import Network, reply_positions
 from prefloop.modeling.forward.policy import Policy
 from prefloop.rendering.tokens import Tokens
-from prefloop.spec.ppo import PpoOptions
+from prefloop.spec.kinds.ppo import PpoOptions
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.optimizer import Optimizer
 from prefloop_worker.training.kinds.ppo.algorithm import approximate_kl, policy_loss, value_loss

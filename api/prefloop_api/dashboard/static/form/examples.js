@@ -1,22 +1,23 @@
 // Starting a spec from an example.
 
+import { KINDS, trains } from "../kinds.js";
 import { setValue } from "./draft.js";
 
-export const datasetField = (kind) => (kind === "evaluate" ? "data.eval" : "data.train");
+export const datasetField = (kind) => (trains(kind) ? "data.train" : "data.eval");
 
-/** The example that is the most natural use of a dataset. */
-export const exampleFor = (examples, dataset) => examples.find(({ datasets }) => datasets[0] === dataset.kind);
+/** The kind of job that is the most natural use of a dataset, or the first one. */
+export const kindFor = (dataset) => Object.keys(KINDS).find((kind) => !dataset || KINDS[kind].reads[0] === dataset.kind);
 
-/** The example's spec, with the person's own dataset and reward model wherever they fit. */
-export function draftFrom(example, dataset, rewardModel) {
-  const draft = structuredClone(example.spec);
-  if (dataset && example.datasets.includes(dataset.kind)) setValue(draft, datasetField(draft.kind), dataset.id);
-  const field = { ppo: "rewards.0.model", evaluate: "model.base" }[draft.kind];
+/** The kind's example, if it has one, with the person's own dataset and reward model wherever they fit. */
+export function draftFrom(examples, kind, dataset, rewardModel) {
+  const draft = { kind, ...structuredClone(examples[kind] ?? { model: {}, data: {} }) };
+  if (dataset && canRead(draft, dataset)) setValue(draft, datasetField(kind), dataset.id);
+  const field = draft.rewards ? "rewards.0.model" : !trains(kind) && "model.base";
   if (field && rewardModel) setValue(draft, field, rewardModel);
   return draft;
 }
 
-export function canRead(examples, draft, dataset) {
-  if (draft.kind === "evaluate" && draft.judge) return true; // a policy needs only prompts, which every dataset has
-  return examples.some(({ spec, datasets }) => spec.kind === draft.kind && datasets.includes(dataset.kind));
+export function canRead(draft, dataset) {
+  if (!trains(draft.kind) && draft.judge) return true; // a policy needs only prompts, which every dataset has
+  return KINDS[draft.kind]?.reads?.includes(dataset.kind);
 }

@@ -2,6 +2,7 @@
 
 import { fill, h, sentence } from "../dom.js";
 import { words } from "../format.js";
+import { KINDS } from "../kinds.js";
 import { isMapping } from "../yaml.js";
 import { control } from "./controls.js";
 import { setValue, valueAt } from "./draft.js";
@@ -9,12 +10,10 @@ import { setValue, valueAt } from "./draft.js";
 // Shown at once, with all that is required or already set. The rest wait behind "More options".
 const PROMINENT =
   /^(name|model\.lora|data\.eval|judge\.(model|label)|rewards\.\d+\.model|train\.(max_steps|learning_rate))$/;
-const FIRST_SECTIONS = ["model", "data", "rewards", "judge", "train", "generation", "reward_model", "ppo", "kto"];
+const FIRST_SECTIONS = ["model", "data", "rewards", "judge", "train", "generation"];
 const TITLES = {
   train: "Training",
   reward_model: "Loss",
-  ppo: "PPO",
-  kto: "KTO",
   wandb: "Weights & Biases",
   push_to_hub: "Hugging Face Hub",
 };
@@ -104,7 +103,8 @@ function groupList(form, field, schema) {
 const isGroupList = (schema) => Boolean(schema.items?.$ref);
 
 function section(form, { field, schema }) {
-  const [title, body] = [TITLES[field] ?? words(field), (isGroupList(schema) ? groupList : group)(form, field, schema)];
+  const title = TITLES[field] ?? KINDS[field]?.title ?? words(field);
+  const body = (isGroupList(schema) ? groupList : group)(form, field, schema);
   const isOpen = schema.isRequired || field === "train" || valueAt(form.draft, field) !== undefined;
   if (isOpen) return h("section.form-section", h("h3", title), body);
   return disclosure(form, "details.form-section", field, h("h3", title), body);
@@ -117,7 +117,8 @@ function sections(form) {
     ({ field }) => field !== "kind",
   );
   const isSection = ({ schema }) => schema.properties || isGroupList(schema);
-  const rank = ({ field }) => (FIRST_SECTIONS.includes(field) ? FIRST_SECTIONS.indexOf(field) : FIRST_SECTIONS.length);
+  const first = [...FIRST_SECTIONS, form.draft.kind];
+  const rank = ({ field }) => (first.includes(field) ? first.indexOf(field) : first.length);
   return [
     h(
       "section.form-section",

@@ -2,6 +2,7 @@
 
 import { path, post } from "../api.js";
 import { h } from "../dom.js";
+import { trains } from "../kinds.js";
 import { compareLink, newJobLink } from "../links.js";
 import { ask } from "../parts/basics.js";
 import { isActive } from "../parts/job-state.js";
@@ -25,7 +26,7 @@ function resume(job, refresh) {
     min: planned + isDone,
     value: isDone ? 2 * planned : planned,
   });
-  const hasSteps = job.kind !== "evaluate" && planned > 0;
+  const hasSteps = trains(job.kind) && planned > 0;
   const body = () => (hasSteps && steps.valueAsNumber > planned ? { max_steps: steps.valueAsNumber } : {});
   ask({
     title: isDone ? `Train ${job.name} further` : `Resume ${job.name}`,
@@ -41,7 +42,7 @@ function resume(job, refresh) {
 function steering(job, refresh) {
   if (isActive(job)) return !job.cancel_requested && h("button", { onclick: () => cancel(job, refresh) }, "Cancel");
   if (job.status !== "succeeded") return h("button", { onclick: () => resume(job, refresh) }, "Resume");
-  return job.kind !== "evaluate" && h("button", { onclick: () => resume(job, refresh) }, "Train further");
+  return trains(job.kind) && h("button", { onclick: () => resume(job, refresh) }, "Train further");
 }
 
 export function jobActions(job, refresh) {

@@ -3,13 +3,14 @@
 import { get } from "../api.js";
 import { fill, h, region } from "../dom.js";
 import { count } from "../format.js";
+import { KINDS, trains } from "../kinds.js";
 import { card, emptyState } from "../parts/basics.js";
 import { chart } from "../parts/chart.js";
 import { headlineStats } from "../parts/headlines.js";
 import { isActive } from "../parts/job-state.js";
 import { resultTable } from "../parts/metric-table.js";
 import { artifactViewer } from "./artifacts.js";
-import { chartsFor, otherCharts, seriesOf } from "./curves.js";
+import { otherCharts, seriesOf } from "./curves.js";
 
 /** A grid that keeps each chart's element, so that a curve grows in place. */
 function chartGrid(selector, signal) {
@@ -47,8 +48,8 @@ function figures(job, curves) {
   };
 }
 
-function headlines({ metrics, caption }) {
-  const stats = headlineStats(metrics);
+function headlines({ metrics, caption, kind }) {
+  const stats = headlineStats(metrics, kind);
   return stats.length > 0 && h("section.card", h(".stats", stats), caption && h("p.hint.caption", caption));
 }
 
@@ -82,11 +83,11 @@ export function overviewPanel(url, signal) {
     if (moment === fetchedAt && !isActive(job)) return;
     const [metrics] = await Promise.all([get(`${url}/metrics`), plots.refresh()]);
     [curves, fetchedAt] = [new Map(metrics.data.map((series) => [series.name, series])), moment];
-    top.show(figures(job, curves));
-    main.show(chartsFor(job.kind), curves, axisEnd(job));
+    top.show({ ...figures(job, curves), kind: job.kind });
+    main.show(KINDS[job.kind].charts, curves, axisEnd(job));
     empty.show(!curves.size && { status: job.status });
-    results.show(job.kind === "evaluate" && job.result?.metrics);
-    more.hidden = !curves.size || job.kind === "evaluate";
+    results.show(!trains(job.kind) && job.result?.metrics);
+    more.hidden = !curves.size || !trains(job.kind);
     drawOthers();
   }
 

@@ -2,8 +2,8 @@
 
 import { get, getIfThere, list, path } from "../api.js";
 import { fill, h, region } from "../dom.js";
-import { KINDS, shortId } from "../format.js";
-import { chartsFor } from "../job/curves.js";
+import { shortId } from "../format.js";
+import { KINDS } from "../kinds.js";
 import { jobLink, remember } from "../links.js";
 import { keepFresh } from "../live.js";
 import { card, emptyState, pageHead, select, table } from "../parts/basics.js";
@@ -63,7 +63,7 @@ function chooser(jobs, others, onChange) {
   };
   const options = others
     .filter(({ id }) => !ids.includes(id))
-    .map((job) => [job.id, `${label(job)} · ${KINDS[job.kind]}`]);
+    .map((job) => [job.id, `${label(job)} · ${KINDS[job.kind].title}`]);
   const onchange = (event) => onChange([...ids, event.target.value]);
   const canAdd = options.length > 0 && ids.length < MOST_JOBS;
   return [
@@ -91,7 +91,7 @@ function comparedCurves(signal, wanted, onChoose) {
   figure.showRuns = (latest) => {
     runs = latest;
     const names = [...new Set(runs.flatMap(({ curves }) => curves.map(({ name }) => name)))].sort();
-    const usual = runs.flatMap(({ job }) => chartsFor(job.kind)).flatMap(({ lines }) => lines.map(({ name }) => name));
+    const usual = runs.flatMap(({ job }) => KINDS[job.kind].charts.flatMap(({ lines }) => lines.map(({ name }) => name)));
     const name = [wanted, ...usual, ...names].find((each) => names.includes(each));
     const line = ({ job, curves }, colour) =>
       curves.filter((each) => each.name === name).map((each) => ({ ...each, label: label(job), colour }));

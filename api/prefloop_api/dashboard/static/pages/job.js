@@ -2,7 +2,7 @@
 
 import { get, list, path } from "../api.js";
 import { h, region } from "../dom.js";
-import { KINDS, ago } from "../format.js";
+import { ago } from "../format.js";
 import { jobActions } from "../job/actions.js";
 import { dataPanel } from "../job/data.js";
 import { eventsPanel, warnings } from "../job/events.js";
@@ -10,6 +10,7 @@ import { logPanel } from "../job/log.js";
 import { overviewPanel } from "../job/overview.js";
 import { samplesPanel } from "../job/samples.js";
 import { specPanel } from "../job/spec.js";
+import { KINDS } from "../kinds.js";
 import { modelLink, remember } from "../links.js";
 import { keepFresh } from "../live.js";
 import { notice } from "../parts/basics.js";
@@ -18,7 +19,7 @@ import { tabs } from "../parts/tabs.js";
 
 function subtitle(job) {
   const parts = [
-    KINDS[job.kind],
+    KINDS[job.kind].title,
     h("span.mono", job.id),
     `submitted ${job.submitted}`,
     timeTaken(job) && `took ${timeTaken(job)}`,

@@ -2,7 +2,8 @@
 
 import { get, list } from "../api.js";
 import { h, region, sentence } from "../dom.js";
-import { KINDS, ago, shortId, words } from "../format.js";
+import { ago, shortId, words } from "../format.js";
+import { KINDS } from "../kinds.js";
 import { compareLink, jobLink, remember } from "../links.js";
 import { keepFresh } from "../live.js";
 import { emptyState, pageHead, select, table } from "../parts/basics.js";
@@ -13,7 +14,6 @@ import { isAdmin } from "../session.js";
 
 const PAGE_SIZE = 30;
 const STATUSES = ["running", "queued", "succeeded", "failed", "cancelled"];
-const JOB_KINDS = ["reward_model", "ppo", "kto", "evaluate"];
 
 function progressCell(job) {
   if (job.status === "running") {
@@ -24,7 +24,7 @@ function progressCell(job) {
   }
   if (job.status === "succeeded") {
     const taken = timeTaken(job) ? `Took ${timeTaken(job)}` : `After ${job.attempt} attempts`;
-    return [headline(job.result?.metrics ?? {}), h(".hint", taken)];
+    return [headline(job.result?.metrics ?? {}, job.kind), h(".hint", taken)];
   }
   const message = job.waiting?.message ?? job.error?.message ?? stepsDone(job) ?? "";
   return h(".hint.clamped", { title: message }, sentence(message));
@@ -33,7 +33,7 @@ function progressCell(job) {
 function jobTable(jobs, tick) {
   const name = (job) => [
     h("a.name", { href: jobLink(job.id) }, job.name),
-    h(".hint", `${KINDS[job.kind]} · `, h("span.mono", shortId(job.id))),
+    h(".hint", `${KINDS[job.kind].title} · `, h("span.mono", shortId(job.id))),
   ];
   const columns = [
     { title: h("span.unseen", "Compare"), style: ".tick", cell: tick },
@@ -62,7 +62,7 @@ function filterBar(filters, onChange) {
     ".filters",
     h("input", { type: "search", placeholder: "Search by name or id", ...bound("search", "Search") }),
     select(bound("status", "Status"), [["", "Any status"], ...STATUSES.map((status) => [status, words(status)])]),
-    select(bound("kind", "Kind"), [["", "Any kind"], ...JOB_KINDS.map((kind) => [kind, KINDS[kind]])]),
+    select(bound("kind", "Kind"), [["", "Any kind"], ...Object.keys(KINDS).map((kind) => [kind, KINDS[kind].title])]),
   );
 }
 

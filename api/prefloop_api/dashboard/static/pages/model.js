@@ -2,7 +2,8 @@
 
 import { ApiError, get, getIfThere, list, path, post } from "../api.js";
 import { h } from "../dom.js";
-import { KINDS, ago, count, shortId } from "../format.js";
+import { ago, count, shortId } from "../format.js";
+import { MODEL_KINDS } from "../kinds.js";
 import { datasetLink, jobLink, modelLink, newJobLink } from "../links.js";
 import { attempt, card, notice, pageHead, table } from "../parts/basics.js";
 import { headline, headlineStats } from "../parts/headlines.js";
@@ -35,12 +36,12 @@ async function lineage({ id, kind, lineage: from }, tuned) {
     from.reward_models.map((name) => modelNode("Reward model", name)),
   ];
   const job = node("Job", `${shortId(from.job_id)}, step ${count(from.step)}`, jobLink(from.job_id));
-  const stages = [h("ul", inputs), h("ul", job), h("ul.here", node(KINDS[kind], id))];
+  const stages = [h("ul", inputs), h("ul", job), h("ul.here", node(MODEL_KINDS[kind], id))];
   if (tuned.length)
     stages.push(
       h(
         "ul",
-        tuned.map((each) => modelNode(KINDS[each.kind], each.id)),
+        tuned.map((each) => modelNode(MODEL_KINDS[each.kind], each.id)),
       ),
     );
   return card("Lineage", null, h(".lineage", stages));
@@ -71,7 +72,7 @@ export async function modelPage({ id }) {
   const tune =
     isReward && isAdmin() && h("a.button", { href: newJobLink({ reward: version.id }) }, "Tune a policy with it");
   const about = [
-    KINDS[version.kind],
+    MODEL_KINDS[version.kind],
     version.weights === "lora" ? "LoRA adapters" : "full weights",
     `published ${ago(version.created_at)}`,
   ];

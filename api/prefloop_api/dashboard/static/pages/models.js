@@ -2,7 +2,8 @@
 
 import { list } from "../api.js";
 import { h, region } from "../dom.js";
-import { KINDS, ago, counted } from "../format.js";
+import { ago, counted } from "../format.js";
+import { MODEL_KINDS } from "../kinds.js";
 import { modelLink } from "../links.js";
 import { keepFresh } from "../live.js";
 import { emptyState, pageHead, table } from "../parts/basics.js";
@@ -15,7 +16,7 @@ const COLUMNS = [
     title: "Model",
     cell: ([{ name, kind }, ...older]) => [
       h("a.name", { href: modelLink(name) }, name),
-      h(".hint", `${KINDS[kind]} · ${counted(older.length + 1, "version")}`),
+      h(".hint", `${MODEL_KINDS[kind]} · ${counted(older.length + 1, "version")}`),
     ],
   },
   { title: "Newest version", cell: ([newest]) => headline(newest.metrics) ?? h("span.hint", "Not evaluated") },

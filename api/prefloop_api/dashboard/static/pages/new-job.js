@@ -4,8 +4,9 @@ import { get, list, path } from "../api.js";
 import { fill, h, region } from "../dom.js";
 import { setValue, valueAt } from "../form/draft.js";
 import { specEditor } from "../form/editor.js";
-import { canRead, datasetField, draftFrom, exampleFor } from "../form/examples.js";
+import { canRead, datasetField, draftFrom, kindFor } from "../form/examples.js";
 import { count } from "../format.js";
+import { KINDS } from "../kinds.js";
 import { emptyState, notice, pageHead, select } from "../parts/basics.js";
 import { datasetReport, datasetRows } from "../parts/dataset-report.js";
 import { uploader } from "../parts/uploader.js";
@@ -39,11 +40,11 @@ function dataStep(datasets, onChoose) {
   return element;
 }
 
-function exampleCards(examples, onChoose) {
-  return region(".examples", (kind) =>
-    examples.map((example) => {
-      const attributes = { "aria-pressed": example.spec.kind === kind, onclick: () => onChoose(example) };
-      return h("button.example", attributes, h("strong", example.title), h("span.hint", example.summary));
+function exampleCards(onChoose) {
+  return region(".examples", (chosen) =>
+    Object.entries(KINDS).map(([kind, { title, summary }]) => {
+      const attributes = { "aria-pressed": kind === chosen, onclick: () => onChoose(kind) };
+      return h("button.example", attributes, h("strong", title), h("span.hint", summary));
     }),
   );
 }
@@ -65,8 +66,8 @@ export async function newJobPage({ query }) {
   if (!isAdmin())
     return emptyState("This key can only read", "Sign out, and sign in with the admin key to submit jobs.");
   const { schema, examples, known, copied, rewardModel } = await startingPoints(query);
-  const startFrom = (example) => editor.load(draftFrom(example, dataset, rewardModel));
-  const [data, kinds] = [dataStep(known.datasets, chooseDataset), exampleCards(examples, startFrom)];
+  const startFrom = (kind) => editor.load(draftFrom(examples, kind, dataset, rewardModel));
+  const [data, kinds] = [dataStep(known.datasets, chooseDataset), exampleCards(startFrom)];
   const editor = specEditor(schema, known, (draft) => {
     const named = valueAt(draft, datasetField(draft.kind));
     dataset = known.datasets.find(({ id }) => id === named) ?? dataset;
@@ -79,14 +80,14 @@ export async function newJobPage({ query }) {
   function chooseDataset(chosen) {
     dataset = chosen;
     const { draft } = editor;
-    if (!canRead(examples, draft, chosen)) return startFrom(exampleFor(examples, chosen));
+    if (!canRead(draft, chosen)) return startFrom(kindFor(chosen));
     setValue(draft, datasetField(draft.kind), chosen.id);
     editor.load(draft);
   }
 
   if (copied) editor.load(copied);
-  else if (query.has("reward")) startFrom(examples.find(({ spec }) => spec.kind === "ppo"));
-  else startFrom(dataset ? exampleFor(examples, dataset) : examples[0]);
+  else if (query.has("reward")) startFrom("ppo");
+  else startFrom(kindFor(dataset));
   const steps = [
     step(1, "Bring your data", data),
     step(2, "Start from an example", kinds),

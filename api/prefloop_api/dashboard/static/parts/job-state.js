@@ -2,6 +2,7 @@
 
 import { h } from "../dom.js";
 import { count, duration, words } from "../format.js";
+import { trains } from "../kinds.js";
 
 export const isActive = (job) => job.status === "queued" || job.status === "running";
 
@@ -13,7 +14,7 @@ export function statusBadge(job) {
 /** An evaluation has no steps, and counts its rows instead. */
 export function stepsDone({ kind, progress }) {
   if (!progress.total_steps) return null;
-  return `${kind === "evaluate" ? "Row" : "Step"} ${count(progress.step)} of ${count(progress.total_steps)}`;
+  return `${trains(kind) ? "Step" : "Row"} ${count(progress.step)} of ${count(progress.total_steps)}`;
 }
 
 export function timeLeft({ status, progress }) {

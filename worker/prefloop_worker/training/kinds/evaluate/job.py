@@ -1,6 +1,6 @@
 """One attempt at an `evaluate` job. It keeps no state, so a resumed one starts again."""
 
-from prefloop.spec.jobs import EvaluateJob
+from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop_worker.protocol import Finished
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.reporter import finite

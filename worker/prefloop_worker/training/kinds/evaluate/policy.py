@@ -4,7 +4,7 @@ from prefloop.errors import NotFound
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.loading.inference import load_policy
 from prefloop.modeling.loading.trainable import check_is_policy
-from prefloop.spec.jobs import EvaluateJob
+from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop.storage.sources import resolve_base
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.models import StartingModel, load_network, report_path

@@ -7,7 +7,7 @@ from prefloop.errors import ModelError
 from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.loading.inference import load_reward_model
 from prefloop.modeling.scorer import Scorer, check_probes
-from prefloop.spec.jobs import EvaluateJob
+from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource, Split
 from prefloop_worker.training.core.models import StartingModel, report_path

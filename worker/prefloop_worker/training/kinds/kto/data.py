@@ -9,7 +9,7 @@ import numpy as np
 from prefloop.data.intake import encode_row
 from prefloop.data.unpair import unpair
 from prefloop.rendering.renderer import Renderer, generation_prompt_limit
-from prefloop.spec.jobs import KtoJob
+from prefloop.spec.kinds.kto import KtoJob
 from prefloop.storage.datasets import StoredDataset, write_dataset
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource, Split

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from prefloop.spec.objectives import KtoOptions
+from prefloop.spec.kinds.kto import KtoOptions
 
 
 class ClassWeights(NamedTuple):

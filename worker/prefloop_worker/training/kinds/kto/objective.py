@@ -7,7 +7,7 @@ from torch import Tensor
 
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.loading.trainable import check_is_policy
-from prefloop.spec.jobs import KtoJob
+from prefloop.spec.kinds.kto import KtoJob
 from prefloop.storage.manifest import Manifest
 from prefloop_worker.training.core.batches import Batches
 from prefloop_worker.training.core.context import Context

@@ -10,7 +10,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from prefloop.spec.ppo import PpoOptions
+from prefloop.spec.kinds.ppo import PpoOptions
 
 _VARIANCE_FLOOR = 1e-8
 _LARGEST_LOG_RATIO = 20.0

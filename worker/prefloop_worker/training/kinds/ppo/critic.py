@@ -12,7 +12,7 @@ from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.precision import Float32Linear
 from prefloop.rendering.renderer import Renderer, load_renderer
 from prefloop.rendering.tokens import Tokens
-from prefloop.spec.jobs import PpoJob
+from prefloop.spec.kinds.ppo import PpoJob
 from prefloop.storage.manifest import BaseRef
 from prefloop.storage.sources import ModelSource, resolve_base, resolve_model
 from prefloop_worker.training.core.checkpoints import read_checkpoint

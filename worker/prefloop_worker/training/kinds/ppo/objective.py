@@ -11,7 +11,7 @@ from prefloop.errors import SpecError
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.loading.trainable import check_is_policy
 from prefloop.rendering.styles import prompt_text
-from prefloop.spec.jobs import PpoJob
+from prefloop.spec.kinds.ppo import PpoJob
 from prefloop.storage.manifest import Manifest
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.models import find_starting_model, start_network

@@ -7,7 +7,7 @@ from torch.nn.functional import logsigmoid
 
 from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.scorer import score_probes
-from prefloop.spec.jobs import RewardModelJob
+from prefloop.spec.kinds.reward_model import RewardModelJob
 from prefloop.storage.manifest import Manifest, ScoreStats
 from prefloop_worker.training.core.batches import Batches
 from prefloop_worker.training.core.context import Context

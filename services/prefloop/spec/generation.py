@@ -1,17 +1,8 @@
-"""The sections of a spec that belong to one job kind."""
-
-from typing import Literal
+"""The `generation` section of a spec."""
 
 from pydantic import Field
 
 from prefloop.spec.base import Count, Strict
-
-
-class RewardModelOptions(Strict):
-    margin: float = 0.0
-    """The score gap that a pair should exceed, for rows without a `margin` of their own."""
-    center_coef: float = Field(0.0, ge=0)
-    """The weight of the penalty (chosen + rejected)², which keeps scores near 0."""
 
 
 class GenerationSpec(Strict):
@@ -33,16 +24,3 @@ class GenerationSpec(Strict):
                 "and the KL estimate. Lower `temperature` instead."
             )
         return super()._remedy_for(unknown)
-
-
-class KtoOptions(Strict):
-    beta: float = Field(0.1, gt=0)
-    """How quickly the value of a completion saturates as the policy leaves the reference."""
-    desirable_weight: float | None = Field(None, gt=0)
-    """The weight of desirable rows. With both weights left out, the rarer class is raised until the two weigh the same
-    in all. With only one given, the other is 1."""
-    undesirable_weight: float | None = Field(None, gt=0)
-    """The weight of undesirable rows, with the same default."""
-
-
-Combine = Literal["sum", "min"]

@@ -1,0 +1,168 @@
+"""The table of job kinds. The API, the commands, the trainer, the model card and the dashboard all read it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
+
+from pydantic import Field
+
+from prefloop.errors import SpecError
+from prefloop.spec.base import suggest, validate
+from prefloop.spec.jobs import JobSpec
+from prefloop.spec.kinds.evaluate import EvaluateJob
+from prefloop.spec.kinds.figures import (
+    JUDGE,
+    JUDGE_WIN_RATE,
+    JUDGED,
+    KL,
+    KL_CHART,
+    LOSS,
+    OVERFITTING,
+    PAIR_FIGURES,
+    REPLY_LENGTH,
+    Chart,
+    Curve,
+    Figure,
+    both,
+    one_colour,
+)
+from prefloop.spec.kinds.kto import KtoJob
+from prefloop.spec.kinds.ppo import PpoJob
+from prefloop.spec.kinds.reward_model import RewardModelJob
+from prefloop.spec.model import ModelKind
+from prefloop.spec.rows import ROW_TYPES, DatasetKind
+
+
+@dataclass(frozen=True)
+class Kind:
+    spec: type[JobSpec]
+    objective: str
+    """As `module:name`, which only a trainer imports: an `Objective`, or a function where the kind makes no model."""
+    reads: tuple[DatasetKind, ...]
+    """The most natural first. Where that is labels, pairs are turned into labels."""
+    makes: ModelKind | None
+    title: str
+    summary: str
+    method: str = ""
+    """How its models' cards begin."""
+    figures: list[Figure] = field(default_factory=list)
+    """The most telling first. The first four that a job has are shown."""
+    charts: list[Chart] = field(default_factory=list)
+
+
+KINDS = {
+    "reward_model": Kind(
+        RewardModelJob,
+        "prefloop_worker.training.kinds.reward_model.objective:RewardModelObjective",
+        reads=("pairs",),
+        makes="reward_model",
+        title="Reward model",
+        summary="Learn which of two replies people prefer.",
+        method="A reward model, trained on preference pairs with the Bradley-Terry loss",
+        figures=PAIR_FIGURES,
+        charts=[
+            Chart(
+                "Accuracy",
+                "It should climb clear of always picking the longer reply.",
+                [*both("accuracy"), Curve("eval/length_baseline", "Length baseline", "grey", dashed=True)],
+            ),
+            Chart("Loss", f"0.693 is chance. {OVERFITTING}", both("loss")),
+        ],
+    ),
+    "ppo": Kind(
+        PpoJob,
+        "prefloop_worker.training.kinds.ppo.objective:PpoObjective",
+        reads=("prompts", "labels", "pairs"),
+        makes="policy",
+        title="PPO",
+        summary="Tune a language model to please a reward model.",
+        method="A language model, tuned with PPO",
+        figures=[
+            JUDGE_WIN_RATE,
+            Figure("win_rate", "Reward win rate", "against the starting model"),
+            Figure("reward", "Reward"),
+            JUDGE,
+            KL,
+            REPLY_LENGTH,
+        ],
+        charts=[
+            Chart("Reward", "What the policy is trained to raise.", both("reward")),
+            Chart("Judge", "Never trained on. If it falls while the reward rises, read the replies.", both("judge")),
+            KL_CHART,
+            Chart(
+                "Win rate",
+                "How often a reply beats the starting model's. 50% is no change.",
+                [Curve("eval/win_rate", "By reward", 0), Curve("eval/judge_win_rate", "By judge", 2)],
+            ),
+            Chart("Reply length", "Tokens. A drift to either extreme is a warning sign.", both("reply_length")),
+            Chart("Entropy", "It should fall slowly. A collapse means that replies repeat.", both("entropy")),
+        ],
+    ),
+    "kto": Kind(
+        KtoJob,
+        "prefloop_worker.training.kinds.kto.objective:KtoObjective",
+        reads=("labels", "pairs"),
+        makes="policy",
+        title="KTO",
+        summary="Tune a language model on thumbs up and down.",
+        method="A language model, tuned with KTO",
+        figures=[
+            *JUDGED,
+            Figure("auc", "AUC"),
+            Figure("reward_margin", "Reward margin"),
+            KL,
+            LOSS,
+        ],
+        charts=[
+            Chart(
+                "Rewards by class",
+                "The two should part, with desirable completions above.",
+                one_colour("reward_desirable", "Desirable", 0) + one_colour("reward_undesirable", "Undesirable", 3),
+            ),
+            Chart("Loss", OVERFITTING, both("loss")),
+            Chart("AUC", "The chance that a desirable completion outscores an undesirable one.", both("auc")),
+            Chart("Judge", "The score of sampled replies. It is never trained on.", both("judge")),
+            KL_CHART,
+        ],
+    ),
+    "evaluate": Kind(
+        EvaluateJob,
+        "prefloop_worker.training.kinds.evaluate.job:evaluate",
+        reads=("pairs",),
+        makes=None,
+        title="Evaluation",
+        summary="Test a reward model on pairs or, with a judge, a policy.",
+        figures=[*PAIR_FIGURES, *JUDGED, KL, REPLY_LENGTH],
+    ),
+}
+
+if TYPE_CHECKING:
+    JobKind = str
+    AnyJobSpec = JobSpec
+else:
+    JobKind = Literal[*KINDS]
+    AnyJobSpec = Annotated[Union[*(kind.spec for kind in KINDS.values())], Field(discriminator="kind")]
+
+
+def dataset_kinds(spec: JobSpec) -> tuple[DatasetKind, ...]:
+    """The kinds of dataset that the job can read. Every one has prompts."""
+    return tuple(ROW_TYPES) if spec.prompt_sampling() else KINDS[spec.kind].reads
+
+
+def unpairs(spec: JobSpec, dataset: DatasetKind) -> bool:
+    return dataset == "pairs" and dataset_kinds(spec)[0] == "labels"
+
+
+def require_mapping(document: Any) -> None:
+    if not isinstance(document, Mapping):
+        raise SpecError("A spec is a mapping with `kind`, `model` and `data`.")
+
+
+def parse_spec(document: Any) -> JobSpec:
+    """Check a spec as the user wrote it, and fill in its defaults."""
+    require_mapping(document)
+    kind = document.get("kind")
+    if not isinstance(kind, str) or kind not in KINDS:
+        problem = "This field is required." if kind is None else f"{kind!a:.80} is not a job kind."
+        raise SpecError(f"kind: {problem} {suggest(str(kind), KINDS)}", param="kind")
+    return validate(KINDS[kind].spec, document, SpecError)
