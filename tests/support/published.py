@@ -1,5 +1,7 @@
 """Published model versions, written by the real saving code without a training run."""
 
+from types import SimpleNamespace
+
 from tests.support.tiny import tiny_model
 
 
@@ -14,7 +16,6 @@ def tiny_network(settings, folder, kind="reward_model", *, seed=0, max_length=No
     from prefloop.rendering.renderer import load_renderer
     from prefloop.spec.model import ModelSpec
     from prefloop.storage.sources import folder_source, resolve_model
-    from prefloop_worker.training.core.models import Start
 
     spec = ModelSpec(base=str(folder), **model)
     source = resolve_model(folder, settings) if isinstance(folder, str) else folder_source(folder)
@@ -30,7 +31,7 @@ def tiny_network(settings, folder, kind="reward_model", *, seed=0, max_length=No
         warn=print,
     )
     choose_path(network, allow_packing=spec.packing)
-    return Start(source, spec, network)
+    return SimpleNamespace(source=source, spec=spec, network=network)
 
 
 def disturb(network, seed=0):
@@ -51,8 +52,9 @@ def publish(settings, name, start, *, stats=(0.0, 1.0)):
     from prefloop.storage.files import staged_folder
     from prefloop.storage.layout import Layout
     from prefloop.storage.manifest import ScoreStats
+    from prefloop_worker.training.core.models import describe_model
 
-    manifest = start.manifest(step=1)
+    manifest = describe_model(start.network, start.source, start.spec, step=1)
     if manifest.kind == "reward_model":
         manifest.score_stats = ScoreStats(mean=stats[0], std=stats[1])
         manifest.probes = score_probes(start.network)

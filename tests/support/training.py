@@ -3,8 +3,9 @@
 import itertools
 import json
 from dataclasses import dataclass, field
+from pkgutil import resolve_name
 
-from prefloop.spec.kinds import parse_spec
+from prefloop.spec.kinds import KINDS, parse_spec
 from prefloop.storage.layout import Layout, checkpoint_model
 from prefloop_worker.protocol import Task
 
@@ -34,6 +35,17 @@ class Attempt:
 
         run(self.task, self, self.settings)
         return self
+
+    def objective(self):
+        """As the loop has it before a first step."""
+        from prefloop_worker.training.core.context import Context
+        from prefloop_worker.training.core.devices import Devices
+        from prefloop_worker.training.core.loop import Loop
+
+        spec = self.task.spec
+        loop = Loop(resolve_name(KINDS[spec.kind].objective)(Context(self.task, self, self.settings, Devices()), spec))
+        loop.prepare()
+        return loop.objective
 
     def resumed(self, **options):
         return self.next(**options).run()

@@ -45,8 +45,8 @@ class Reward(ABC):
         """What `normalize` applies."""
         self.max_length: int | None = None
 
-    def connect(self, call: "Call[None]") -> None:  # noqa: B027 (a rule has nothing to reach)
-        """Check that the reward exists, and pin it unless it is pinned already."""
+    def connect(self, call: "Call[None]", *, chat: bool) -> None:  # noqa: B027 (a rule has nothing to reach)
+        """Check that the reward exists, and pin it unless it is pinned already. `chat` is the policy's format."""
 
     @abstractmethod
     def score(self, call: "Call[RawScores]", replies: Sequence[Reply], *, classify: bool) -> RawScores:

@@ -25,9 +25,9 @@ _MOST_SPECIAL_TOKENS = 4
 class RemoteModel(Reward):
     """A model on the reward server, or on an outside server, which need speak only /v1/score."""
 
-    def __init__(self, field: str, spec: RewardSpec, settings: Settings, *, chat: bool) -> None:
+    def __init__(self, field: str, spec: RewardSpec, settings: Settings) -> None:
         super().__init__(field, spec)
-        self._chat = chat
+        self._chat = False
         self._labels: list[str] = []
         self._needs_pairs = False
         if spec.url is None:
@@ -43,8 +43,8 @@ class RemoteModel(Reward):
         # The deadline ends the wait for a silent server. This timeout only frees the thread afterwards.
         self._client = RewardClient(url, key, timeout_seconds=spec.wait_seconds + 60, retries=0)
 
-    def connect(self, call: Call[None]) -> None:
-        spec = self.spec
+    def connect(self, call: Call[None], *, chat: bool) -> None:
+        spec, self._chat = self.spec, chat
         if spec.url is not None:
             self.pinned = self._request(call, [Reply(PromptRow(prompt="Hello"), " there.")], spec.label).model
             return

@@ -112,7 +112,7 @@ def test_betas_epsilon_decay_and_clipping_are_adamws():
         norm = torch.nn.utils.clip_grad_norm_(twin.parameters(), 2)
         adam.step()
         adam.zero_grad()
-        assert optimizer.update() == pytest.approx({"model": norm.item()})
+        assert optimizer.update() == pytest.approx({"grad_norm": norm.item()})
     torch.testing.assert_close(layer.state_dict(), twin.state_dict())
 
 
@@ -133,7 +133,7 @@ def test_a_float16_overflow_skips_the_update_and_lowers_the_scale():
     assert torch.equal(layer.weight, before)
     assert optimizer.loss_scale == scale / 2
     (layer(torch.ones(4)) * optimizer.loss_scale).backward()
-    assert optimizer.update() == pytest.approx({"model": 5**0.5})
+    assert optimizer.update() == pytest.approx({"grad_norm": 5**0.5})
 
 
 @pytest.mark.parametrize(("budget", "retry_budget", "remedy"), [(500, 500, "token_budget"), (16, None, "max_length")])

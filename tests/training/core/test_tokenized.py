@@ -1,5 +1,3 @@
-import pickle
-
 import numpy as np
 import pytest
 
@@ -20,12 +18,10 @@ def test_stored_rows_equal_what_the_renderer_gives(make_renderer, make_dataset, 
     rows = [{"prompt": f"p{i // 2}" * (i % 9), "chosen": "c" * (1 + i % 50), "rejected": "r"} for i in range(600)]
     rows[1]["margin"] = 0.5
     renderer, calls = make_renderer(max_length=48, **options), []
-    stored = tokenize_dataset(
-        make_dataset(rows), renderer, cache, long_rows="truncate", on_progress=lambda: calls.append(1)
-    )
+    stored = tokenize_dataset(make_dataset(rows), renderer, cache, long_rows="truncate", pulse=lambda: calls.append(1))
     expected = [tuple(renderer.encode(row["prompt"], [row["chosen"], row["rejected"]])) for row in rows]
     assert list(stored) == expected
-    assert pickle.loads(pickle.dumps(stored))[np.int64(-1)] == expected[-1]
+    assert stored[np.int64(-1)] == expected[-1]
     assert stored.lengths.tolist() == [len(chosen.ids) for chosen, _ in expected]
     np.testing.assert_equal(stored.margins[:3], [np.nan, 0.5, np.nan])
     assert len(calls) == 3
@@ -85,7 +81,7 @@ def test_the_cache_is_reused_until_rows_format_or_limits_change(make_renderer, m
         return tokenize_dataset(make_dataset(rows), renderer, cache, **{"long_rows": "drop"} | options).key
 
     first = key()
-    assert key(on_progress=lambda: pytest.fail("tokenised again")) == first
+    assert key(pulse=lambda: pytest.fail("tokenised again")) == first
     changed = [
         key(SOME_LONG[1:]),
         key(renderer={"chat": True}),
@@ -100,7 +96,7 @@ def test_the_cache_is_reused_until_rows_format_or_limits_change(make_renderer, m
 def test_a_rank_that_loses_the_race_uses_the_winners_folder(make_renderer, make_dataset, cache):
     arguments, winners = (make_dataset(SOME_LONG), make_renderer(), cache), []
     loser = tokenize_dataset(
-        *arguments, long_rows="drop", on_progress=lambda: winners.append(tokenize_dataset(*arguments, long_rows="drop"))
+        *arguments, long_rows="drop", pulse=lambda: winners.append(tokenize_dataset(*arguments, long_rows="drop"))
     )
     assert list(loser) == list(winners[0])
     assert list(cache.iterdir()) == [loser.folder]

@@ -27,9 +27,9 @@ def served(settings):
 def rewards_for(settings, *rewards, combine="sum", **sections):
     job = attempt(settings, ppo_spec(settings, rewards=list(rewards), **sections))
     context = Context(job.task, job, settings, Devices())
-    return Rewards(
-        context, job.task.spec.reward_specs(), find_starting_model(context).renderer, key="rewards", combine=combine
-    )
+    built = Rewards(context, job.task.spec.reward_specs(), combine)
+    built.connect(find_starting_model(context).renderer)
+    return built
 
 
 def replies(*texts, prompt="", **meta):

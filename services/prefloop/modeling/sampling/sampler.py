@@ -36,7 +36,8 @@ class Sample:
     """Whether the reply ends with a stop token, rather than at the limit."""
     log_probs: Tensor
     entropy: Tensor
-    values: Tensor | None
+    values: Tensor
+    """All 0 without a value head."""
 
     @property
     def prompt_ids(self) -> tuple[int, ...]:
@@ -149,4 +150,4 @@ class Sampler:
         log_probs, entropy, values = (column.clone() for column in record[: len(reply)].unbind(1))
         text = replace(prompt, ids=prompt.ids + tuple(reply), reply_start=len(prompt.ids))
         finished = reply[-1] in self.policy.renderer.stop_ids
-        return Sample(text, finished, log_probs, entropy, values if self.value_head else None)
+        return Sample(text, finished, log_probs, entropy, values)

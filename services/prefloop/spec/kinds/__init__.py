@@ -127,7 +127,7 @@ KINDS = {
     ),
     "evaluate": Kind(
         EvaluateJob,
-        "prefloop_worker.training.kinds.evaluate.job:evaluate",
+        "prefloop_worker.training.kinds.evaluate:evaluate",
         reads=("pairs",),
         makes=None,
         title="Evaluation",

@@ -19,16 +19,3 @@ def kto_spec(settings, base):
         return {"kind": "kto"} | spec | {name: spec.get(name, {}) | more for name, more in sections.items()}
 
     return build
-
-
-@pytest.fixture
-def start_kto():
-    """The objective of an attempt, as the loop would get it."""
-    from prefloop_worker.training.core.context import Context
-    from prefloop_worker.training.core.devices import Devices
-    from prefloop_worker.training.kinds.kto.objective import KtoObjective
-
-    def start(attempt):
-        return KtoObjective(Context(attempt.task, attempt, attempt.settings, Devices()), attempt.task.spec)
-
-    return start

@@ -51,9 +51,7 @@ def trl_trainer(folder, base, policy_folder, rows, lora):
     [(None, False, 1.25, False), ({"r": 2}, True, 1.25, False), (None, False, 8, True)],
     ids=["full-strings", "lora-messages", "clamped-baseline"],
 )
-def test_loss_gradients_and_metrics_equal_trls(
-    settings, tmp_path, kto_spec, start_kto, lora, chat, desirable_every, clamped
-):
+def test_loss_gradients_and_metrics_equal_trls(settings, tmp_path, kto_spec, lora, chat, desirable_every, clamped):
     base = str(tiny_model(tmp_path / "model", chat=chat))
     rows = [row | {"label": index % desirable_every < 1} for index, row in enumerate(label_rows(8))]
     rows = [as_messages(row) for row in rows] if chat else rows
@@ -61,7 +59,7 @@ def test_loss_gradients_and_metrics_equal_trls(
     options = {"max_grad_norm": None, "adam_betas": [0, 0.999], "token_budget": 120, "save_every": 1, "max_steps": 3}
     spec = kto_spec(rows, model={"base": base, "lora": lora}, train=options, kto=OPTIONS)
     ours = train(settings, spec)
-    partners = start_kto(attempt(settings, spec)).train.partners
+    partners = attempt(settings, spec).objective().rows.partners
 
     peer = trl_trainer(tmp_path / "trl", base, ours.model(2), rows, lora)
     examples = sorted(peer.train_dataset, key=lambda example: example["index"])

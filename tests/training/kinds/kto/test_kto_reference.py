@@ -18,11 +18,11 @@ LORA = {"lora": {"r": 2}}
 
 
 def known(objective):
-    return int(np.isfinite(objective.train.cache.values).sum())
+    return int(np.isfinite(objective.rows.cache.values).sum())
 
 
-def test_the_reference_runs_once_for_each_text_and_only_when_a_step_needs_it(settings, kto_spec, start_kto):
-    objective = start_kto(attempt(settings, kto_spec()))
+def test_the_reference_runs_once_for_each_text_and_only_when_a_step_needs_it(settings, kto_spec):
+    objective = attempt(settings, kto_spec()).objective()
     reference, tokens, cached = objective.reference.network, [], []
 
     for step in range(1, 10):
@@ -37,34 +37,34 @@ def test_the_reference_runs_once_for_each_text_and_only_when_a_step_needs_it(set
     assert tokens[6:] == [0, 0, 0]
 
 
-def test_a_prompt_is_computed_once_for_its_matched_and_mismatched_completions(settings, kto_spec, start_kto):
+def test_a_prompt_is_computed_once_for_its_matched_and_mismatched_completions(settings, kto_spec):
     rows = [{"prompt": letter * 200, "completion": f"{letter}{i}", "label": i == 0} for letter in "ab" for i in (0, 1)]
-    objective = start_kto(attempt(settings, kto_spec(rows)))
+    objective = attempt(settings, kto_spec(rows)).objective()
     before = objective.reference.network.tokens_computed
 
-    objective.train.reference_log_probs([0, 1, 2, 3])
+    objective.rows.reference_log_probs([0, 1, 2, 3])
 
     assert 400 < objective.reference.network.tokens_computed - before < 430
 
 
-def test_the_first_steps_shortcut_gives_the_references_own_values(settings, kto_spec, start_kto):
+def test_the_first_steps_shortcut_gives_the_references_own_values(settings, kto_spec):
     spec = kto_spec(model={"lora": {"r": 2, "dropout": 0.5}})
-    stepped, fresh = start_kto(attempt(settings, spec)), start_kto(attempt(settings, spec))
+    stepped, fresh = attempt(settings, spec).objective(), attempt(settings, spec).objective()
     stepped.optimizer.schedule(1, 2)
 
     stepped.step(1)
 
     rows = stepped.batches[1]
-    torch.testing.assert_close(stepped.train.reference_log_probs(rows), fresh.train.reference_log_probs(rows))
+    torch.testing.assert_close(stepped.rows.reference_log_probs(rows), fresh.rows.reference_log_probs(rows))
 
 
 @pytest.mark.parametrize("model", [{}, {"lora": {"r": 2, "dropout": 0.1}}], ids=["full", "lora"])
-def test_a_resumed_run_equals_an_unbroken_one(settings, kto_spec, start_kto, model):
+def test_a_resumed_run_equals_an_unbroken_one(settings, kto_spec, model):
     options = {"max_steps": 7, "eval_every": 3, "token_budget": 150}
     spec = kto_spec(model=model, data={"eval_fraction": 0.2}, train=options)
     whole, stopped = train(settings, spec), train(settings, spec, stop_after=2)
 
-    assert known(start_kto(stopped.next())) == 24
+    assert known(stopped.next().objective()) == 24
     resumed = stopped.resumed()
 
     torch.testing.assert_close(resumed.state(), whole.state(), atol=0, rtol=0)
@@ -81,7 +81,7 @@ def test_a_lost_or_cut_cache_is_filled_again(settings, kto_spec):
     assert stopped.resumed().curve("train/loss")[5] == pytest.approx(whole.curve("train/loss")[5], abs=1e-5)
 
 
-def test_any_change_to_what_the_reference_reads_empties_the_cache(settings, tmp_path, base, kto_spec, start_kto):
+def test_any_change_to_what_the_reference_reads_empties_the_cache(settings, tmp_path, base, kto_spec):
     settings.model_cache = tmp_path / "hub"
     first, second = "a" * 40, "b" * 40
     put_in_hub_cache(settings.model_cache, base, "owner/tiny", first)
@@ -92,7 +92,7 @@ def test_any_change_to_what_the_reference_reads_empties_the_cache(settings, tmp_
     def known_with(**sections):
         again = attempt(settings, kto_spec(**sections | {"model": model | sections.get("model", {})}))
         again.task.job_id = done.task.job_id
-        return known(start_kto(again))
+        return known(again.objective())
 
     assert known_with(kto={"beta": 0.5}, train={"batch_size": 3}) == 24
     assert known_with(model={"format": "vicuna"}) == 0
@@ -102,11 +102,11 @@ def test_any_change_to_what_the_reference_reads_empties_the_cache(settings, tmp_
     assert known_with(train={"seed": 1}) == 0  # other partners
 
 
-def test_new_weights_in_the_same_folder_empty_the_cache(settings, tmp_path, base, kto_spec, start_kto):
+def test_new_weights_in_the_same_folder_empty_the_cache(settings, tmp_path, base, kto_spec):
     stopped = train(settings, kto_spec(train={"max_steps": 3}), stop_after=2)
     shutil.copy(tiny_model(tmp_path / "other", seed=1) / "model.safetensors", base)
 
-    assert known(start_kto(stopped.next())) == 0
+    assert known(stopped.next().objective()) == 0
 
 
 @pytest.mark.parametrize("model", [{}, LORA], ids=["full", "lora"])
@@ -125,25 +125,25 @@ def test_a_published_adapter_is_part_of_the_reference(settings, tmp_path, kto_sp
 
 @pytest.mark.parametrize("tied", [True, False], ids=["tied", "untied"])
 def test_chatml_tokens_added_under_lora_start_at_the_reference_then_train_and_reload(
-    settings, tmp_path, kto_spec, start_kto, tied
+    settings, tmp_path, kto_spec, tied
 ):
     base = str(tiny_model(tmp_path / "bare", tie_word_embeddings=tied))
     spec = kto_spec(model=LORA | {"base": base, "format": "chatml"}, train={"learning_rate": 1e-2})
     rows, columns = list(range(len(label_rows()))), [MATCHED, MISMATCHED]
-    objective = start_kto(attempt(settings, spec))
-    new_ids = objective.policy.renderer.new_token_ids
-    start_rows = objective.policy.model.get_input_embeddings()(torch.tensor(new_ids)).detach()
-    reference = objective.train.reference_log_probs(rows)
+    objective = attempt(settings, spec).objective()
+    new_ids = objective.network.renderer.new_token_ids
+    start_rows = objective.network.model.get_input_embeddings()(torch.tensor(new_ids)).detach()
+    reference = objective.rows.reference_log_probs(rows)
     assert len(new_ids) == 2
-    torch.testing.assert_close(objective.train.policy_log_probs(rows, columns), reference)
+    torch.testing.assert_close(objective.rows.policy_log_probs(rows, columns), reference)
 
     run = train(settings, spec)
     objective.optimizer.restore(run.state())
-    trained = objective.train.policy_log_probs(rows, columns)
-    reloaded = start_kto(attempt(settings, kto_spec(model=LORA | {"base": run.publish("chatty")})))
+    trained = objective.rows.policy_log_probs(rows, columns)
+    reloaded = attempt(settings, kto_spec(model=LORA | {"base": run.publish("chatty")})).objective()
 
-    loaded_rows = reloaded.policy.model.get_input_embeddings()(torch.tensor(new_ids))
+    loaded_rows = reloaded.network.model.get_input_embeddings()(torch.tensor(new_ids))
     assert (loaded_rows - start_rows).abs().amax(1).min() > 1e-3
-    torch.testing.assert_close(reloaded.train.policy_log_probs(rows, columns), trained, atol=1e-3, rtol=0)
-    objective.train.cache.values[:] = np.nan
-    torch.testing.assert_close(objective.train.reference_log_probs(rows), reference)
+    torch.testing.assert_close(reloaded.rows.policy_log_probs(rows, columns), trained, atol=1e-3, rtol=0)
+    objective.rows.cache.values[:] = np.nan
+    torch.testing.assert_close(objective.rows.reference_log_probs(rows), reference)

@@ -57,10 +57,10 @@ def test_held_out_figures_are_those_that_training_would_log_for_the_same_rows(se
         assert run.curve(f"eval/{name}")[2] == pytest.approx(run.curve(f"train/{name}")[3], abs=1e-4)
 
 
-def test_replies_are_sampled_only_for_prompts_that_were_not_trained_on(settings, kto_spec, start_kto):
+def test_replies_are_sampled_only_for_prompts_that_were_not_trained_on(settings, kto_spec):
     rows = label_rows(40) + [{"prompt": f"Long {i}", "completion": "x" * 99, "label": True} for i in range(20)]
     spec = kto_spec(rows, data={"eval_fraction": 0.3, "max_length": 64, "long_rows": "drop"})
-    split = start_kto(attempt(settings, spec)).train.split
+    split = attempt(settings, spec).objective().rows.split
     trained_on = {rows[index]["prompt"] for index in split.rows.row_index[split.indices]}
 
     sampled = {row["prompt"] for row in train(settings, spec).table("replies-eval-step-2")}
@@ -78,14 +78,16 @@ def test_evaluating_changes_no_weight(settings, kto_spec):
     torch.testing.assert_close(often.weights(), seldom.weights(), atol=0, rtol=0)
 
 
-def test_a_mismatched_text_is_the_rows_prompt_with_another_prompts_completion(settings, kto_spec, start_kto):
+def test_a_mismatched_text_is_the_rows_prompt_with_another_prompts_completion(settings, kto_spec):
     rows = label_rows()
-    objective = start_kto(attempt(settings, kto_spec(data={"eval_fraction": 0.3}, train={"batch_size": 1})))
+    objective = attempt(settings, kto_spec(data={"eval_fraction": 0.3}, train={"batch_size": 1})).objective()
 
-    for labelled in (objective.train, *objective.held_out):
+    for labelled in (objective.rows, *objective.held_out_rows):
         for index in labelled.split.indices:
             own, partner = rows[index], rows[labelled.partners[index]]
-            texts = [objective.policy.renderer.decode(labelled.text(index, each).ids) for each in (MATCHED, MISMATCHED)]
+            texts = [
+                objective.network.renderer.decode(labelled.text(index, each).ids) for each in (MATCHED, MISMATCHED)
+            ]
             assert texts == [f"<s>{own['prompt']}{row['completion']}</s>" for row in (own, partner)]
             assert partner["prompt"] != own["prompt"]
             assert labelled.partners[index] in labelled.split.indices
@@ -107,13 +109,13 @@ def test_skewed_labels_are_balanced_by_default(settings, kto_spec):
     assert (event.data["desirable_weight"], event.data["undesirable_weight"]) == (9, 1)
 
 
-def test_rows_sorted_by_label_are_trained_mixed_and_in_a_new_order_each_epoch(settings, kto_spec, start_kto):
+def test_rows_sorted_by_label_are_trained_mixed_and_in_a_new_order_each_epoch(settings, kto_spec):
     rows = [row | {"label": index < 1000} for index, row in enumerate(label_rows(2000))]
-    objective = start_kto(attempt(settings, kto_spec(rows, train={"batch_size": 100})))
+    objective = attempt(settings, kto_spec(rows, train={"batch_size": 100})).objective()
 
     first, next_epochs = objective.batches[1], objective.batches[21]
 
-    assert 30 < objective.train.desirable(first).sum() < 70
+    assert 30 < objective.rows.desirable(first).sum() < 70
     assert len(set(first) & set(next_epochs)) < 30
 
 

@@ -6,9 +6,7 @@ import torch
 from prefloop.errors import ModelError, SpecError, TrainingError
 from prefloop.spec.kinds import parse_spec
 from prefloop.storage.manifest import read_manifest
-from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.devices import Devices, Interrupted
-from prefloop_worker.training.kinds.ppo.objective import PpoObjective
+from prefloop_worker.training.core.devices import Interrupted
 from prefloop_worker.training.policy.replies import Stream
 from tests.support.datasets import store_rows
 from tests.support.outside_server import running_outside_server
@@ -22,7 +20,7 @@ ONE_UPDATE = {"epochs": 1, "minibatch_size": 8}
 
 def objective(settings, **sections):
     job = attempt(settings, ppo_spec(settings, **sections))
-    built = PpoObjective(Context(job.task, job, settings, Devices()), job.task.spec)
+    built = job.objective()
     built.optimizer.schedule(1, 2)
     return built
 
@@ -105,7 +103,7 @@ def test_the_reference_of_a_published_adapter_includes_that_adapter(settings, tm
     expected = start.network.reply_tokens(text).log_probs
     assert abs(ppo.step(1)["kl"]) < 1e-4
     torch.testing.assert_close(ppo.reference.log_probs(ppo.context, text)[0], expected, atol=1e-4, rtol=0)
-    assert not torch.allclose(ppo.policy.reply_tokens(text).log_probs, expected, atol=1e-3)
+    assert not torch.allclose(ppo.network.reply_tokens(text).log_probs, expected, atol=1e-3)
 
 
 def test_a_chat_prompt_that_holds_an_eos_does_not_hide_an_unfinished_reply(settings, tmp_path):
@@ -164,7 +162,7 @@ def test_equal_rewards_and_one_token_replies_stay_finite(settings):
 def test_a_nan_changes_no_weight(settings):
     ppo = objective(settings)
     before = {name: weight.clone() for name, weight in ppo.optimizer.weights.items()}
-    ppo.policy.model.model.norm.weight[0] = torch.nan
+    ppo.network.model.model.norm.weight[0] = torch.nan
     with pytest.raises(TrainingError, match="not finite"):
         ppo.step(1)
     assert same_tensors(before, ppo.optimizer.weights)
@@ -181,7 +179,7 @@ def test_every_rollout_is_full_and_an_epoch_has_each_distinct_prompt_once(settin
 def test_prompts_get_the_system_prompt_and_keep_to_their_limit(settings, tmp_path):
     model = {"base": str(tiny_model(tmp_path / "chat", chat=True))}
     ppo = objective(settings, model=model, generation={"system_prompt": "Be kind."})
-    assert "[system] Be kind." in ppo.policy.renderer.decode(ppo.prompts.take(0, 1).tokens[0].ids)
+    assert "[system] Be kind." in ppo.network.renderer.decode(ppo.prompts.take(0, 1).tokens[0].ids)
     ppo = objective(settings, model=model, generation={"max_prompt_length": 9})
     assert {len(prompt.ids) for prompt in ppo.prompts.take(0, 12).tokens} == {9}
 
@@ -254,11 +252,11 @@ def test_a_critic_that_cannot_read_the_policy_is_refused_before_the_policy_loads
 
 def test_a_sampler_that_disagrees_with_the_training_forward_is_reported(settings):
     job = attempt(settings, ppo_spec(settings))
-    ppo = PpoObjective(Context(job.task, job, settings, Devices()), job.task.spec)
+    ppo = job.objective()
     ppo.optimizer.schedule(1, 2)
     ppo.step(1)
     assert not job.events("sampler_mismatch")
-    ppo.policy.model.model.norm.register_forward_hook(lambda _, __, hidden: hidden * (2 if hidden.grad_fn else 1))
+    ppo.network.model.model.norm.register_forward_hook(lambda _, __, hidden: hidden * (2 if hidden.grad_fn else 1))
     ppo.step(2)
     assert job.events("sampler_mismatch")
 

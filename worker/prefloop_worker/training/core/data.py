@@ -2,24 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from prefloop.data.hub import ingest_hub
+from prefloop.data.unpair import unpair
 from prefloop.errors import DataError, InvalidInput
-from prefloop.rendering.renderer import Renderer
+from prefloop.rendering.renderer import Renderer, generation_prompt_limit
 from prefloop.rendering.screening import shared_prompts
 from prefloop.spec.data import HubDataset, TrainingData
-from prefloop.spec.kinds import dataset_kinds
+from prefloop.spec.generation import GenerationSpec
+from prefloop.spec.kinds import dataset_kinds, unpairs
+from prefloop.spec.rows import Row
 from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.layout import Layout
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.splits import shuffled_order, split_by_prompt
-from prefloop_worker.training.core.tokenized import TokenizedRows, tokenize_dataset
-
-Convert = Callable[[StoredDataset, Path], StoredDataset]
+from prefloop_worker.training.core.splits import Indices, shuffled_order, split_by_prompt
+from prefloop_worker.training.core.tokenized import Facts, TokenizedRows, tokenize_dataset
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,24 @@ class Split:
 
     name: str
     rows: TokenizedRows
-    indices: NDArray[np.int64]
+    indices: Indices
 
     def __len__(self) -> int:
         return len(self.indices)
+
+    def row(self, position: int) -> Row:
+        """Read from the dataset again. `position` counts within this split."""
+        return self.rows.dataset[self._dataset_index(position)]
+
+    def line(self, position: int) -> int:
+        """Where that row lies in the user's file."""
+        return self.rows.dataset.line(self._dataset_index(position))
+
+    def fact(self, name: str) -> Indices:
+        return self.rows.facts[name][self.indices]
+
+    def _dataset_index(self, position: int) -> int:
+        return int(self.rows.row_index[self.indices[position]])
 
     def sample(self, size: int | None, seed: int) -> "Split":
         """At most `size` rows, always the same ones, with whole prompts as far as they fit."""
@@ -43,17 +57,12 @@ class Split:
 
 @dataclass(frozen=True)
 class DataSource:
-    """Turns the datasets that a spec names into tokens.
-
-    With `prompt_limit` the rows are prompts to sample from. `convert` derives one dataset from another, given a
-    folder for the result, which exists already if an earlier attempt has filled it.
-    """
+    """Turns the datasets that a spec names into tokens. With `sampling` the rows are the distinct prompts."""
 
     context: Context
     renderer: Renderer
-    prompt_limit: int | None = None
-    system: str | None = None
-    convert: Convert | None = None
+    sampling: GenerationSpec | None
+    facts: Facts
 
     def training_splits(self, spec: TrainingData, seed: int) -> tuple[Split, list[Split]]:
         """The training rows, and the evaluation sets, of which there may be none."""
@@ -79,22 +88,41 @@ class DataSource:
         sets = zip(fields, spec.data.eval_sets.items(), strict=True)
         return [self._limited(self._load(field, name, source), seed) for field, (name, source) in sets]
 
+    def prompts_of(self, split: Split) -> Split:
+        """The distinct prompts of a split whose rows have replies.
+
+        They come from those rows themselves: a second split of the dataset's prompts could differ from the first once
+        rows have been dropped, and so hand over prompts that were trained on.
+        """
+        firsts = split.indices[np.unique(split.rows.groups[split.indices], return_index=True)[1]]
+        with self.context.devices.main_first():
+            prompts = self._tokenizer()(split.rows.dataset, only=np.sort(split.rows.row_index[firsts]).tolist())
+        if (lengths := prompts.report).cut or lengths.dropped:
+            message = f"Prompts of `{split.name}` for sampling replies: {lengths.sentence()}"
+            self.context.report.info("prompts_prepared", message, **lengths.model_dump())
+        return Split(split.name, prompts, np.arange(len(prompts)))
+
     def _limited(self, split: Split, seed: int) -> Split:
         return split.sample(self.context.task.spec.evaluation.max_rows, seed)
 
+    def _tokenizer(self) -> Callable[..., TokenizedRows]:
+        context, sampling = self.context, self.sampling
+        return partial(
+            tokenize_dataset,
+            renderer=self.renderer,
+            cache=context.cache,
+            long_rows=context.task.spec.data.long_rows,
+            prompt_limit=generation_prompt_limit(sampling, self.renderer) if sampling else None,
+            system=sampling.system_prompt if sampling else None,
+            facts=self.facts,
+            pulse=context.pulse if context.devices.is_main else lambda: None,
+        )
+
     def _load(self, field: str, name: str, source: str | HubDataset) -> Split:
-        context = self.context
+        context, tokenize = self.context, self._tokenizer()
         try:
             with context.devices.main_first():
-                rows = tokenize_dataset(
-                    self._stored(field, source),
-                    self.renderer,
-                    context.cache,
-                    long_rows=context.task.spec.data.long_rows,
-                    prompt_limit=self.prompt_limit,
-                    system=self.system,
-                    on_progress=context.pulse if context.devices.is_main else None,
-                )
+                rows = tokenize(self._stored(field, source))
         except InvalidInput as error:
             raise DataError(f"{field}: {error.message}", param=field, code=error.code) from error
         lengths = rows.report
@@ -117,7 +145,16 @@ class DataSource:
                 f"This dataset holds {dataset.kind}, and a {context.task.spec.kind} job needs {' or '.join(kinds)}. "
                 "Choose another dataset or job kind."
             )
-        return self.convert(dataset, context.cache / f"converted-{field}") if self.convert else dataset
+        return self._as_labels(field, dataset) if unpairs(context.task.spec, dataset.kind) else dataset
+
+    def _as_labels(self, field: str, pairs: StoredDataset) -> StoredDataset:
+        folder, report = self.context.cache / f"converted-{field}", self.context.report
+        labels = StoredDataset(folder) if folder.exists() else unpair(pairs, folder)
+        counts = labels.report.unpairing
+        assert counts is not None
+        say = report.warn if counts.mixed_dropped else report.info
+        say("data_unpaired", " ".join(labels.report.notes), rows=len(labels), **counts.model_dump())
+        return labels
 
     def _warn_of_overlap(self, train: Split, evaluation: Split) -> None:
         if count := shared_prompts(train.rows.groups, evaluation.rows.groups[evaluation.indices]):

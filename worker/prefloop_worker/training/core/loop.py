@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from prefloop.errors import Unavailable
+from prefloop.spec.train import TrainSpec
 from prefloop_worker.protocol import CheckpointSaved, Finished, Progress, Stopped
 from prefloop_worker.training.core.checkpoints import (
     CheckpointRecord,
@@ -18,25 +19,24 @@ from prefloop_worker.training.core.checkpoints import (
     write_checkpoint,
 )
 from prefloop_worker.training.core.devices import Interrupted
+from prefloop_worker.training.core.models import find_starting_model
+from prefloop_worker.training.core.objective import Objective
 from prefloop_worker.training.core.reporter import finite
 
 _SECONDS_BETWEEN_CHECKPOINTS = 600
 
 
 class Loop:
-    def __init__(self, objective: Any) -> None:
-        self.context = objective.context
+    def __init__(self, objective: Objective[Any]) -> None:
         self.objective = objective
-        self.spec = spec = objective.spec.train
+        self.context = objective.context
+        self.spec: TrainSpec = objective.spec.train
         self.state = LoopState()
-        self.total_steps = spec.max_steps or spec.epochs * objective.steps_per_epoch
-        self.eval_every = spec.eval_every or max(math.ceil(self.total_steps / 4), 10)
         self._saved_step = 0
-        self._saved_at = time.monotonic()
         self._evaluation_seconds = 0.0
 
     def run(self) -> Finished | Stopped:
-        self._restore()
+        self.prepare()
         self._report_progress()
         try:
             self._evaluate_and_save()
@@ -53,16 +53,20 @@ class Loop:
             raise
         return self._result()
 
-    def _restore(self) -> None:
-        if (folder := self.context.task.resume_from) is None:
-            return
-        checkpoint = read_checkpoint(folder)
-        restore_optimizer(folder, self.objective.optimizer)
-        self.objective.restore(checkpoint.objective)
-        self.state, self._saved_step = checkpoint.loop, checkpoint.loop.step
-        self.context.report.info(
-            "restored", f"Restored the checkpoint of step {self.state.step}.", step=self.state.step
-        )
+    def prepare(self) -> None:
+        """Nothing else reads a checkpoint."""
+        context, objective, folder = self.context, self.objective, self.context.task.resume_from
+        checkpoint = read_checkpoint(folder) if folder else None
+        if checkpoint:
+            objective.restore(checkpoint.objective)
+        objective.prepare(find_starting_model(context, checkpoint.base if checkpoint else None))
+        self.total_steps = objective.total_steps
+        self.eval_every = self.spec.eval_every or max(math.ceil(self.total_steps / 4), 10)
+        if folder and checkpoint:
+            restore_optimizer(folder, objective.optimizer)
+            self.state, self._saved_step = checkpoint.loop, checkpoint.loop.step
+            context.report.info("restored", f"Restored the checkpoint of step {self.state.step}.", step=self.state.step)
+        self._saved_at = time.monotonic()
 
     def _done(self) -> bool:
         return self.state.step >= self.total_steps or self._out_of_patience() or self.objective.ended_early()
@@ -87,7 +91,7 @@ class Loop:
         self._report_progress(metrics.get("loss"))
 
     def _epoch(self) -> float:
-        return self.state.step / self.objective.steps_per_epoch
+        return self.state.step / self.objective.batches.steps_per_epoch
 
     def _report_progress(self, loss: float | None = None) -> None:
         step, eta = self.state.step, None
@@ -101,7 +105,7 @@ class Loop:
         """Also the first thing after a resume, which thereby makes up an evaluation that a stop cut short."""
         state = self.state
         due = state.step % self.eval_every == 0 or state.step >= self.total_steps or self.objective.ended_early()
-        if self.objective.evaluates and due and (state.latest is None or state.latest.step < state.step):
+        if self.objective.held_out and due and (state.latest is None or state.latest.step < state.step):
             self._evaluate()
         if self.spec.save_every:
             periodic = state.step % self.spec.save_every == 0
@@ -139,7 +143,7 @@ class Loop:
             manifest.metrics = state.latest.metrics
         checkpoint = CheckpointRecord(base=objective.start.source.ref, loop=state, objective=objective.state())
         folder = context.folder.checkpoint(state.step)
-        write_checkpoint(folder, checkpoint, manifest, objective.start.network, objective.optimizer, context.devices)
+        write_checkpoint(folder, checkpoint, manifest, objective.network, objective.optimizer, context.devices)
         context.report.send(CheckpointSaved(step=state.step, best_step=self._best_step()))
         self._saved_step, self._saved_at = state.step, time.monotonic()
 

@@ -1,7 +1,6 @@
 """Bringing up a job's networks on its devices."""
 
 from dataclasses import dataclass
-from typing import Generic
 
 import torch
 
@@ -12,9 +11,8 @@ from prefloop.modeling.loading.trainable import NetworkType, build_network
 from prefloop.modeling.precision import dtype_name
 from prefloop.rendering.renderer import Renderer, load_renderer
 from prefloop.spec.model import ModelSpec
-from prefloop.storage.manifest import Manifest
+from prefloop.storage.manifest import BaseRef, Manifest
 from prefloop.storage.sources import ModelSource, resolve_base, resolve_model
-from prefloop_worker.training.core.checkpoints import read_checkpoint
 from prefloop_worker.training.core.context import Context
 
 
@@ -26,33 +24,12 @@ class StartingModel:
     renderer: Renderer
 
 
-@dataclass(frozen=True)
-class Start(Generic[NetworkType]):
-    source: ModelSource
-    spec: ModelSpec
-    network: NetworkType
-
-    def manifest(self, step: int) -> Manifest:
-        return Manifest.model_validate(
-            {
-                "kind": "policy" if isinstance(self.network, Policy) else "reward_model",
-                "weights": "lora" if self.spec.lora else "full",
-                "base": self.source.ref,
-                "text_format": self.network.renderer.text_format,
-                "max_length": self.network.renderer.max_length,
-                "dtype": dtype_name(self.network.dtype),
-                "quantization": self.spec.quantization,
-                "step": step,
-            }
-        )
-
-
-def find_starting_model(context: Context) -> StartingModel:
-    """A resumed job keeps the commit that it started from, even if the hub's branch has moved."""
+def find_starting_model(context: Context, pinned: BaseRef | None = None) -> StartingModel:
+    """A resumed job has `pinned` the commit that it started from, in case the hub's branch has moved."""
     spec, settings = context.task.spec, context.settings
     with context.devices.main_first():
-        if context.task.resume_from is not None:
-            source = resolve_base(read_checkpoint(context.task.resume_from).base, settings)
+        if pinned is not None:
+            source = resolve_base(pinned, settings)
         else:
             source = resolve_model(
                 spec.model.base, settings, revision=spec.model.revision, trust_remote_code=spec.model.trust_remote_code
@@ -68,33 +45,16 @@ def find_starting_model(context: Context) -> StartingModel:
     return StartingModel(source, renderer)
 
 
-def start_network(context: Context, kind: type[NetworkType], base: StartingModel, *, seed: int) -> Start[NetworkType]:
-    """The network that the job trains and publishes."""
-    spec = context.task.spec.model
-    network = load_network(context, kind, base, spec, seed=seed)
-    trained = sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
-    total = sum(weight.numel() for weight in network.parameters())
-    context.report.info(
-        "model_loaded",
-        f"Training {trained:,} of {total:,} weights in {dtype_name(network.dtype)} on "
-        f"{context.devices.count} × {context.devices.device.type}.",
-        trained_weights=trained,
-        sharded=context.devices.sharded,
-    )
-    report_path(context, network)
-    return Start(base.source, spec, network)
-
-
 def load_network(
-    context: Context, kind: type[NetworkType], base: StartingModel, spec: ModelSpec, *, seed: int, frozen: bool = False
+    context: Context, kind: type[NetworkType], start: StartingModel, spec: ModelSpec, *, seed: int, frozen: bool = False
 ) -> NetworkType:
     """A network on this rank's device, sharded under FSDP, and the same on every rank."""
     torch.manual_seed(seed)
     network = build_network(
         kind,
-        base.source,
+        start.source,
         spec,
-        base.renderer,
+        start.renderer,
         context.settings,
         device=context.devices.device,
         warn=lambda message: None if frozen else context.report.warn("option_unavailable", message),
@@ -114,3 +74,16 @@ def report_path(context: Context, network: Network) -> None:
     else:
         message = f"Running on the plain path, in padded batches sorted by length: {network.plain_reason}."
     context.report.info("forward_path", message, path=network.path)
+
+
+def describe_model(network: Network, start: ModelSource, spec: ModelSpec, step: int) -> Manifest:
+    return Manifest(
+        kind="policy" if isinstance(network, Policy) else "reward_model",
+        weights="lora" if spec.lora else "full",
+        base=start.ref,
+        text_format=network.renderer.text_format,
+        max_length=network.renderer.max_length,
+        dtype=dtype_name(network.dtype),
+        quantization=spec.quantization,
+        step=step,
+    )

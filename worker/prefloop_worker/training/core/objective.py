@@ -1,13 +1,27 @@
 """What the loop asks of a job kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
+from torch import Tensor
+
+from prefloop.modeling.forward.micro_batches import Rows
+from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.forward.reward_model import RewardModel
+from prefloop.modeling.precision import dtype_name
+from prefloop.spec.jobs import TrainingJob
+from prefloop.spec.kinds import KINDS
 from prefloop.storage.manifest import Manifest
-from prefloop_worker.training.core.models import Start
-from prefloop_worker.training.core.optimizer import Optimizer
+from prefloop_worker.training.core.batches import Batches
+from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.data import DataSource
+from prefloop_worker.training.core.models import StartingModel, describe_model, load_network, report_path
+from prefloop_worker.training.core.optimizer import Optimizer, ParameterGroup
+from prefloop_worker.training.core.tokenized import Facts
+
+Spec = TypeVar("Spec", bound=TrainingJob)
 
 
 @dataclass(frozen=True)
@@ -25,19 +39,23 @@ def merge_sets(by_name: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
     return merged
 
 
-class Objective(ABC):
+class Objective(ABC, Generic[Spec]):
     """Owns a step, an evaluation and its own state. The loop owns when they happen.
+
+    The loop calls `restore` if the job is resumed, and then `prepare`. So a constructor only sets up the state of a
+    fresh start, and what a checkpoint has pinned is known before anything is fetched or loaded.
 
     All randomness comes from the seed and the step, so a checkpoint needs no generator state. A step that raises
     `Interrupted` or `Unavailable` must have changed nothing but gradients: the loop then saves the step before it.
     Every method is called on all ranks, and must return and raise alike on all.
     """
 
-    start: Start[Any]
-    """The network that is published, and where it came from."""
-    optimizer: Optimizer
-    steps_per_epoch: int
-    evaluates: bool
+    network: Any
+    """What is trained and published: a `Policy` or a `RewardModel`, as the table of kinds says."""
+
+    def __init__(self, context: Context, spec: Spec) -> None:
+        self.context = context
+        self.spec = spec
 
     @abstractmethod
     def step(self, step: int) -> dict[str, float]:
@@ -45,7 +63,52 @@ class Objective(ABC):
 
     @abstractmethod
     def evaluate(self, step: int) -> Evaluation:
-        """Measure the model as it is after `step` steps, changing no weight."""
+        """Measure the model on `held_out` as it is after `step` steps, changing no weight."""
+
+    def state(self) -> dict[str, Any]:
+        """What resuming needs besides the optimizer and its weights, as JSON values."""
+        return {}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """The reverse of `state`."""
+
+    def prepare(self, start: StartingModel) -> None:
+        self.start = start
+        self.read_data()
+        self.load_networks()
+        self.optimizer = Optimizer(self.parameter_groups(), self.spec.train, self.context.devices, self.network.dtype)
+
+    def read_data(self) -> None:
+        """Also the place to refuse whatever can be refused, since no weights have been read yet."""
+        source = DataSource(self.context, self.start.renderer, self.spec.prompt_sampling(), self.facts())
+        self.train, self.held_out = source.training_splits(self.spec.data, self.spec.train.seed)
+        self.batches = Batches(self.train, self.spec.train)
+        self.total_steps = self.spec.train.max_steps or self.spec.train.epochs * self.batches.steps_per_epoch
+
+    def facts(self) -> Facts:
+        return {}
+
+    def load_networks(self) -> None:
+        context, spec, devices = self.context, self.spec, self.context.devices
+        kind: Any = Policy if KINDS[spec.kind].makes == "policy" else RewardModel
+        self.network = network = load_network(context, kind, self.start, spec.model, seed=spec.train.seed)
+        trained = sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
+        total = sum(weight.numel() for weight in network.parameters())
+        where = f"{dtype_name(network.dtype)} on {devices.count} × {devices.device.type}"
+        message = f"Training {trained:,} of {total:,} weights in {where}."
+        context.report.info("model_loaded", message, trained_weights=trained, sharded=devices.sharded)
+        report_path(context, network)
+
+    def parameter_groups(self) -> dict[str, ParameterGroup]:
+        """Their names are part of a checkpoint's format."""
+        return {"model": ParameterGroup(self.network, self.spec.train.learning_rate)}
+
+    def learn(
+        self, rows: Rows, compute: Callable[[list[int]], tuple[Tensor, Tensor]]
+    ) -> tuple[Tensor, dict[str, float]]:
+        """One update on the mean loss of `rows`. Returns the statistics of `Context.backward`, and `grad_norm`."""
+        statistics = self.context.backward(self.network, rows, compute, scale=self.optimizer.loss_scale / len(rows))
+        return statistics, self.optimizer.update()
 
     def ended_early(self) -> bool:
         """Whether the last step found a reason of the objective's own to train no further."""
@@ -53,11 +116,4 @@ class Objective(ABC):
 
     def manifest(self, step: int, *, hurried: bool) -> Manifest:
         """Describe the model as it is now. `hurried` means that the process is about to be stopped."""
-        return self.start.manifest(step)
-
-    def state(self) -> dict[str, Any]:
-        """What resuming needs besides the optimizer and its weights, as JSON values."""
-        return {}
-
-    def restore(self, state: dict[str, Any]) -> None:  # noqa: B027 (most objectives have no state)
-        """The reverse of `state`."""
+        return describe_model(self.network, self.start.source, self.spec.model, step)

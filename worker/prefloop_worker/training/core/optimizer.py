@@ -35,23 +35,23 @@ class ParameterGroup:
 
 class Optimizer:
     def __init__(
-        self, parts: Mapping[str, ParameterGroup], spec: TrainSpec, devices: Devices, dtype: torch.dtype
+        self, groups: Mapping[str, ParameterGroup], spec: TrainSpec, devices: Devices, dtype: torch.dtype
     ) -> None:
         self._spec = spec
         self._devices = devices
-        self._parts = {
-            name: {f"{name}.{key}": weight for key, weight in part.module.named_parameters() if weight.requires_grad}
-            for name, part in parts.items()
+        self._groups = {
+            name: {f"{name}.{key}": weight for key, weight in each.module.named_parameters() if weight.requires_grad}
+            for name, each in groups.items()
         }
-        self.weights = {key: weight for weights in self._parts.values() for key, weight in weights.items()}
-        groups = [
-            {"params": members, "peak": parts[name].learning_rate, "weight_decay": spec.weight_decay * decays}
-            for name, weights in self._parts.items()
+        self.weights = {key: weight for weights in self._groups.values() for key, weight in weights.items()}
+        adam_groups = [
+            {"params": members, "peak": groups[name].learning_rate, "weight_decay": spec.weight_decay * decays}
+            for name, weights in self._groups.items()
             for decays in (True, False)
             for sharded in (True, False)
             if (members := [w for w in weights.values() if (w.ndim > 1) == decays and is_sharded(w) == sharded])
         ]
-        self._adam = torch.optim.AdamW(groups, betas=spec.adam_betas, eps=spec.adam_epsilon, fused=True)
+        self._adam = torch.optim.AdamW(adam_groups, betas=spec.adam_betas, eps=spec.adam_epsilon, fused=True)
         self._scales_loss = dtype == torch.float16
         self.loss_scale = 2.0**16 if self._scales_loss else 1.0
         """Multiply the loss by this before `backward`, so that float16 gradients do not vanish."""
@@ -68,9 +68,9 @@ class Optimizer:
         self._adam.zero_grad()
 
     def update(self) -> dict[str, float]:
-        """Apply the accumulated gradients. Returns each part's gradient norm, before clipping."""
+        """Apply the gradients. Returns the norms before clipping, as `grad_norm` and `<group>_grad_norm`."""
         self._devices.sum_gradients(list(self.weights.values()))
-        gradients = {name: [w.grad for w in part.values() if w.grad is not None] for name, part in self._parts.items()}
+        gradients = {name: [w.grad for w in ws.values() if w.grad is not None] for name, ws in self._groups.items()}
         norms = {name: self._norm(members) / self.loss_scale for name, members in gradients.items()}
         if all(map(math.isfinite, norms.values())):
             for name, members in gradients.items():
@@ -91,7 +91,7 @@ class Optimizer:
                 code="non_finite",
             )
         self.discard_gradients()
-        return norms
+        return {f"{name}_grad_norm" if place else "grad_norm": norms[name] for place, name in enumerate(norms)}
 
     def _norm(self, gradients: list[Tensor]) -> float:
         def squared(members: Iterable[Tensor]) -> Tensor:

@@ -3,16 +3,17 @@
 tokens.json     the format version and the report
 ids.bin         every text's ids, end to end; types.bin holds an encoder's segment ids in the same way
 texts.bin       for each text: where it ends in ids.bin, its reply_start, prompt_cut and reply_cut
-<column>.bin    one value for each row
+<column>.bin    one value for each row; facts.bin has one for each row and fact
 """
 
 import hashlib
 import itertools
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from prefloop.rendering.screening import Screen, ScreenedRow
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.data import LongRows
 from prefloop.spec.preview import LengthReport
+from prefloop.spec.rows import Row
 from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.files import read_record, staged_folder
 
@@ -39,7 +41,12 @@ _DTYPES = {
     "lengths": "<i8",
     "labels": "?",
     "margins": "<f4",
+    "facts": "<i8",
 }
+
+Facts = Mapping[str, Callable[[Row], int]]
+"""Numbers that a job wants of each row, noted as it is tokenised so that it is never parsed for them. By name, which
+must change with a fact's meaning, since it is all that the cache knows of it."""
 
 
 class _Record(BaseModel):
@@ -50,7 +57,7 @@ class _Record(BaseModel):
 class TokenizedRows:
     """The rows that were kept. Each is (chosen, rejected), (completion,) or (prompt,)."""
 
-    def __init__(self, folder: Path, dataset: StoredDataset) -> None:
+    def __init__(self, folder: Path, dataset: StoredDataset, facts: Sequence[str]) -> None:
         self.folder, self.dataset = folder, dataset
         self.key = folder.name.removeprefix("tokens-")
         """Changes with the rows, the vocabulary, the template, the limits and the rule for long rows."""
@@ -65,6 +72,7 @@ class TokenizedRows:
         """True for a desirable completion; all false in other kinds of data."""
         self.margins: NDArray[np.float32] = self._read("margins")
         """NaN where a row has none."""
+        self.facts = dict(zip(facts, self._map("facts").reshape(len(self), -1).T, strict=True)) if facts else {}
         self._ids, self._types = self._map("ids"), self._map("types")
         self._texts = self._map("texts").reshape(-1, 4)
         self._width = len(self._texts) // len(self)
@@ -78,9 +86,6 @@ class TokenizedRows:
 
     def __iter__(self) -> Iterator[tuple[Tokens, ...]]:
         return map(self.__getitem__, range(len(self)))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return TokenizedRows, (self.folder, self.dataset)
 
     def _text(self, position: int) -> Tokens:
         end, reply_start, prompt_cut, reply_cut = self._texts[position].tolist()
@@ -104,19 +109,23 @@ def tokenize_dataset(
     long_rows: LongRows,
     prompt_limit: int | None = None,
     system: str | None = None,
-    on_progress: Callable[[], None] | None = None,
+    facts: Facts = MappingProxyType({}),
+    only: Sequence[int] = (),
+    pulse: Callable[[], None] = lambda: None,
 ) -> TokenizedRows:
     """Tokenise `dataset`, or reuse what an earlier attempt or another rank left in `cache`.
 
     With `prompt_limit` the result holds generation prompts only, one for each distinct prompt, each behind `system`.
+    `only` picks rows by their position.
     """
-    options = [FORMAT_VERSION, dataset.digest, renderer.fingerprint, long_rows, prompt_limit, system]
+    options = [FORMAT_VERSION, dataset.digest, renderer.fingerprint, long_rows, prompt_limit, system, *facts, *only]
     folder = cache / f"tokens-{hashlib.sha256(json.dumps(options).encode()).hexdigest()[:32]}"
     if not (folder / RECORD_FILE).is_file():
         screen = Screen(dataset, renderer, long_rows=long_rows, prompt_limit=prompt_limit, system=system)
         try:
             with staged_folder(folder) as staging:
-                _write(staging, screen.batches(enumerate(dataset)), on_progress)
+                rows = ((index, dataset[index]) for index in only) if only else enumerate(dataset)
+                _write(staging, screen.batches(rows), facts, pulse)
                 report = screen.report()
                 if not report.kept:
                     field = screen.limit_field
@@ -125,22 +134,21 @@ def tokenize_dataset(
         except OSError:
             if not (folder / RECORD_FILE).is_file():  # otherwise another rank was first, with the same content
                 raise
-    return TokenizedRows(folder, dataset)
+    return TokenizedRows(folder, dataset, list(facts))
 
 
-def _write(folder: Path, batches: Iterable[list[ScreenedRow]], on_progress: Callable[[], None] | None) -> None:
+def _write(folder: Path, batches: Iterable[list[ScreenedRow]], facts: Facts, pulse: Callable[[], None]) -> None:
     with ExitStack() as stack:
         files = {name: stack.enter_context((folder / f"{name}.bin").open("wb")) for name in _DTYPES}
         written = 0
         for batch in batches:
-            for name, values in _columns(batch, written).items():
+            for name, values in _columns(batch, facts, written).items():
                 files[name].write(np.fromiter(values, _DTYPES[name]).tobytes())
             written += sum(len(text.ids) for entry in batch for text in entry.texts)
-            if on_progress:
-                on_progress()
+            pulse()
 
 
-def _columns(batch: list[ScreenedRow], written: int) -> dict[str, Iterable[float]]:
+def _columns(batch: list[ScreenedRow], facts: Facts, written: int) -> dict[str, Iterable[float]]:
     flatten = itertools.chain.from_iterable
     texts = [text for entry in batch for text in entry.texts]
     ends = itertools.accumulate(len(text.ids) for text in texts)
@@ -157,4 +165,5 @@ def _columns(batch: list[ScreenedRow], written: int) -> dict[str, Iterable[float
         "lengths": (max(len(text.ids) for text in entry.texts) for entry in batch),
         "labels": (getattr(entry.row, "label", False) for entry in batch),
         "margins": (math.nan if margin is None else margin for margin in margins),
+        "facts": (fact(entry.row) for entry in batch for fact in facts.values()),
     }

@@ -18,11 +18,13 @@ from prefloop.spec.rewards import RewardSpec
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import Split
 from prefloop_worker.training.core.objective import merge_sets
+from prefloop_worker.training.core.tokenized import Facts
 from prefloop_worker.training.policy.reference import Reference, reply_log_probs
 from prefloop_worker.training.policy.replies import PromptBatch, Sampled, Stream, is_exact, sample_replies
 from prefloop_worker.training.policy.scoring import Rewards, Scores
 
 _WIN_RATES = {"reward": "win_rate", "judge": "judge_win_rate"}
+_STATE_KEYS = {"reward": "rewards", "judge": "judge"}
 # Scoring one text in two batches can differ by rounding, which must not count as a win.
 _TIE = 1e-4
 
@@ -49,35 +51,31 @@ def win_rate(after: Tensor, before: Tensor) -> float:
 
 
 class PolicyEvaluator:
-    """Make it before any weights load, since it checks the judge. Merge `state()` into the objective's own.
-
-    `splits` hold generation prompts. A prompt has the same seed at every evaluation and for both policies, so their
-    replies differ only where the policies do.
-    """
+    """A prompt has one seed at every evaluation and for both policies, so replies differ only where the policies do."""
 
     def __init__(
-        self,
-        context: Context,
-        splits: Sequence[Split],
-        renderer: Renderer,
-        generation: GenerationSpec,
-        *,
-        seed: int,
-        judge: RewardSpec | None = None,
-        rewards: Rewards | None = None,
+        self, context: Context, generation: GenerationSpec, seed: int, judge: RewardSpec | None, rewards: Rewards | None
     ) -> None:
         self._context = context
         self._generation = generation
         self._seed = seed
         self._options = context.task.spec.evaluation
-        splits = [split.sample(self._options.max_prompts, seed) for split in splits]
-        self._prompts = {split.name: PromptBatch.of(split, split.indices.tolist()) for split in splits}
         self._scorers = {"reward": rewards} if rewards else {}
         if judge is not None:
-            self._scorers["judge"] = Rewards(context, [("judge", judge)], renderer, key="judge")
-            self._scorers["judge"].check_prompts(splits, generation.max_new_tokens)
+            self._scorers["judge"] = Rewards(context, [("judge", judge)])
         self._baselines: dict[str, _Outcome] = {}
         self._peak: _Peak | None = None
+
+    def facts(self) -> Facts:
+        return {name: fact for scorer in self._scorers.values() for name, fact in scorer.facts().items()}
+
+    def prepare(self, splits: Sequence[Split], renderer: Renderer) -> None:
+        """Read the prompts in `splits` once, and check the judge."""
+        splits = [split.sample(self._options.max_prompts, self._seed) for split in splits]
+        self._prompts = {split.name: PromptBatch.of(split, split.indices.tolist()) for split in splits}
+        if splits and (judge := self._scorers.get("judge")):
+            judge.connect(renderer)
+            judge.check_prompts(splits, self._generation.max_new_tokens)
 
     def evaluate(self, policy: Policy, reference: Reference, step: int, *, untrained: bool = False) -> dict[str, float]:
         """The metrics of all sets. `untrained` says that `policy` still equals `reference`, which saves sampling it."""
@@ -111,10 +109,12 @@ class PolicyEvaluator:
 
     def state(self) -> dict[str, Any]:
         """The starting policy's replies are left out: after a resume the same seeds give them again."""
-        state = {scorer.key: scorer.state() for scorer in self._scorers.values()}
+        state = {_STATE_KEYS[role]: scorer.state() for role, scorer in self._scorers.items()}
         return state | ({"judge_peak": self._peak.model_dump()} if self._peak else {})
 
     def restore(self, state: dict[str, Any]) -> None:
+        for role, scorer in self._scorers.items():
+            scorer.restore(state.get(_STATE_KEYS[role], {}))
         self._peak = _Peak(**state["judge_peak"]) if "judge_peak" in state else None
 
     def _baseline(self, name: str, reference: Reference) -> _Outcome:

@@ -9,7 +9,7 @@ from torch import Tensor
 from prefloop.modeling.forward.policy import Policy
 from prefloop.rendering.tokens import Tokens
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.models import Start, StartingModel, load_network
+from prefloop_worker.training.core.models import StartingModel, load_network
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,12 @@ class Reference:
             return reply_log_probs(context, network, texts, temperature)
 
 
-def load_reference(context: Context, base: StartingModel, start: Start[Policy], *, seed: int) -> Reference:
+def load_reference(context: Context, start: StartingModel, policy: Policy, *, seed: int) -> Reference:
     """Under LoRA this takes no memory. A full copy needs the policy's `seed`, to get the same rows for added tokens."""
-    if start.spec.lora:
-        return Reference(start.network, adapter_off=True)
-    spec = start.spec.model_copy(update={"gradient_checkpointing": False})
-    return Reference(load_network(context, Policy, base, spec, seed=seed, frozen=True))
+    if context.task.spec.model.lora:
+        return Reference(policy, adapter_off=True)
+    spec = context.task.spec.model.model_copy(update={"gradient_checkpointing": False})
+    return Reference(load_network(context, Policy, start, spec, seed=seed, frozen=True))
 
 
 def reply_log_probs(

@@ -9,13 +9,12 @@ from torch import Tensor
 
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.sampling.sampler import Sample, Sampler
-from prefloop.rendering.renderer import Renderer, generation_prompt_limit
 from prefloop.rendering.tokens import Tokens
 from prefloop.rewards.base import Reply
 from prefloop.spec.generation import GenerationSpec
 from prefloop.spec.rows import Row
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.data import DataSource, Split
+from prefloop_worker.training.core.data import Split
 from prefloop_worker.training.policy.scoring import Scoring
 
 
@@ -35,7 +34,7 @@ class PromptBatch:
 
     @classmethod
     def of(cls, split: Split, indices: Sequence[int]) -> "PromptBatch":
-        """`split` holds generation prompts, as `prompt_source` gives them."""
+        """`split` holds prompts, from a `DataSource` with `sampling`."""
         rows = [split.rows.dataset[int(split.rows.row_index[index])] for index in indices]
         return cls(rows, [split.rows[index][0] for index in indices])
 
@@ -55,12 +54,6 @@ class Sampled:
             "reply_length": sum(sample.text.reply_length for sample in self.samples) / count,
             "eos_rate": sum(sample.finished for sample in self.samples) / count,
         }
-
-
-def prompt_source(context: Context, renderer: Renderer, generation: GenerationSpec) -> DataSource:
-    """Reads any kind of dataset as its distinct prompts, each with room left for a reply."""
-    limit = generation_prompt_limit(generation, renderer)
-    return DataSource(context, renderer, prompt_limit=limit, system=generation.system_prompt)
 
 
 def is_exact(policy: Policy) -> bool:

@@ -17,10 +17,11 @@ from prefloop.rewards.remote import RemoteModel
 from prefloop.rewards.rules import Rule, columns, expected_answers
 from prefloop.spec.base import suggest
 from prefloop.spec.rewards import Combine, RewardSpec
+from prefloop.spec.rows import Row
 from prefloop.spec.scoring import ScoreStatistics
-from prefloop_worker.training.core.checkpoints import read_checkpoint
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import Split
+from prefloop_worker.training.core.tokenized import Facts
 
 _POLL_SECONDS = 0.25
 
@@ -38,38 +39,21 @@ class Scores:
 
 
 class Rewards:
-    """Checks and pins its rewards when it is made, so make it before any weights load. All ranks call every method.
+    """All ranks call every method."""
 
-    A resumed job finds its pins and statistics under `key` in its objective's state: put `state()` there.
-    """
-
-    def __init__(
-        self,
-        context: Context,
-        specs: Iterable[tuple[str, RewardSpec]],
-        renderer: Renderer,
-        *,
-        key: str,
-        combine: Combine = "sum",
-    ) -> None:
+    def __init__(self, context: Context, specs: Iterable[tuple[str, RewardSpec]], combine: Combine = "sum") -> None:
         self.context = context
-        self.key = key
         self._combine = combine
-        chat = renderer.text_format.mode == "chat"
         self.members: list[Reward] = [
-            Rule(field, spec) if spec.rule else RemoteModel(field, spec, context.settings, chat=chat)
-            for field, spec in specs
+            Rule(field, spec) if spec.rule else RemoteModel(field, spec, context.settings) for field, spec in specs
         ]
-        if context.task.resume_from is not None:
-            self._restore(read_checkpoint(context.task.resume_from).objective.get(key, {}))
-        self._connect()
 
-    def _connect(self) -> None:
-        """The main rank decides the versions, and the others follow it."""
-        context, is_main = self.context, self.context.devices.is_main
-        wait_for(context, [Call(reward, reward.connect) for reward in self.members if is_main])
-        self._restore(context.devices.gather(self.state())[0])
-        wait_for(context, [Call(reward, reward.connect) for reward in self.members if not is_main])
+    def connect(self, renderer: Renderer) -> None:
+        """Check each reward, and pin those that `restore` has not. The main rank decides, and the others follow it."""
+        context, is_main, chat = self.context, self.context.devices.is_main, renderer.text_format.mode == "chat"
+        wait_for(context, [Call(each, partial(each.connect, chat=chat)) for each in self.members if is_main])
+        self.restore(context.devices.gather(self.state())[0])
+        wait_for(context, [Call(each, partial(each.connect, chat=chat)) for each in self.members if not is_main])
         for reward in self.members:
             if reward.pinned is not None:
                 message = f"{reward.field}: scores come from {reward.pinned}."
@@ -81,11 +65,16 @@ class Rewards:
             for reward in self.members
         }
 
-    def _restore(self, state: Mapping[str, Any]) -> None:
+    def restore(self, state: Mapping[str, Any]) -> None:
         for reward in self.members:
             if saved := state.get(reward.field):
                 reward.pinned = saved["pinned"]
                 reward.statistics = saved["statistics"] and ScoreStatistics(**saved["statistics"])
+
+    def facts(self) -> Facts:
+        """What `check_prompts` needs to know of each row."""
+        wanted = [reward.spec.column for reward in self.members if reward.spec.column is not None]
+        return {f"answers:{column}": partial(_count_answers, column) for column in wanted}
 
     def check_prompts(self, splits: Sequence[Split], max_new_tokens: int) -> None:
         """Refuse prompts that a rule cannot score, and say if a model's window looks too short for them."""
@@ -206,17 +195,21 @@ def _in_order(chunks: Sequence[tuple[list[int], RawScores]]) -> RawScores:
     return RawScores([scores[index] for index in order], cut, [positive[i] for i in order] if positive else None)
 
 
+def _count_answers(column: str, row: Row) -> int:
+    return len(expected_answers(row, column))
+
+
 def _check_column(field: str, column: str, split: Split) -> None:
-    dataset, used = split.rows.dataset, set(split.rows.row_index[split.indices].tolist())
-    for index, row in enumerate(dataset):
-        if index in used and not expected_answers(row, column):
-            others = [name for name in columns(row) if name != column]
-            remedy = suggest(column, others) if others and column not in columns(row) else "Give each row one."
-            raise DataError(
-                f"{field}.column: {dataset.report.origin.position.capitalize()} {dataset.line(index):,} of the "
-                f"{split.name} data has no value in the column {column!a}. {remedy}",
-                param=f"{field}.column",
-            )
+    if (answers := split.fact(f"answers:{column}")).all():
+        return
+    position = int(answers.argmin())
+    names = list(columns(split.row(position)))
+    remedy = suggest(column, names) if names and column not in names else "Give each row one."
+    raise DataError(
+        f"{field}.column: {split.rows.report.position.capitalize()} {split.line(position):,} of the "
+        f"{split.name} data has no value in the column {column!a}. {remedy}",
+        param=f"{field}.column",
+    )
 
 
 def wait_for(context: Context, calls: Sequence[Call[Result]]) -> list[Result]:

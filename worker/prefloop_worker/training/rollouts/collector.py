@@ -1,6 +1,6 @@
 """The first half of a step: sampling episodes, and all that is measured on them before any weight moves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,10 +13,26 @@ from prefloop.spec.generation import GenerationSpec
 from prefloop_worker.training.core.batches import Epochs
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import Split
-from prefloop_worker.training.kinds.ppo.critic import Critic, SeparateCritic, ValueHead
 from prefloop_worker.training.policy.reference import Reference, by_reply
 from prefloop_worker.training.policy.replies import PromptBatch, Sampled, Stream, is_exact, sample_replies
 from prefloop_worker.training.policy.scoring import Rewards, Scores
+
+_CALIBRATION_EPISODES = 64
+
+
+class PromptStream:
+    """One shuffled epoch after another, so that every rollout is full, even where the prompts are fewer than that."""
+
+    def __init__(self, split: Split, seed: int) -> None:
+        self._split = split
+        self._epochs = Epochs(split, rows_per_prompt=1, seed=seed)
+
+    def take(self, start: int, count: int) -> PromptBatch:
+        return PromptBatch.of(self._split, [self._at(position) for position in range(start, start + count)])
+
+    def _at(self, position: int) -> int:
+        epoch, place = divmod(position, len(self._split))
+        return int(self._epochs[epoch][place])
 
 
 @dataclass(frozen=True)
@@ -29,6 +45,7 @@ class Rollout:
     log_probs: Tensor
     reference_log_probs: Tensor
     values: Tensor
+    """All 0 without a critic."""
     log_prob_gap: float | None
     """The mean difference between the sampler's log-probs and the training forward's, where both were computed."""
 
@@ -65,62 +82,50 @@ class Collector:
     context: Context
     policy: Policy
     reference: Reference
-    critic: Critic
     rewards: Rewards
     generation: GenerationSpec
+    value_head: Callable[[Tensor], Tensor] | None = None
+    """Gives values from the policy's own hidden states."""
+    value_model: Callable[[Sequence[Tokens]], list[Tensor]] | None = None
+    """Gives each text's values in a pass of its own."""
+
+    def calibrate(self, prompts: PromptStream, seed: int) -> None:
+        """Measure rewards that are to be normalised, on replies of their own so that no other setting changes that."""
+        if self.rewards.lacks_statistics:
+            batch, stream = prompts.take(0, _CALIBRATION_EPISODES), (seed, Stream.CALIBRATION, 0)
+            sampled = sample_replies(self.context, self.policy, batch, self.generation, seed=stream)
+            self.rewards.score(sampled.replies, calibrate=True)
 
     def collect(self, prompts: PromptBatch, seed: tuple[int, Stream, int]) -> Rollout:
         """The rewards work on each chunk of replies while the next is sampled, and while the other networks run."""
-        context, exact = self.context, is_exact(self.policy)
-        head = self.critic if isinstance(self.critic, ValueHead) else None
+        context, head = self.context, self.value_head
         with self.rewards.scoring() as scoring:
             sampled = sample_replies(
                 context, self.policy, prompts, self.generation, seed=seed, value_head=head, scorings=[scoring]
             )
             texts, gap = sampled.texts, None
             log_probs = [sample.log_probs for sample in sampled.samples]
-            values = [sample.values for sample in sampled.samples if sample.values is not None]
-            if not exact:
+            values = [sample.values for sample in sampled.samples]
+            if not is_exact(self.policy):
                 # Rounding alone would otherwise move the first update's ratios away from 1.
-                again, values = self._training_forward(texts, head)
+                again, values = self._training_forward(texts)
                 log_probs, gap = again, (torch.cat(again) - torch.cat(log_probs)).abs().mean().item()
-            if isinstance(self.critic, SeparateCritic):
-                values = self._separate_values(self.critic, texts)
+            if self.value_model:
+                values = self.value_model(texts)
             reference_log_probs = self.reference.log_probs(context, texts, self.generation.temperature)
             scores = scoring.result()
         mask = _padded([torch.ones(text.reply_length, dtype=torch.bool) for text in texts])
         return Rollout(sampled, scores, mask, _padded(log_probs), _padded(reference_log_probs), _padded(values), gap)
 
-    def _training_forward(self, texts: Sequence[Tokens], head: ValueHead | None) -> tuple[list[Tensor], list[Tensor]]:
+    def _training_forward(self, texts: Sequence[Tokens]) -> tuple[list[Tensor], list[Tensor]]:
         def compute(batch: list[int]) -> list[Tensor]:
             tokens = self.policy.reply_tokens([texts[i] for i in batch], temperature=self.generation.temperature)
-            values = head(tokens.hidden) if head else torch.zeros_like(tokens.log_probs)
+            values = self.value_head(tokens.hidden) if self.value_head else torch.zeros_like(tokens.log_probs)
             return by_reply(torch.column_stack([tokens.log_probs, values]), tokens.lengths)
 
         results = self.context.map(self.policy, [[text] for text in texts], compute)
         return [each[:, 0] for each in results], [each[:, 1] for each in results]
 
-    def _separate_values(self, critic: SeparateCritic, texts: Sequence[Tokens]) -> list[Tensor]:
-        def compute(batch: list[int]) -> list[Tensor]:
-            return by_reply(critic([texts[i] for i in batch]), [texts[i].reply_length for i in batch])
-
-        return self.context.map(critic.network, [[text] for text in texts], compute)
-
 
 def _padded(replies: list[Tensor]) -> Tensor:
     return pad_sequence(replies, batch_first=True)
-
-
-class PromptStream:
-    """One shuffled epoch after another, so that every rollout is full, even where the prompts are fewer than that."""
-
-    def __init__(self, split: Split, seed: int) -> None:
-        self._split = split
-        self._epochs = Epochs(split, rows_per_prompt=1, seed=seed)
-
-    def take(self, start: int, count: int) -> PromptBatch:
-        return PromptBatch.of(self._split, [self._at(position) for position in range(start, start + count)])
-
-    def _at(self, position: int) -> int:
-        epoch, place = divmod(position, len(self._split))
-        return int(self._epochs[epoch][place])

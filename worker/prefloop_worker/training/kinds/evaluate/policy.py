@@ -7,6 +7,7 @@ from prefloop.modeling.loading.trainable import check_is_policy
 from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop.storage.sources import resolve_base
 from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.data import DataSource
 from prefloop_worker.training.core.models import StartingModel, load_network, report_path
 from prefloop_worker.training.core.objective import merge_sets
 from prefloop_worker.training.core.reporter import RowProgress
@@ -15,7 +16,6 @@ from prefloop_worker.training.kinds.reward_model.evaluation import warn_of_few_p
 from prefloop_worker.training.kinds.reward_model.statistics import wilson_interval
 from prefloop_worker.training.policy.evaluation import PolicyEvaluator
 from prefloop_worker.training.policy.reference import Reference
-from prefloop_worker.training.policy.replies import prompt_source
 
 
 def evaluate_policy(context: Context, spec: EvaluateJob) -> dict[str, float]:
@@ -23,11 +23,12 @@ def evaluate_policy(context: Context, spec: EvaluateJob) -> dict[str, float]:
     check_is_policy(base.source, base.renderer)
     if base.source.manifest is not None and generation.system_prompt is None:
         generation = generation.model_copy(update={"system_prompt": base.source.manifest.system_prompt})
-    splits = prompt_source(context, base.renderer, generation).evaluation_splits(spec.seed)
+    evaluator = PolicyEvaluator(context, generation, spec.seed, spec.judge, None)
+    splits = DataSource(context, base.renderer, generation, evaluator.facts()).evaluation_splits(spec.seed)
     prompts = {split.name: min(len(split), spec.evaluation.max_prompts) for split in splits}
     for name, count in prompts.items():
         warn_of_few_prompts(context, name, count)
-    evaluator = PolicyEvaluator(context, splits, base.renderer, generation, seed=spec.seed, judge=spec.judge)
+    evaluator.prepare(splits, base.renderer)
     policy = load_finished(context, load_policy, base.source, base.renderer)
     report_path(context, policy)
     reference = _starting_model(context, spec, base, policy)

@@ -14,7 +14,7 @@ from prefloop_worker.training.core.models import StartingModel, report_path
 from prefloop_worker.training.core.objective import merge_sets
 from prefloop_worker.training.core.reporter import RowProgress
 from prefloop_worker.training.kinds.evaluate.loading import find_model, load_finished
-from prefloop_worker.training.kinds.reward_model.evaluation import evaluate_pairs, warn_of_missing_column
+from prefloop_worker.training.kinds.reward_model.evaluation import PairEvaluator, pair_facts
 from prefloop_worker.training.kinds.reward_model.pairs import score_pairs
 
 _PAIRS_BETWEEN_PROGRESS_REPORTS = 512
@@ -24,16 +24,15 @@ def evaluate_reward_model(context: Context, spec: EvaluateJob) -> dict[str, floa
     base = find_model(context)
     if base.source.manifest is not None and base.source.manifest.kind == "policy":
         raise ModelError(f"{base.source.name} is a policy. Add a `judge` to score its replies.", param="judge")
-    splits = DataSource(context, base.renderer).evaluation_splits(spec.seed)
-    for split in splits:
-        warn_of_missing_column(context, split)
+    facts = pair_facts(spec.evaluation.subset_column)
+    splits = DataSource(context, base.renderer, None, facts).evaluation_splits(spec.seed)
+    evaluators = [PairEvaluator(context, split, spec.seed) for split in splits]
     network = _load(context, spec, base)
     label = Scorer(network, base.source.manifest).label_index(spec.label)
     progress = RowProgress(context.report, sum(map(len, splits)))
     metrics = {}
-    for split in splits:
-        scores = _scores(context, network, split, label, progress)
-        metrics[split.name] = evaluate_pairs(context, split, scores, step=0, seed=spec.seed)
+    for each in evaluators:
+        metrics[each.split.name] = each.evaluate(_scores(context, network, each.split, label, progress), 0, save=True)
     return merge_sets(metrics)
 
 

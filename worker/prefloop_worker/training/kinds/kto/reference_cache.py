@@ -3,18 +3,17 @@
 import hashlib
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.precision import dtype_name
-from prefloop.settings import Settings
 from prefloop.storage.files import write_file
 from prefloop.storage.sources import weights_source
 from prefloop_worker.training.core.devices import Devices
-from prefloop_worker.training.core.models import Start
 from prefloop_worker.training.core.tokenized import TokenizedRows
+from prefloop_worker.training.policy.objective import PolicyObjective
 
 FORMAT_VERSION = 1
 MATCHED, MISMATCHED = 0, 1
@@ -22,18 +21,18 @@ MATCHED, MISMATCHED = 0, 1
 _DTYPE = "<f4"
 
 
-def reference_key(start: Start[Policy], rows: TokenizedRows, partners: NDArray[np.int64], settings: Settings) -> str:
+def reference_key(objective: PolicyObjective[Any], rows: TokenizedRows, partners: NDArray[np.int64]) -> str:
     """Changes with the rows, vocabulary, template, limits, starting weights, precision and partners."""
-    weights = weights_source(start.source, settings)
+    weights = weights_source(objective.start.source, objective.context.settings)
     # A folder has no revision, so its files' sizes and times stand in for one.
     files = [] if weights.ref.origin == "hub" else sorted(weights.folder.glob("*.safetensors"))
     parts = [
         FORMAT_VERSION,
         rows.key,
-        start.source.ref.model_dump(),
+        objective.start.source.ref.model_dump(),
         [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files],
-        dtype_name(start.network.dtype),
-        start.spec.quantization,
+        dtype_name(objective.network.dtype),
+        objective.spec.model.quantization,
         hashlib.sha256(partners.tobytes()).hexdigest(),
     ]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

@@ -1,6 +1,7 @@
 """A split's labelled rows: each one's matched and mismatched text, and their log-probs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,9 +13,8 @@ from prefloop.modeling.forward.policy import Policy
 from prefloop.rendering.tokens import Tokens
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import Split
-from prefloop_worker.training.core.models import Start
 from prefloop_worker.training.kinds.kto.reference_cache import MATCHED, MISMATCHED, ReferenceCache, reference_key
-from prefloop_worker.training.policy.reference import Reference
+from prefloop_worker.training.policy.objective import PolicyObjective
 
 _ROWS_IN_MEMORY = 2048
 NO_PARTNER = -1
@@ -25,16 +25,17 @@ _STREAM = 0x4B544F  # keeps these draws apart from the shuffle's, which uses the
 class LabelledRows:
     """The methods take indices into the split's `rows`, and return tensors on the CPU."""
 
-    def __init__(self, context: Context, split: Split, start: Start[Policy], reference: Reference, seed: int) -> None:
+    def __init__(self, objective: PolicyObjective[Any], split: Split) -> None:
+        context = objective.context
         self.split = split
-        self.partners = choose_partners(split.rows.groups, split.indices, seed)
+        self.partners = choose_partners(split.rows.groups, split.indices, objective.spec.train.seed)
         self.has_partners = bool((self.partners != NO_PARTNER).any())
         self.columns = (MATCHED, MISMATCHED) if self.has_partners else (MATCHED,)
-        key = reference_key(start, split.rows, self.partners, context.settings)
+        key = reference_key(objective, split.rows, self.partners)
         self.cache = ReferenceCache(context.cache, key, len(split.rows), context.devices)
         self._context = context
-        self._policy = start.network
-        self._reference = reference
+        self._policy = objective.network
+        self._reference = objective.reference
 
     def desirable(self, indices: Sequence[int]) -> Tensor:
         return torch.from_numpy(self.split.rows.labels[list(indices)])

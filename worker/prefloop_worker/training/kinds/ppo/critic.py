@@ -15,9 +15,9 @@ from prefloop.rendering.tokens import Tokens
 from prefloop.spec.kinds.ppo import PpoJob
 from prefloop.storage.manifest import BaseRef
 from prefloop.storage.sources import ModelSource, resolve_base, resolve_model
-from prefloop_worker.training.core.checkpoints import read_checkpoint
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.models import StartingModel, load_network
+from prefloop_worker.training.policy.reference import by_reply
 
 
 class ValueHead(nn.Module):
@@ -39,7 +39,7 @@ class SeparateCritic(nn.Module):
 
     def __init__(self, context: Context, source: ModelSource, renderer: Renderer, job: PpoJob) -> None:
         super().__init__()
-        self.ref = source.ref
+        self._context = context
         is_adapter = source.manifest is not None and source.manifest.weights == "lora"
         changes = {
             "lora": job.model.lora and job.model.lora.model_copy(update={"targets": "all-linear"}),
@@ -56,6 +56,14 @@ class SeparateCritic(nn.Module):
     def forward(self, texts: Sequence[Tokens]) -> Tensor:
         return self.network.values([self._within_vocabulary(text) for text in texts])
 
+    def values(self, texts: Sequence[Tokens]) -> list[Tensor]:
+        """For each text, on the CPU and without gradients."""
+
+        def compute(batch: list[int]) -> list[Tensor]:
+            return by_reply(self([texts[i] for i in batch]), [texts[i].reply_length for i in batch])
+
+        return self._context.map(self.network, [[text] for text in texts], compute)
+
     def _within_vocabulary(self, text: Tokens) -> Tokens:
         """An output layer may have spare rows beyond the tokenizer's, and the critic need not have as many."""
         size, pad = self.network.model.config.get_text_config().vocab_size, self.network.renderer.pad_id
@@ -65,17 +73,16 @@ class SeparateCritic(nn.Module):
 Critic = ValueHead | SeparateCritic
 
 
-def find_critic(context: Context, job: PpoJob, renderer: Renderer) -> ModelSource | None:
-    """The model that `ppo.critic` names, checked without reading its weights. A resumed job keeps its commit."""
+def find_critic(context: Context, job: PpoJob, renderer: Renderer, pinned: BaseRef | None) -> ModelSource | None:
+    """The model that `ppo.critic` names, checked without reading its weights. A resumed job has `pinned` it."""
     if job.ppo.critic is None:
         return None
     try:
         with context.devices.main_first():
-            if context.task.resume_from is None:
+            if pinned is None:
                 source = resolve_model(job.ppo.critic, context.settings, trust_remote_code=job.model.trust_remote_code)
             else:
-                saved = read_checkpoint(context.task.resume_from).objective["critic"]
-                source = resolve_base(BaseRef(**saved), context.settings)
+                source = resolve_base(pinned, context.settings)
             _check_fit(source.name, load_renderer(source, context.settings), renderer)
     except (InvalidInput, NotFound) as error:
         raise ModelError(f"ppo.critic: {error.message}", param="ppo.critic", code=error.code) from error

@@ -2,31 +2,28 @@
 
 import math
 import sys
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
 from torch import Tensor
 
 from prefloop.errors import SpecError
-from prefloop.modeling.forward.policy import Policy
-from prefloop.modeling.loading.trainable import check_is_policy
 from prefloop.rendering.styles import prompt_text
 from prefloop.spec.kinds.ppo import PpoJob
-from prefloop.storage.manifest import Manifest
+from prefloop.storage.manifest import BaseRef
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.models import find_starting_model, start_network
-from prefloop_worker.training.core.objective import Evaluation, Objective
-from prefloop_worker.training.core.optimizer import Optimizer, ParameterGroup
+from prefloop_worker.training.core.objective import Evaluation
+from prefloop_worker.training.core.optimizer import ParameterGroup
 from prefloop_worker.training.kinds.ppo import algorithm
-from prefloop_worker.training.kinds.ppo.critic import Critic, SeparateCritic, ValueHead, find_critic
-from prefloop_worker.training.policy.evaluation import PolicyEvaluator
-from prefloop_worker.training.policy.reference import load_reference
-from prefloop_worker.training.policy.replies import Stream, prompt_source, sample_replies
+from prefloop_worker.training.kinds.ppo.critic import SeparateCritic, ValueHead, find_critic
+from prefloop_worker.training.kinds.ppo.losses import Experience, Losses
+from prefloop_worker.training.policy.objective import PolicyObjective
+from prefloop_worker.training.policy.replies import Stream
 from prefloop_worker.training.policy.scoring import Rewards
 from prefloop_worker.training.rollouts.collector import Collector, PromptStream, Rollout
-from prefloop_worker.training.rollouts.updater import Experience, Updater
+from prefloop_worker.training.rollouts.updater import Updater
 
-_CALIBRATION_EPISODES = 64
 _LOGGED_EPISODES = 4
 
 
@@ -36,44 +33,45 @@ class _State(BaseModel):
     reached_kl_limit: bool = False
 
 
-class PpoObjective(Objective):
+class PpoObjective(PolicyObjective[PpoJob]):
     def __init__(self, context: Context, spec: PpoJob) -> None:
-        self.context = context
-        self.spec = spec
+        self.rewards = Rewards(context, (each for each in spec.reward_specs() if each[0] != "judge"), spec.combine)
+        super().__init__(context, spec, self.rewards)
         self._state = _State(kl_coef=spec.ppo.kl_coef)
-        seed, generation = spec.train.seed, spec.generation
+        self._pinned_critic: BaseRef | None = None
 
-        # Whatever can be refused is checked before the policy's weights are read.
-        base = find_starting_model(context)
-        check_is_policy(base.source, base.renderer)
-        rewards = [(field, reward) for field, reward in spec.reward_specs() if field != "judge"]
-        self.rewards = Rewards(context, rewards, base.renderer, key="rewards", combine=spec.combine)
-        critic_source = find_critic(context, spec, base.renderer)
-        train, held_out = prompt_source(context, base.renderer, generation).training_splits(spec.data, seed)
-        self.rewards.check_prompts([train, *held_out], generation.max_new_tokens)
-        self.evaluator = PolicyEvaluator(
-            context, held_out, base.renderer, generation, seed=seed, judge=spec.judge, rewards=self.rewards
-        )
-        self.prompts = PromptStream(train, seed)
-        self.steps_per_epoch = math.ceil(len(train) / spec.train.batch_size)
-        self.evaluates = bool(held_out)
-        self._check_warmup()
+    def state(self) -> dict[str, Any]:
+        critic = {"critic": self._critic_source.ref.model_dump()} if self._critic_source else {}
+        return super().state() | {"ppo": self._state.model_dump()} | critic
 
-        self.start = start_network(context, Policy, base, seed=seed)
-        self.policy: Policy = self.start.network
-        self.reference = load_reference(context, base, self.start, seed=seed)
-        self.critic: Critic = (
-            SeparateCritic(context, critic_source, base.renderer, spec) if critic_source else ValueHead(self.policy)
-        )
-        parts = {
-            "policy": ParameterGroup(self.policy, spec.train.learning_rate),
-            "critic": ParameterGroup(self.critic, spec.ppo.critic_learning_rate or spec.train.learning_rate),
-        }
-        self.optimizer = Optimizer(parts, spec.train, context.devices, self.policy.dtype)
-        self.collector = Collector(context, self.policy, self.reference, self.critic, self.rewards, generation)
-        self.updater = Updater(context, self.policy, self.critic, self.optimizer, spec.ppo, generation.temperature)
-        if self.rewards.lacks_statistics:
-            self._calibrate_rewards()
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._state = _State(**state["ppo"])
+        self._pinned_critic = BaseRef(**state["critic"]) if "critic" in state else None
+
+    def read_data(self) -> None:
+        self._critic_source = find_critic(self.context, self.spec, self.start.renderer, self._pinned_critic)
+        super().read_data()
+        self.prompts = PromptStream(self.train, self.spec.train.seed)
+        if self.spec.ppo.critic_warmup_steps >= self.total_steps:
+            raise SpecError(
+                f"ppo.critic_warmup_steps: The run ends at step {self.total_steps:,}, so the policy would never learn. "
+                "Lower this, or raise `train.epochs`.",
+                param="ppo.critic_warmup_steps",
+            )
+
+    def load_networks(self) -> None:
+        super().load_networks()
+        context, source, renderer = self.context, self._critic_source, self.start.renderer
+        self.critic = SeparateCritic(context, source, renderer, self.spec) if source else ValueHead(self.network)
+        values: dict[str, Any] = {"value_model": self.critic.values} if source else {"value_head": self.critic}
+        self.collector = Collector(context, self.network, self.reference, self.rewards, self.spec.generation, **values)
+        self.collector.calibrate(self.prompts, self.spec.train.seed)
+
+    def parameter_groups(self) -> dict[str, ParameterGroup]:
+        rate = self.spec.train.learning_rate
+        critic = ParameterGroup(self.critic, self.spec.ppo.critic_learning_rate or rate)
+        return {"policy": ParameterGroup(self.network, rate), "critic": critic}
 
     def step(self, step: int) -> dict[str, float]:
         options, state = self.spec.ppo, self._state
@@ -106,8 +104,11 @@ class PpoObjective(Objective):
         # 3. Learn from them. A stop waits for this, so that a checkpoint never holds half a step.
         experience = Experience(rollout.sampled.texts, mask, rollout.log_probs, values, advantages, returns)
         warming_up = step <= options.critic_warmup_steps
+        updater = Updater(self.context, self.optimizer, options.epochs, options.minibatch_size, options.update_kl_limit)
+        losses = Losses(updater, self.network, self.critic, options, self.spec.generation.temperature)
         with self.context.uninterrupted():
-            metrics |= self.updater.learn(experience, (seed, Stream.MINIBATCHES, step), critic_only=warming_up)
+            gradients = partial(losses.gradients, experience, critic_only=warming_up)
+            metrics |= updater.learn(episodes, (seed, Stream.MINIBATCHES, step), gradients)
 
         # 4. Steer the KL towards its target. It says nothing of the coefficient while the policy is held still.
         state.score_moments = moments
@@ -117,7 +118,7 @@ class PpoObjective(Objective):
 
     def evaluate(self, step: int) -> Evaluation:
         untrained = step <= self.spec.ppo.critic_warmup_steps
-        metrics = self.evaluator.evaluate(self.policy, self.reference, step, untrained=untrained)
+        metrics = self.evaluate_replies(step, untrained=untrained)
         if untrained and step:
             # Below every real score, and rising: the critic's warm-up is never published and costs no patience.
             return Evaluation(metrics, score=-sys.float_info.max / step)
@@ -125,33 +126,6 @@ class PpoObjective(Objective):
 
     def ended_early(self) -> bool:
         return self._state.reached_kl_limit
-
-    def manifest(self, step: int, *, hurried: bool) -> Manifest:
-        return self.start.manifest(step).model_copy(update={"system_prompt": self.spec.generation.system_prompt})
-
-    def state(self) -> dict[str, Any]:
-        state = {"ppo": self._state.model_dump(), self.rewards.key: self.rewards.state(), **self.evaluator.state()}
-        return state | ({"critic": self.critic.ref.model_dump()} if isinstance(self.critic, SeparateCritic) else {})
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self._state = _State(**state["ppo"])
-        self.evaluator.restore(state)
-
-    def _check_warmup(self) -> None:
-        steps = self.spec.train.max_steps or self.spec.train.epochs * self.steps_per_epoch
-        if self.spec.ppo.critic_warmup_steps >= steps:
-            raise SpecError(
-                f"ppo.critic_warmup_steps: The run ends at step {steps:,}, so the policy would never learn. "
-                "Lower this, or raise `train.epochs`.",
-                param="ppo.critic_warmup_steps",
-            )
-
-    def _calibrate_rewards(self) -> None:
-        """On training prompts of their own, so that neither evaluation nor the batch size changes the statistics."""
-        seed = (self.spec.train.seed, Stream.CALIBRATION, 0)
-        prompts = self.prompts.take(0, _CALIBRATION_EPISODES)
-        sampled = sample_replies(self.context, self.policy, prompts, self.spec.generation, seed=seed)
-        self.rewards.score(sampled.replies, calibrate=True)
 
     def _end_at_kl_limit(self, step: int, kl: float) -> None:
         self._state.reached_kl_limit = True

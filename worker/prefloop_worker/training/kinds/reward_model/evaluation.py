@@ -2,7 +2,8 @@
 
 import json
 import re
-from typing import Any
+from collections import Counter
+from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -10,46 +11,96 @@ from torch import Tensor
 from prefloop.data.tally import count_words
 from prefloop.errors import ModelError
 from prefloop.spec.base import suggest
+from prefloop.spec.rows import Row, prompt_key, replies_of
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import Split
+from prefloop_worker.training.core.tokenized import Facts
 from prefloop_worker.training.kinds.reward_model import statistics
-from prefloop_worker.training.kinds.reward_model.pairs import ScoredPairs, dataset_index, pair_row
-from prefloop_worker.training.kinds.reward_model.reports import save_plots, save_samples, save_subsets
+from prefloop_worker.training.kinds.reward_model.pairs import ScoredPairs
+from prefloop_worker.training.kinds.reward_model.reports import SampleTable, save_plots, save_subsets
 from prefloop_worker.training.kinds.reward_model.statistics import Floats, outcomes
 
 _MOST_SUBSETS = 50
 _SUBSET_CHARACTERS = 200
 
 
-def evaluate_pairs(context: Context, split: Split, scores: Tensor, *, step: int, seed: int) -> dict[str, float]:
-    """Metrics for `scores`, [pairs, 2], the same on every rank. The main one also saves the plots and tables."""
-    words, subsets = _read_rows(context, split)
-    pairs = ScoredPairs(scores.double().numpy(), words, split.rows.groups[split.indices])
-    _check_finite(split, pairs.scores)
-    gaps = pairs.gaps
-    metrics = pairs.accuracy(seed) | {
-        "loss": statistics.log_loss(gaps),
-        "score_gap": float(gaps.mean()),
-        "ece": statistics.expected_calibration_error(gaps),
-        "temperature": statistics.fitted_temperature(gaps),
-        "length_correlation": statistics.correlation(pairs.scores, pairs.words),
-        "prefers_longer": float(outcomes(gaps * pairs.word_gaps).mean()),
-    }
-    largest = sorted(subsets, key=lambda value: (-len(subsets[value]), value))[:_MOST_SUBSETS]
-    by_subset = {value: pairs[subsets[value]].accuracy(seed) for value in largest}
-    for name, subset in zip(_metric_names(largest), by_subset.values(), strict=True):
-        metrics[f"subset_accuracy/{name}"] = subset["accuracy"]
-    is_training = context.task.spec.kind != "evaluate"
-    if step == 0:
-        if is_training:  # an `evaluate` job has done so before it loaded the model
-            warn_of_missing_column(context, split)
-        warn_of_few_prompts(context, split.name, len(np.unique(pairs.prompts)))
-        _warn_of_subsets(context, split, subsets)
-    if context.devices.is_main and (step or not is_training):
-        save_samples(context, split, pairs, step, seed)
-        save_subsets(context, split, by_subset, step)
-        save_plots(context, split, gaps, metrics, step)
-    return metrics
+def pair_facts(column: str | None) -> Facts:
+    """The words in each whole reply and, given a `subset_column`, a number for each of its values. 0 is for none."""
+
+    def subset(row: Row) -> int:
+        return 0 if (value := _subset_of(row, column)) is None else prompt_key(value)
+
+    words: Facts = {f"words:{side}": partial(_count_words, side) for side in (0, 1)}
+    return words if column is None else {**words, f"subset:{column}": subset}
+
+
+def _count_words(side: int, row: Row) -> int:
+    return count_words(replies_of(row)[side])
+
+
+def _subset_of(row: Row, column: str | None) -> str | None:
+    if (value := row.meta.get(column or "")) is None:
+        return None
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
+    return text[:_SUBSET_CHARACTERS]
+
+
+class PairEvaluator:
+    """For a split that was read with `pair_facts`. Make it before any weights load, since it warns of the data."""
+
+    def __init__(self, context: Context, split: Split, seed: int) -> None:
+        self.split = split
+        self._context = context
+        self._seed = seed
+        self._words = np.column_stack([split.fact("words:0"), split.fact("words:1")]).astype(float)
+        self._prompts = split.rows.groups[split.indices]
+        self._samples = SampleTable(context, split, seed)
+        column = context.task.spec.evaluation.subset_column
+        self._subsets = {} if column is None else self._find_subsets(column)
+        warn_of_few_prompts(context, split.name, len(np.unique(self._prompts)))
+
+    def evaluate(self, scores: Tensor, step: int, *, save: bool) -> dict[str, float]:
+        """Metrics for `scores`, [pairs, 2], the same on every rank. With `save` the main one draws plots and tables."""
+        context, split, seed = self._context, self.split, self._seed
+        pairs = ScoredPairs(scores.double().numpy(), self._words, self._prompts)
+        _check_finite(split, pairs.scores)
+        gaps = pairs.gaps
+        metrics = pairs.accuracy(seed) | {
+            "loss": statistics.log_loss(gaps),
+            "score_gap": float(gaps.mean()),
+            "ece": statistics.expected_calibration_error(gaps),
+            "temperature": statistics.fitted_temperature(gaps),
+            "length_correlation": statistics.correlation(pairs.scores, pairs.words),
+            "prefers_longer": float(outcomes(gaps * pairs.word_gaps).mean()),
+        }
+        by_subset = {value: pairs[positions].accuracy(seed) for value, positions in self._subsets.items()}
+        for name, subset in zip(_metric_names(list(by_subset)), by_subset.values(), strict=True):
+            metrics[f"subset_accuracy/{name}"] = subset["accuracy"]
+        if save and context.devices.is_main:
+            self._samples.save(pairs, step)
+            save_subsets(context, split, by_subset, step)
+            save_plots(context, split, gaps, metrics, step)
+        return metrics
+
+    def _find_subsets(self, column: str) -> dict[str, list[int]]:
+        """The positions of the pairs of each of the commonest values, the largest first."""
+        split, warn = self.split, partial(self._context.report.warn, dataset=self.split.name)
+        keys, shown = split.fact(f"subset:{column}"), f"`{_shown(column)}` in the evaluation set `{split.name}`"
+        sizes = Counter(keys[keys != 0].tolist())
+        if not sizes:  # no error, since one of several datasets may well lack it
+            others = sorted({_shown(name) for at in range(len(split))[:20] for name in split.row(at).meta} - {column})
+            remedy = suggest(column, others[:20]) if others else "Its rows have no other columns."
+            message = f"No row of the evaluation set `{split.name}` has `{_shown(column)}`. {remedy}"
+            warn("subset_column_missing", f"evaluation.subset_column: {message}")
+        elif without := len(split) - sizes.total():
+            message = f"{without:,} pairs have no value for {shown}, and count in no subset."
+            warn("subset_values_missing", message, pairs=without)
+        if len(sizes) > _MOST_SUBSETS:
+            message = f"The column {shown} has {len(sizes):,} values. Only the {_MOST_SUBSETS} commonest are reported."
+            warn("many_subsets", message, subsets=len(sizes))
+        members = [np.flatnonzero(keys == key).tolist() for key, _ in sizes.most_common(_MOST_SUBSETS)]
+        subsets = {str(_subset_of(split.row(positions[0]), column)): positions for positions in members}
+        return dict(sorted(subsets.items(), key=lambda item: (-len(item[1]), item[0])))
 
 
 def warn_of_few_prompts(context: Context, name: str, prompts: int) -> None:
@@ -63,53 +114,15 @@ def warn_of_few_prompts(context: Context, name: str, prompts: int) -> None:
         )
 
 
-def warn_of_missing_column(context: Context, split: Split) -> None:
-    """Not an error, since one of several datasets may well lack it."""
-    if (column := context.task.spec.evaluation.subset_column) is None:
-        return
-    others: set[str] = set()
-    for position in range(len(split)):
-        meta = pair_row(split, position).meta
-        if meta.get(column) is not None:
-            return
-        others.update(meta.keys() - {column} if len(others) < 20 else ())
-        context.report.alive()
-    remedy = suggest(column, sorted(map(_shown, others))[:20]) if others else "Its rows have no other columns."
-    context.report.warn(
-        "subset_column_missing",
-        f"evaluation.subset_column: No row of the evaluation set `{split.name}` has `{_shown(column)}`. {remedy}",
-        dataset=split.name,
-    )
-
-
 def _shown(column: str) -> str:
     return repr(column[:80])[1:-1]
 
 
-def _read_rows(context: Context, split: Split) -> tuple[Floats, dict[str, list[int]]]:
-    """The words in each reply, and the positions of each subset's pairs."""
-    column = context.task.spec.evaluation.subset_column
-    words = np.empty((len(split), 2))
-    subsets: dict[str, list[int]] = {}
-    for position in range(len(split)):
-        row = pair_row(split, position)
-        words[position] = count_words(row.chosen), count_words(row.rejected)
-        if column is not None and row.meta.get(column) is not None:
-            subsets.setdefault(_as_text(row.meta[column])[:_SUBSET_CHARACTERS], []).append(position)
-        context.report.alive()
-    return words, subsets
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
-
-
 def _check_finite(split: Split, scores: Floats) -> None:
     if len(broken := np.flatnonzero(~np.isfinite(scores).all(axis=1))):
-        dataset = split.rows.dataset
         raise ModelError(
             f"The model's scores are not finite for {len(broken):,} pairs of `{split.name}`, the first at "
-            f"{dataset.report.origin.position} {dataset.line(dataset_index(split, broken[0]))}. "
+            f"{split.rows.report.position} {split.line(broken[0])}. "
             "Use a wider `model.dtype` or, in training, a lower `train.learning_rate`.",
             code="non_finite_scores",
         )
@@ -122,15 +135,3 @@ def _metric_names(values: list[str]) -> list[str]:
         name = re.sub(r"[^\w.-]+", "_", value)[:48] or "_"
         names.append(f"{name}+{len(names)}" if name in names else name)
     return names
-
-
-def _warn_of_subsets(context: Context, split: Split, subsets: dict[str, list[int]]) -> None:
-    if (column := context.task.spec.evaluation.subset_column) is None or not subsets:
-        return
-    shown = f"`{_shown(column)}` in the evaluation set `{split.name}`"
-    if without := len(split) - sum(map(len, subsets.values())):
-        message = f"{without:,} pairs have no value for {shown}, and count in no subset."
-        context.report.warn("subset_values_missing", message, dataset=split.name, pairs=without)
-    if len(subsets) > _MOST_SUBSETS:
-        message = f"The column {shown} has {len(subsets):,} values. Only the {_MOST_SUBSETS} commonest are reported."
-        context.report.warn("many_subsets", message, dataset=split.name, subsets=len(subsets))

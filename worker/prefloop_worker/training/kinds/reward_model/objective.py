@@ -9,13 +9,9 @@ from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.scorer import score_probes
 from prefloop.spec.kinds.reward_model import RewardModelJob
 from prefloop.storage.manifest import Manifest, ScoreStats
-from prefloop_worker.training.core.batches import Batches
-from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.data import DataSource
-from prefloop_worker.training.core.models import find_starting_model, start_network
 from prefloop_worker.training.core.objective import Evaluation, Objective, merge_sets
-from prefloop_worker.training.core.optimizer import Optimizer, ParameterGroup
-from prefloop_worker.training.kinds.reward_model.evaluation import evaluate_pairs
+from prefloop_worker.training.core.tokenized import Facts
+from prefloop_worker.training.kinds.reward_model.evaluation import PairEvaluator, pair_facts
 from prefloop_worker.training.kinds.reward_model.pairs import score_pairs
 
 _PAIRS_FOR_STATISTICS = 64
@@ -35,19 +31,15 @@ def wins(gaps: Tensor) -> Tensor:
     return (gaps.sign() + 1) / 2
 
 
-class RewardModelObjective(Objective):
-    def __init__(self, context: Context, spec: RewardModelJob) -> None:
-        self.context = context
-        self.spec = spec
-        base = find_starting_model(context)
-        self.train, self.held_out = DataSource(context, base.renderer).training_splits(spec.data, spec.train.seed)
-        self.batches = Batches(self.train, spec.train)
-        self.steps_per_epoch = self.batches.steps_per_epoch
-        self.evaluates = bool(self.held_out)
-        self.start = start_network(context, RewardModel, base, seed=spec.train.seed)
-        self.network: RewardModel = self.start.network
-        parts = {"model": ParameterGroup(self.network, spec.train.learning_rate)}
-        self.optimizer = Optimizer(parts, spec.train, context.devices, self.network.dtype)
+class RewardModelObjective(Objective[RewardModelJob]):
+    network: RewardModel
+
+    def facts(self) -> Facts:
+        return pair_facts(self.spec.evaluation.subset_column)
+
+    def read_data(self) -> None:
+        super().read_data()
+        self._evaluators = [PairEvaluator(self.context, split, self.spec.train.seed) for split in self.held_out]
         self._recent_scores = torch.empty(0)
         self._evaluated_step = -1
 
@@ -62,8 +54,7 @@ class RewardModelObjective(Objective):
             losses = bradley_terry_loss(scores[:, 0], scores[:, 1], margins[batch].to(scores), options.center_coef)
             return losses.sum(), torch.column_stack([losses, scores])
 
-        results = self.context.backward(network, rows, compute, scale=self.optimizer.loss_scale / len(rows))
-        norms = self.optimizer.update()
+        results, norms = self.learn(rows, compute)
         losses, chosen, rejected = results.unbind(1)
         self._recent_scores = results[:, 1:]
         return {
@@ -71,18 +62,13 @@ class RewardModelObjective(Objective):
             "accuracy": wins(chosen - rejected).mean().item(),
             "score_gap": (chosen - rejected).mean().item(),
             "score_mean": self._recent_scores.mean().item(),
-            "grad_norm": norms["model"],
-        }
+        } | norms
 
     def evaluate(self, step: int) -> Evaluation:
         scores = [score_pairs(self.context, self.network, split) for split in self.held_out]
         self._recent_scores, self._evaluated_step = scores[0], step
-        metrics = merge_sets(
-            {
-                split.name: evaluate_pairs(self.context, split, pair_scores, step=step, seed=self.spec.train.seed)
-                for split, pair_scores in zip(self.held_out, scores, strict=True)
-            }
-        )
+        pairs = zip(self._evaluators, scores, strict=True)
+        metrics = merge_sets({each.split.name: each.evaluate(own, step, save=step > 0) for each, own in pairs})
         return Evaluation(metrics, score=metrics["accuracy"] - 1e-9 * metrics["loss"])  # the loss breaks ties
 
     def manifest(self, step: int, *, hurried: bool) -> Manifest:
@@ -94,7 +80,7 @@ class RewardModelObjective(Objective):
         if not hurried and (self._evaluated_step != step or len(scores) < _PAIRS_FOR_STATISTICS // 4):
             sample = self.train.sample(_PAIRS_FOR_STATISTICS, self.spec.train.seed)
             scores = score_pairs(self.context, self.network, sample)
-        manifest = self.start.manifest(step)
+        manifest = super().manifest(step, hurried=hurried)
         manifest.score_stats = ScoreStats(mean=scores.mean().item(), std=max(scores.std().item(), 1e-6))
         manifest.probes = score_probes(self.network)
         return manifest

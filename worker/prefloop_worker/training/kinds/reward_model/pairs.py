@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from prefloop.modeling.forward.reward_model import RewardModel
-from prefloop.spec.rows import PairRow
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import Split
 from prefloop_worker.training.kinds.reward_model.statistics import Floats, outcomes, share_interval
@@ -45,16 +44,6 @@ class ScoredPairs:
             "accuracy_high": interval.high,
             "length_baseline": float(outcomes(self.word_gaps).mean()),
         }
-
-
-def pair_row(split: Split, position: int) -> PairRow:
-    row = split.rows.dataset[dataset_index(split, position)]
-    assert isinstance(row, PairRow)
-    return row
-
-
-def dataset_index(split: Split, position: int) -> int:
-    return int(split.rows.row_index[split.indices[position]])
 
 
 def score_pairs(context: Context, network: RewardModel, split: Split, label: int = 0) -> Tensor:

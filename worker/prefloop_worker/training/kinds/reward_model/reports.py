@@ -1,14 +1,16 @@
 """The tables and plots that a reward model's evaluation saves."""
 
 import logging
+from functools import cache
 
 import numpy as np
 
 from prefloop.rendering.styles import prompt_text
+from prefloop.spec.rows import replies_of
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import Split
 from prefloop_worker.training.kinds.reward_model import statistics
-from prefloop_worker.training.kinds.reward_model.pairs import ScoredPairs, dataset_index, pair_row
+from prefloop_worker.training.kinds.reward_model.pairs import ScoredPairs
 from prefloop_worker.training.kinds.reward_model.statistics import Floats
 
 logger = logging.getLogger(__name__)
@@ -22,22 +24,27 @@ def save_subsets(context: Context, split: Split, by_subset: dict[str, dict[str, 
         context.report.table(f"subsets-{split.name}-step-{step}", step, columns, rows)
 
 
-def save_samples(context: Context, split: Split, pairs: ScoredPairs, step: int, seed: int) -> None:
+class SampleTable:
     """The most confident mistakes, worst first, in up to half of the rows. The rest are drawn at random."""
-    if not (size := context.task.spec.evaluation.samples):
-        return
-    gaps, dataset = pairs.gaps, split.rows.dataset
-    mistakes = [position for position in np.argsort(gaps, kind="stable")[: (size + 1) // 2] if gaps[position] < 0]
-    drawn = np.random.default_rng(seed).choice(len(gaps), min(size, len(gaps)), replace=False)
-    rows: list[list[str | float | None]] = []
-    for position in [*mistakes, *(position for position in drawn if position not in mistakes)][:size]:
-        row = pair_row(split, position)
-        texts = map(_shortened, (prompt_text(row.prompt), row.chosen, row.rejected))
-        why = "confident mistake" if position in mistakes else "random"
-        line = dataset.line(dataset_index(split, position))
-        rows.append([why, *texts, *pairs.scores[position].tolist(), float(gaps[position]), line])
-    columns = ["picked_as", "prompt", "chosen", "rejected", "chosen_score", "rejected_score", "gap", "source_row"]
-    context.report.table(f"samples-{split.name}-step-{step}", step, columns, rows)
+
+    def __init__(self, context: Context, split: Split, seed: int) -> None:
+        self._context, self._split, self._seed = context, split, seed
+        self._row = cache(split.row)
+
+    def save(self, pairs: ScoredPairs, step: int) -> None:
+        if not (size := self._context.task.spec.evaluation.samples):
+            return
+        gaps, split = pairs.gaps, self._split
+        mistakes = [position for position in np.argsort(gaps, kind="stable")[: (size + 1) // 2] if gaps[position] < 0]
+        drawn = np.random.default_rng(self._seed).choice(len(gaps), min(size, len(gaps)), replace=False)
+        rows: list[list[str | float | None]] = []
+        for position in [*mistakes, *(position for position in drawn if position not in mistakes)][:size]:
+            row = self._row(position)
+            texts = map(_shortened, (prompt_text(row.prompt), *replies_of(row)))
+            why = "confident mistake" if position in mistakes else "random"
+            rows.append([why, *texts, *pairs.scores[position].tolist(), float(gaps[position]), split.line(position)])
+        columns = ["picked_as", "prompt", "chosen", "rejected", "chosen_score", "rejected_score", "gap", "source_row"]
+        self._context.report.table(f"samples-{split.name}-step-{step}", step, columns, rows)
 
 
 def _shortened(text: str) -> str:

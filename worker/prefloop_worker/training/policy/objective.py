@@ -1,0 +1,60 @@
+"""What tuning a policy takes, whatever the loss: a reference, evaluation by sampling, and their state."""
+
+from typing import Any, TypeVar
+
+from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.loading.trainable import check_is_policy
+from prefloop.spec.jobs import PolicyJob
+from prefloop.storage.manifest import Manifest
+from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.data import DataSource
+from prefloop_worker.training.core.objective import Objective
+from prefloop_worker.training.core.tokenized import Facts
+from prefloop_worker.training.policy.evaluation import PolicyEvaluator
+from prefloop_worker.training.policy.reference import load_reference
+from prefloop_worker.training.policy.scoring import Rewards
+
+Spec = TypeVar("Spec", bound=PolicyJob)
+
+
+class PolicyObjective(Objective[Spec]):
+    network: Policy
+
+    def __init__(self, context: Context, spec: Spec, rewards: Rewards | None = None) -> None:
+        """`rewards` are those that the kind trains on, if any."""
+        super().__init__(context, spec)
+        self._rewards = rewards
+        self._evaluator = PolicyEvaluator(context, spec.generation, spec.train.seed, spec.judge, rewards)
+
+    def state(self) -> dict[str, Any]:
+        return self._evaluator.state()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._evaluator.restore(state)
+
+    def facts(self) -> Facts:
+        return self._evaluator.facts()
+
+    def read_data(self) -> None:
+        renderer, generation = self.start.renderer, self.spec.generation
+        check_is_policy(self.start.source, renderer)
+        if self._rewards:
+            self._rewards.connect(renderer)
+        super().read_data()
+        if self._rewards:
+            self._rewards.check_prompts([self.train, *self.held_out], generation.max_new_tokens)
+        source = DataSource(self.context, renderer, generation, self.facts())
+        prompts = self.held_out if self.spec.prompt_sampling() else [source.prompts_of(each) for each in self.held_out]
+        self._evaluator.prepare(prompts, renderer)
+
+    def load_networks(self) -> None:
+        super().load_networks()
+        self.reference = load_reference(self.context, self.start, self.network, seed=self.spec.train.seed)
+
+    def evaluate_replies(self, step: int, *, untrained: bool) -> dict[str, float]:
+        """The KL, lengths and scores of replies to the held-out prompts. `untrained` saves sampling them twice."""
+        return self._evaluator.evaluate(self.network, self.reference, step, untrained=untrained)
+
+    def manifest(self, step: int, *, hurried: bool) -> Manifest:
+        manifest = super().manifest(step, hurried=hurried)
+        return manifest.model_copy(update={"system_prompt": self.spec.generation.system_prompt})
