@@ -26,7 +26,7 @@ from prefloop.jobs.db.tables import jobs
 from prefloop.jobs.queue.metrics import append_metrics
 from prefloop.jobs.queue.transitions import submit_job
 from prefloop.jobs.store import Store
-from prefloop.serving.keys import create_keys
+from prefloop.keys import create_keys
 from prefloop.spec.kinds import parse_spec
 from prefloop_api.settings import ApiSettings
 

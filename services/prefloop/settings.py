@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from prefloop.serving.keys import Keys, read_keys
+from prefloop.keys import Keys, read_keys
 
 
 def _split_commas(value: object) -> object:

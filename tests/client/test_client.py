@@ -10,7 +10,7 @@ from prefloop import errors
 from prefloop.client import Client, JobFailed
 from prefloop.client.following import follow_job
 from prefloop.client.transport import ClientSettings, Transport
-from prefloop.serving.keys import create_keys
+from prefloop.keys import create_keys
 from tests.support.api import PAIRS, WEIGHTS, running_api, spec_for
 
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from prefloop.errors import InvalidInput
-from prefloop.serving.keys import create_keys
+from prefloop.keys import create_keys
 from prefloop.settings import Settings
 
 KEYS = {"api_key": "admin-key", "read_key": "read-key", "score_key": "score-key"}

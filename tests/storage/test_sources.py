@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from prefloop.errors import Conflict, Forbidden, NotFound
-from prefloop.storage.files import read_record, staged_folder
+from prefloop.files import read_record, staged_folder
 from prefloop.storage.layout import Layout
 from prefloop.storage.manifest import Manifest
 from prefloop.storage.sources import resolve_model

@@ -2,6 +2,7 @@
 
 from sqlalchemy import update
 
+from prefloop.files import staged_folder
 from prefloop.jobs.db import tables
 from prefloop.jobs.db.database import Now
 from prefloop.jobs.queue.checkpoints import record_checkpoint
@@ -15,7 +16,6 @@ from prefloop.jobs.workers import WorkerIdentity
 from prefloop.spec.kinds import parse_spec
 from prefloop.spec.records import Device, JobError, JobResult
 from prefloop.storage.datasets import StoredDataset
-from prefloop.storage.files import staged_folder
 from prefloop.storage.layout import checkpoint_model
 from prefloop.storage.manifest import BaseRef, Manifest, TextFormat, write_manifest
 from tests.support.datasets import store_rows

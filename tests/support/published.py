@@ -47,9 +47,9 @@ def disturb(network, seed=0):
 
 def publish(settings, name, start, *, stats=(0.0, 1.0)):
     """Save `start` as the next version of `name`, and return `name@version`."""
+    from prefloop.files import staged_folder
     from prefloop.modeling.loading.saving import save_model
     from prefloop.modeling.scorer import score_probes
-    from prefloop.storage.files import staged_folder
     from prefloop.storage.layout import Layout
     from prefloop.storage.manifest import ScoreStats
     from prefloop_worker.training.core.models import describe_model

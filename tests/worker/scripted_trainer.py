@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from prefloop.errors import DataError, OutOfMemory, TrainingError
-from prefloop.storage.files import staged_folder
+from prefloop.files import staged_folder
 from prefloop.storage.layout import Layout, checkpoint_model
 from prefloop.storage.manifest import BaseRef, Manifest, TextFormat, write_manifest
 from prefloop_worker.protocol import ArtifactSaved, CheckpointSaved, Event, Finished, Metrics, Progress, Stopped

@@ -21,6 +21,7 @@ from prefloop.client.transport import ClientSettings, NoAnswer, Transport, path
 from prefloop.client.trl import RewardFunction
 from prefloop.client.uploads import Data, LocalData, form_fields, open_data, replace_local_data
 from prefloop.errors import PrefloopError
+from prefloop.files import require_free_folder
 from prefloop.spec.records import (
     Artifact,
     Checkpoint,
@@ -36,7 +37,6 @@ from prefloop.spec.records import (
 )
 from prefloop.spec.requests import DryRun
 from prefloop.spec.scoring import RankResponse, ScoreResponse
-from prefloop.storage.files import require_free_folder
 
 Item = TypeVar("Item")
 

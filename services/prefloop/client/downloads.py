@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from prefloop.client.transport import BadAnswer
-from prefloop.storage.files import staged_folder
+from prefloop.files import staged_folder
 
 
 def unpack(chunks: Iterator[bytes], folder: Path) -> None:

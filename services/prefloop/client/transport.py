@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_jsonable_python
 
 from prefloop import errors
-from prefloop.serving.keys import Keys
+from prefloop.keys import Keys
 from prefloop.settings import Settings, is_loopback
 
 Answer = TypeVar("Answer", bound=BaseModel)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from prefloop.files import require_free_folder, staged_folder
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.loading.saving import save_model
@@ -13,7 +14,6 @@ from prefloop.modeling.scorer import score_probes
 from prefloop.rendering.renderer import load_renderer
 from prefloop.settings import Settings
 from prefloop.spec.model import Dtype
-from prefloop.storage.files import require_free_folder, staged_folder
 from prefloop.storage.model_card import CARD_FILE
 from prefloop.storage.sources import ModelSource
 

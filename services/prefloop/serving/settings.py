@@ -2,7 +2,7 @@
 
 from pydantic import Field, SecretStr
 
-from prefloop.serving.keys import Keys
+from prefloop.keys import Keys
 from prefloop.settings import Settings
 
 

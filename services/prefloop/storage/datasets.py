@@ -16,9 +16,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from prefloop.errors import NotFound
+from prefloop.files import read_record, staged_folder
 from prefloop.spec.report import DatasetReport
 from prefloop.spec.rows import ROW_TYPES, DatasetKind, Row
-from prefloop.storage.files import read_record, staged_folder
 
 RECORD_FILE = "dataset.json"
 ROWS_FILE = "rows.jsonl"

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from prefloop.files import read_record, write_record
 from prefloop.spec.model import ModelKind
 from prefloop.spec.rows import Prompt
-from prefloop.storage.files import read_record, write_record
 
 MANIFEST_FILE = "prefloop.json"
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from sqlalchemy import Connection, update
 
 from prefloop.errors import PrefloopError, TrainingError
+from prefloop.files import STAGING_PREFIX
 from prefloop.jobs.db.database import AnyRow
 from prefloop.jobs.db.tables import jobs
 from prefloop.jobs.queue import checkpoints
@@ -18,7 +19,6 @@ from prefloop.jobs.queue.outputs import record_artifact
 from prefloop.jobs.store import Store
 from prefloop.spec.kinds import parse_spec
 from prefloop.spec.records import JobProgress
-from prefloop.storage.files import STAGING_PREFIX
 from prefloop.storage.sources import find_published
 from prefloop_worker.protocol import ArtifactSaved, CheckpointSaved, Event, Finished, Metrics, Progress, Report, Task
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from prefloop.cli.output import JsonFlag, err, print_json
-from prefloop.serving.keys import create_keys
+from prefloop.keys import create_keys
 from prefloop.serving.settings import ServerSettings
 
 

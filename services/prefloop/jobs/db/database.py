@@ -12,9 +12,9 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
 from prefloop.errors import InvalidInput, Unavailable
+from prefloop.files import write_file
 from prefloop.jobs.settings import JobSettings
 from prefloop.logs import redact
-from prefloop.storage.files import write_file
 
 AnyRow = Row[*tuple[Any, ...]]
 

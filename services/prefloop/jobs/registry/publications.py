@@ -11,6 +11,7 @@ from pathlib import Path
 from sqlalchemy import Connection, func, insert, select, update
 
 from prefloop.errors import Conflict, NotFound
+from prefloop.files import staged_folder, write_file
 from prefloop.jobs.db.database import AnyRow, Now
 from prefloop.jobs.db.tables import model_versions
 from prefloop.jobs.queue.checkpoints import checkpoint_folder, checkpoint_rows
@@ -21,7 +22,6 @@ from prefloop.jobs.registry.versions import version_id, version_record, version_
 from prefloop.jobs.store import Store
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.records import Lineage, ModelVersion
-from prefloop.storage.files import staged_folder, write_file
 from prefloop.storage.layout import checkpoint_model
 from prefloop.storage.manifest import Manifest, Provenance, read_manifest, write_manifest
 from prefloop.storage.model_card import CARD_FILE, model_card

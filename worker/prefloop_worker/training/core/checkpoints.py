@@ -10,9 +10,9 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from prefloop.errors import TrainingError
+from prefloop.files import read_record, staged_folder, write_record
 from prefloop.modeling.forward.network import Network
 from prefloop.modeling.loading.saving import save_model, weights_to_save
-from prefloop.storage.files import read_record, staged_folder, write_record
 from prefloop.storage.layout import checkpoint_model
 from prefloop.storage.manifest import BaseRef, Manifest
 from prefloop_worker.training.core.devices import Devices

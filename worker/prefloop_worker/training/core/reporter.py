@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from prefloop.storage.files import write_file
+from prefloop.files import write_file
 from prefloop_worker.protocol import Alive, ArtifactSaved, Event, Link, Metrics, Progress, Report
 
 logger = logging.getLogger(__name__)

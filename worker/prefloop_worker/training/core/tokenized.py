@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from prefloop.errors import DataError
+from prefloop.files import read_record, staged_folder
 from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.screening import Screen, ScreenedRow
 from prefloop.rendering.tokens import Tokens
@@ -28,7 +29,6 @@ from prefloop.spec.data import LongRows
 from prefloop.spec.preview import LengthReport
 from prefloop.spec.rows import Row
 from prefloop.storage.datasets import StoredDataset
-from prefloop.storage.files import read_record, staged_folder
 
 FORMAT_VERSION = 1
 RECORD_FILE = "tokens.json"

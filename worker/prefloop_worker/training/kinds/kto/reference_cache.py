@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prefloop.files import write_file
 from prefloop.modeling.precision import dtype_name
-from prefloop.storage.files import write_file
 from prefloop.storage.sources import weights_source
 from prefloop_worker.training.core.devices import Devices
 from prefloop_worker.training.core.tokenized import TokenizedRows

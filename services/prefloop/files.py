@@ -1,4 +1,4 @@
-"""Writing to the artifact folder, so that things appear complete or not at all."""
+"""Writing files and folders so that they appear complete or not at all, and reading versioned records."""
 
 import json
 import os

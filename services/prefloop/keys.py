@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from prefloop.errors import Forbidden, InvalidInput
-from prefloop.storage.files import read_record
+from prefloop.files import read_record
 
 
 class Keys(BaseModel):
