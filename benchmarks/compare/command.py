@@ -17,7 +17,7 @@ from benchmarks.compare.store import ResultStore
 from prefloop.artifacts.layout import Layout
 from prefloop.artifacts.sources import folder_source, resolve_model
 from prefloop.modeling.precision import choose_dtype, default_device, dtype_name
-from prefloop.modeling.products import onednn_product, uses_onednn
+from prefloop.modeling.products import onednn_matmul, uses_onednn
 from prefloop.modeling.weights import quiet_libraries
 from prefloop.rendering.renderer import load_renderer
 from prefloop.settings import Settings
@@ -51,8 +51,8 @@ def _with_onednn(terms: Terms) -> bool:
 
 def _peak_flops(terms: Terms) -> float:
     """With the faster of the libraries that either side multiplies with."""
-    products = [torch.mm, onednn_product] if _with_onednn(terms) else [torch.mm]
-    return max(machine.peak_flops(terms.device, terms.dtype, _SECONDS_PER_MATRIX_SIZE, each) for each in products)
+    matmuls = [torch.mm, onednn_matmul] if _with_onednn(terms) else [torch.mm]
+    return max(machine.peak_flops(terms.device, terms.dtype, _SECONDS_PER_MATRIX_SIZE, each) for each in matmuls)
 
 
 def _terms(file: Path, arguments: Namespace, settings: Settings) -> Terms:
@@ -86,7 +86,7 @@ def _measure(plan: Plan, shape: Shape, store: ResultStore, arguments: Namespace)
         logger.info("Measuring Prefloop")
         module = "prefloop_serving" if work in ("best-of", "clients") else "prefloop_training"
         (comparison.prefloop,) = run_contender(module, plan)
-        comparison.prefloop.setting = Setting(option="oneDNN's products" if _with_onednn(plan.terms) else None)
+        comparison.prefloop.setting = Setting(option="oneDNN's matmul" if _with_onednn(plan.terms) else None)
         store.save_prefloop(comparison.prefloop)
     if arguments.only != "prefloop":
         python = arguments.peer_python or sys.executable

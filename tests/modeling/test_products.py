@@ -1,9 +1,11 @@
-"""oneDNN's matrix products against torch's own."""
+"""oneDNN's matmul against torch's own."""
+
+import copy
 
 import pytest
 import torch
 
-from prefloop.modeling.products import OneDnnLinear, choose_products, uses_onednn
+from prefloop.modeling.products import choose_matmul, matmul_of, onednn_matmul, uses_onednn
 from tests.modeling.test_forward_paths import forest, gradients
 from tests.support.published import disturb, tiny_network
 from tests.support.tiny import tiny_model
@@ -48,6 +50,16 @@ def test_a_layer_takes_any_shape_and_its_output_may_be_changed_in_place(shape):
         return output, *torch.autograd.grad(output.sum(), [x, layer.weight, layer.bias])
 
     expected = outcome()
-    choose_products(layer, "onednn")
-    assert type(layer) is OneDnnLinear
+    choose_matmul(layer, "onednn")
+    assert matmul_of(layer) is onednn_matmul
     torch.testing.assert_close(outcome(), expected)
+
+
+def test_a_copy_multiplies_with_its_own_weights():
+    layer = torch.nn.Linear(8, 4, bias=False)
+    choose_matmul(layer, "onednn")
+    twin = copy.deepcopy(layer)
+    torch.nn.init.zeros_(twin.weight)
+    assert matmul_of(twin) is onednn_matmul
+    assert layer(torch.ones(8)).any()
+    assert not twin(torch.ones(8)).any()

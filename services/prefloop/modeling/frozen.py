@@ -13,7 +13,7 @@ from prefloop.errors import ModelError
 from prefloop.modeling.path_check import choose_path
 from prefloop.modeling.policy import Policy
 from prefloop.modeling.precision import choose_dtype, default_device
-from prefloop.modeling.products import choose_products
+from prefloop.modeling.products import choose_matmul
 from prefloop.modeling.reward_model import RewardModel, head_parameters
 from prefloop.modeling.trainable import check_is_policy
 from prefloop.modeling.weights import (
@@ -82,7 +82,7 @@ def load_reward_model(
                     param="model",
                 )
         network = RewardModel(model, renderer, options.dtype).requires_grad_(False)
-        choose_products(network, settings.cpu_products)
+        choose_matmul(network, settings.cpu_products)
         choose_path(network, allow_packing=packing)
     return network
 
@@ -109,7 +109,7 @@ def load_policy(
             model, adapter = load_weights(source, settings, options).model, None
             grow_embeddings(model, len(renderer.tokenizer))
         network = Policy(model, renderer, options.dtype, adapter).requires_grad_(False)
-        choose_products(network, settings.cpu_products)
+        choose_matmul(network, settings.cpu_products)
         choose_path(network, allow_packing=packing)
     return network
 

@@ -13,7 +13,7 @@ from torch.nn.functional import gelu, silu
 from transformers.activations import NewGELUActivation, SiLUActivation
 from transformers.pytorch_utils import Conv1D
 
-from prefloop.modeling.products import Product, product_of
+from prefloop.modeling.matmuls import Matmul, matmul_of
 
 
 def fuse_layers(model: nn.Module) -> None:
@@ -64,33 +64,33 @@ class _LoraLinear(lora.Linear):
         if self._disable_adapters or self.merged or (dropout.training and type(dropout) is nn.Dropout):
             return super().forward(x, *args, **kwargs)
         base = self.base_layer
-        weight, product = base.weight.T if isinstance(base, Conv1D) else base.weight, product_of(base)
+        weight, matmul = base.weight.T if isinstance(base, Conv1D) else base.weight, matmul_of(base)
         down, up = self.lora_A["default"].weight, self.lora_B["default"].weight * self.scaling["default"]
         flat = x.flatten(0, -2).to(weight.dtype)
         # A layer that transformers holds in float32 (T5's, under float16) overflows in the narrower type.
         with torch.autocast(x.device.type, enabled=False):
-            output = _LoraProduct.apply(flat, weight, base.bias, down.to(weight.dtype), up.to(weight.dtype), product)
+            output = _LoraMatmul.apply(flat, weight, base.bias, down.to(weight.dtype), up.to(weight.dtype), matmul)
         return output.unflatten(0, x.shape[:-1])
 
 
-class _LoraProduct(torch.autograd.Function):
+class _LoraMatmul(torch.autograd.Function):
     """x Wᵀ + bias + (x Aᵀ) Bᵀ for a frozen W, with the adapter's part added in place, forward and backward."""
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor, product: Product
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor, matmul: Matmul
     ) -> Tensor:
-        low_rank, ctx.product = product(x, down), product
+        low_rank, ctx.matmul = matmul(x, down), matmul
         ctx.save_for_backward(x, weight, down, up, low_rank)
-        return product(x, weight, bias).addmm_(low_rank, up.T)
+        return matmul(x, weight, bias).addmm_(low_rank, up.T)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, down, up, low_rank = ctx.saved_tensors
-        gradient, product = gradients[0], ctx.product
-        low_rank_gradient = product(gradient, up.T)
-        x_gradient = product(gradient, weight.T).addmm_(low_rank_gradient, down) if ctx.needs_input_grad[0] else None
-        return x_gradient, None, None, product(low_rank_gradient.T, x.T), product(low_rank.T, gradient.T).T, None
+        gradient, matmul = gradients[0], ctx.matmul
+        low_rank_gradient = matmul(gradient, up.T)
+        x_gradient = matmul(gradient, weight.T).addmm_(low_rank_gradient, down) if ctx.needs_input_grad[0] else None
+        return x_gradient, None, None, matmul(low_rank_gradient.T, x.T), matmul(low_rank.T, gradient.T).T, None
 
 
 def _rms_norm_forward(norm: Any, hidden_states: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 from torch.utils.checkpoint import checkpoint
 
-from prefloop.modeling.products import Product
+from prefloop.modeling.products import Matmul
 
 _LOGITS_PER_CHUNK = {"cpu": 1 << 23, "cuda": 1 << 28}
 
@@ -45,7 +45,7 @@ def chunked_log_probs(
 
 
 class FrozenHeadLogProbs(torch.autograd.Function):
-    """The same for a frozen linear head, in two matrix products instead of three.
+    """The same for a frozen linear head, in two matmuls instead of three.
 
     d log p(y) / d hidden = (W[y] - p W) / temperature is only [positions, hidden], so the forward pass computes it
     while the logits are at hand.
@@ -59,19 +59,19 @@ class FrozenHeadLogProbs(torch.autograd.Function):
         targets: Tensor,
         temperature: float,
         rows: int,
-        product: Product = linear,
+        matmul: Matmul = linear,
     ) -> Tensor:
         log_probs, slopes = [], []
         with torch.autocast(hidden.device.type, enabled=False):
             for states, chosen in zip(hidden.to(weight.dtype).split(rows), targets.split(rows), strict=True):
-                logits = product(states, weight).float()
+                logits = matmul(states, weight).float()
                 if temperature != 1:
                     logits /= temperature
                 logits -= logits.amax(-1, keepdim=True)
                 chosen_logits = logits.gather(-1, chosen[:, None])[:, 0]
                 totals = logits.exp_().sum(-1, keepdim=True)
                 log_probs.append(chosen_logits - totals[:, 0].log())
-                expected = product(logits.div_(totals).to(weight.dtype), weight.T)
+                expected = matmul(logits.div_(totals).to(weight.dtype), weight.T)
                 slopes.append((weight[chosen].float() - expected) / temperature)
         ctx.save_for_backward(torch.cat(slopes))
         return torch.cat(log_probs)

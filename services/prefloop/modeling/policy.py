@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from prefloop.modeling.log_probs import FrozenHeadLogProbs, chunk_rows, chunked_log_probs
 from prefloop.modeling.network import Network, reply_positions
-from prefloop.modeling.products import OneDnnLinear, product_of
+from prefloop.modeling.products import matmul_of
 from prefloop.rendering.tokens import Tokens
 
 
@@ -38,7 +38,7 @@ class Policy(Network):
         head = self.model.get_output_embeddings()
         rows = chunk_rows(self.model.config.get_text_config().vocab_size, hidden.device)
         if hidden.requires_grad and not entropy and self._is_frozen_linear(head):
-            log_probs = FrozenHeadLogProbs.apply(hidden, head.weight, targets, temperature, rows, product_of(head))
+            log_probs = FrozenHeadLogProbs.apply(hidden, head.weight, targets, temperature, rows, matmul_of(head))
             entropies = None
         else:
             log_probs, entropies = chunked_log_probs(
@@ -60,5 +60,5 @@ class Policy(Network):
         return scale, getattr(config, "final_logit_softcapping", None)
 
     def _is_frozen_linear(self, head: nn.Module) -> bool:
-        plain = type(head) in (nn.Linear, OneDnnLinear) and head.bias is None and not head.weight.requires_grad
+        plain = type(head) is nn.Linear and head.bias is None and not head.weight.requires_grad
         return plain and self._logit_transform() == (1.0, None)

@@ -6,6 +6,7 @@ ships, does not. The precision is the same, and only the order of the sums diffe
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 from transformers.pytorch_utils import Conv1D
 
-Product = Callable[..., Tensor]
+Matmul = Callable[..., Tensor]
 """x Wᵀ + bias for [rows, inputs] and [outputs, inputs], as `linear` computes it. The bias is optional."""
 
 _WEIGHTS_WORTH_A_CALL = 1 << 16
@@ -21,7 +22,7 @@ _WEIGHTS_WORTH_A_CALL = 1 << 16
 _CACHE_SIZES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64", "LRU_CACHE_CAPACITY": "64"}
 
 
-def onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def onednn_matmul(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """It records no gradient."""
     if not x.numel():
         return linear(x, weight, bias)
@@ -30,25 +31,34 @@ def onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Ten
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
-def product_of(layer: nn.Module) -> Product:
+def is_plain_linear(layer: nn.Module) -> bool:
+    """Not quantised, not a float32 head, and with no forward set on it by another library."""
+    return type(layer) in (nn.Linear, Conv1D) and "forward" not in vars(layer)
+
+
+def weight_of(layer: Any) -> Tensor:
+    """[outputs, inputs]. GPT-2's layers store the transpose."""
+    return layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+
+
+def matmul_of(layer: Any) -> Matmul:
     """What `layer` multiplies with, for code that does its work in its place."""
-    if not isinstance(layer, OneDnnLinear | OneDnnConv1D):
+    if getattr(layer.forward, "func", None) is not _onednn_forward:
         return linear
     suits = layer.weight.is_cpu and layer.weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return onednn_product if suits else linear
+    return onednn_matmul if suits else linear
 
 
-def choose_products(model: nn.Module, choice: str) -> None:
+def choose_matmul(model: nn.Module, choice: str) -> None:
     """Switch `model`'s linear layers to oneDNN, if the `cpu_products` setting asks for that on this machine."""
     if not uses_onednn(choice):
         return
     for name, size in _CACHE_SIZES.items():
         os.environ.setdefault(name, size)
-    for layer in model.modules():
-        kind = {nn.Linear: OneDnnLinear, Conv1D: OneDnnConv1D}.get(type(layer))
-        weight: Any = getattr(layer, "weight", None)
-        if kind and weight.is_cpu and (choice == "onednn" or weight.numel() >= _WEIGHTS_WORTH_A_CALL):
-            layer.__class__ = kind
+    for layer in filter(is_plain_linear, model.modules()):
+        weight = weight_of(layer)
+        if weight.is_cpu and (choice == "onednn" or weight.numel() >= _WEIGHTS_WORTH_A_CALL):
+            layer.forward = partial(_onednn_forward, layer)
 
 
 def uses_onednn(choice: str) -> bool:
@@ -63,18 +73,10 @@ def _mkl_is_slow() -> bool:
     return torch.backends.mkl.is_available() and is_amd and processor.get("avx512_f", False)
 
 
-class OneDnnLinear(nn.Linear):
-    def forward(self, input: Tensor) -> Tensor:
-        if product_of(self) is linear:
-            return super().forward(input)
-        return _Affine.apply(input, self.weight, self.bias)
-
-
-class OneDnnConv1D(Conv1D):
-    def forward(self, x: Tensor) -> Tensor:
-        if product_of(self) is linear:
-            return super().forward(x)
-        return _Affine.apply(x, self.weight.T, self.bias)
+def _onednn_forward(layer: Any, x: Tensor) -> Tensor:
+    if matmul_of(layer) is linear:
+        return type(layer).forward(layer, x)
+    return _Affine.apply(x, weight_of(layer), layer.bias)
 
 
 class _Affine(torch.autograd.Function):
@@ -82,7 +84,7 @@ class _Affine(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
         # Detached, since autograd forbids changing in place an output that is a view.
-        return onednn_product(x, weight, bias).detach()
+        return onednn_matmul(x, weight, bias).detach()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -90,7 +92,7 @@ class _Affine(torch.autograd.Function):
         for_x, for_weight, for_bias = ctx.needs_input_grad
         rows = gradients[0].reshape(-1, weight.shape[0])
         return (
-            onednn_product(gradients[0], weight.T) if for_x else None,
-            onednn_product(rows.T, x.reshape(-1, weight.shape[1]).T) if for_weight else None,
+            onednn_matmul(gradients[0], weight.T) if for_x else None,
+            onednn_matmul(rows.T, x.reshape(-1, weight.shape[1]).T) if for_weight else None,
             rows.sum(0) if for_bias else None,
         )

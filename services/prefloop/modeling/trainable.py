@@ -13,7 +13,7 @@ from prefloop.errors import ModelError
 from prefloop.modeling.adapters import add_adapter
 from prefloop.modeling.policy import Policy
 from prefloop.modeling.precision import choose_dtype, dtype_name
-from prefloop.modeling.products import choose_products
+from prefloop.modeling.products import choose_matmul
 from prefloop.modeling.reward_model import RewardModel, head_modules, head_parameters
 from prefloop.modeling.weights import WeightOptions, Weights, grow_embeddings, load_weights
 from prefloop.rendering.renderer import Renderer
@@ -54,7 +54,7 @@ def build_network(
         _apply_liger(model, device, warn)
     adapter = _mark_trainable(model, spec, renderer, with_head=kind is RewardModel)
     network = kind(model, renderer, dtype, adapter)
-    choose_products(network, settings.cpu_products)
+    choose_matmul(network, settings.cpu_products)
     if spec.gradient_checkpointing:
         _checkpoint_layers(model, warn)
     return network
