@@ -77,13 +77,6 @@ def test_reply_log_probs_and_gradients_equal_the_plain_forward(settings, tmp_pat
     assert_same(policy, policy.reply_tokens(forest(), temperature=0.7).log_probs, twin, torch.cat(stock))
 
 
-@pytest.mark.parametrize(("family", "fused"), [("llama", 3), ("qwen3", 3), ("gemma3_text", 1), ("gpt2", 2)])
-def test_only_layers_with_the_expected_code_are_fused(settings, tmp_path, family, fused):
-    network = tiny_network(settings, tiny_model(tmp_path / "m", family), lora={}).network
-    forwards = {type(module).forward for module in network.modules()}
-    assert sum(forward.__module__ == "prefloop.modeling.fused" for forward in forwards) == fused
-
-
 def test_packing_computes_each_shared_token_once(settings, tmp_path):
     network = tiny_network(settings, tiny_model(tmp_path / "m")).network
     network.tokens_computed = 0

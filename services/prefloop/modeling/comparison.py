@@ -1,5 +1,7 @@
 """A tuned policy's reply beside that of the model it started from."""
 
+import gc
+
 import torch
 from pydantic import BaseModel
 
@@ -53,5 +55,6 @@ def compare_replies(
             start = reply(policy)
     else:
         del policy
+        gc.collect()  # a fused layer and its forward refer to each other
         start = reply(load_policy(resolve_base(manifest.base, settings), renderer, settings))
     return Comparison(model=source.name, reply=tuned, start_model=manifest.base.name, start_reply=start)

@@ -1,76 +1,184 @@
 """Leaner forms of a few common layers: the same values, with fewer passes over the activations and fewer kept.
 
-Each is swapped in by changing a module's class, so the names of the weights and the saved files stay as they were.
+A module's structure suggests a form, and a comparison with its own forward decides. The form is then set as the
+instance's `forward`, so the class, the names of the weights and the saved files stay as they were.
 """
 
-from functools import cache
+import copy
+import inspect
+import logging
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
 from peft.tuners import lora
 from torch import Tensor, nn
+from torch.autograd.function import FunctionCtx
 from torch.nn.functional import gelu, silu
-from transformers.activations import NewGELUActivation, SiLUActivation
+from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
-from prefloop.modeling.matmuls import Matmul, matmul_of
+from prefloop.modeling.errors import is_out_of_memory
+from prefloop.modeling.products import Matmul, is_plain_linear, matmul_of, weight_of
+
+logger = logging.getLogger(__name__)
+
+Form = Callable[[Any, Tensor], Tensor]
+
+_PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
+_PROBE_WIDTH = 64
+_FLOAT32_TOLERANCE = 2e-5
+# What torch keeps in every module, and peft's `kwargs`, which holds each layer's own name.
+_NOT_CONFIGURATION = {*vars(nn.Module()), "kwargs"}
 
 
-def fuse_layers(model: nn.Module) -> None:
+def fuse_layers(model: nn.Module, dtype: torch.dtype) -> None:
+    """Give each module its fused form, where that reproduces it in a model that computes in `dtype`."""
+    differences: dict[str, str] = {}
+    refused: Counter[tuple[str, str]] = Counter()
     for module in model.modules():
-        if "forward" in vars(module):  # Liger's kernel, or Accelerate's hook for a model that spans GPUs
+        if (form := _form_for(module)) is None:
             continue
-        kind: type = type(module)
-        if kind is NewGELUActivation:
-            module.__class__ = _TanhGelu
-        elif kind is lora.Linear and _is_simple_lora(module):
-            module.__class__ = _LoraLinear
-        elif _same_forward(module, "LlamaRMSNorm"):
-            module.__class__ = _with_forward(kind, _rms_norm_forward)
-        elif _same_forward(module, "LlamaMLP") and isinstance(module.act_fn, nn.SiLU | SiLUActivation):
-            module.__class__ = _with_forward(kind, _gated_forward)
+        if not (reason := _obstacle(module)):
+            if (key := _configuration(module)) not in differences:
+                device = next(chain(module.parameters(), model.parameters()), torch.empty(0)).device
+                differences[key] = _difference(module, form, dtype, device)
+            reason = differences[key]
+        if reason:
+            refused[type(module).__name__, reason] += 1
+        else:
+            module.forward = partial(_fused_forward, form, module)
+    for (name, reason), count in refused.items():
+        logger.info("%s is not fused (%d in the model): %s.", name, count, reason)
 
 
-def _same_forward(module: nn.Module, llama_class: str) -> bool:
-    """Many model families hold a copy of Llama's layer under their own name. Only identical code counts."""
-    from transformers.models.llama import modeling_llama
-
-    own = getattr(type(module).forward, "__code__", None)
-    llama = getattr(modeling_llama, llama_class).forward.__code__
-    return own is not None and all(
-        getattr(own, part) == getattr(llama, part) for part in ("co_code", "co_names", "co_consts")
-    )
-
-
-@cache
-def _with_forward(original: type, forward: Any) -> type:
-    return type(original.__name__, (original,), {"forward": forward})
+def _form_for(module: Any) -> Form | None:
+    if isinstance(module, lora.LoraLayer):
+        return _lora
+    if isinstance(module, NewGELUActivation):
+        return _gelu
+    if hasattr(module, "variance_epsilon") and getattr(getattr(module, "weight", None), "ndim", 0) == 1:
+        return _rms_norm
+    return _swiglu if all(isinstance(getattr(module, name, None), nn.Module) for name in _PROJECTIONS) else None
 
 
-class _TanhGelu(NewGELUActivation):
-    def forward(self, input: Tensor) -> Tensor:
-        return gelu(input, approximate="tanh")
+def _obstacle(module: Any) -> str:
+    """What a comparison on one input would not show."""
+    if "forward" in vars(module):  # Liger's kernel, or Accelerate's hook for a model that spans GPUs
+        return "another library has replaced its forward"
+    if isinstance(module, lora.LoraLayer):
+        if not isinstance(module, lora.Linear) or not is_plain_linear(module.base_layer):
+            return "it adapts no plain linear layer"
+        return "" if _adapts(module) and not module.lora_variant else "it is not one active, plain LoRA adapter"
+    return "" if len(inspect.signature(module.forward).parameters) == 1 else "it takes further arguments"
 
 
-def _is_simple_lora(layer: Any) -> bool:
-    if type(layer.base_layer) not in (nn.Linear, Conv1D) or "forward" in vars(layer.base_layer):
-        return False
-    return list(layer.lora_A) == ["default"] and not layer.lora_variant and not layer.lora_bias["default"]
+def _fused_forward(form: Form, module: nn.Module, *args: Any, **kwargs: Any) -> Tensor:
+    return form(module, *args) if len(args) == 1 and not kwargs else type(module).forward(module, *args, **kwargs)
 
 
-class _LoraLinear(lora.Linear):
-    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        dropout = self.lora_dropout["default"]
-        if self._disable_adapters or self.merged or (dropout.training and type(dropout) is nn.Dropout):
-            return super().forward(x, *args, **kwargs)
-        base = self.base_layer
-        weight, matmul = base.weight.T if isinstance(base, Conv1D) else base.weight, matmul_of(base)
-        down, up = self.lora_A["default"].weight, self.lora_B["default"].weight * self.scaling["default"]
-        flat = x.flatten(0, -2).to(weight.dtype)
-        # A layer that transformers holds in float32 (T5's, under float16) overflows in the narrower type.
-        with torch.autocast(x.device.type, enabled=False):
-            output = _LoraMatmul.apply(flat, weight, base.bias, down.to(weight.dtype), up.to(weight.dtype), matmul)
-        return output.unflatten(0, x.shape[:-1])
+def _configuration(module: nn.Module) -> str:
+    """All that tells two modules apart but their weights' values, so that one comparison serves a stack of layers."""
+    facts: list[object] = [(w.shape, w.dtype, w.device, w.requires_grad) for w in _tensors(module)]
+    for part in module.modules():
+        facts.append(id(type(part)))
+        for name, value in vars(part).items():
+            if name not in _NOT_CONFIGURATION:
+                facts.append((name, value if isinstance(value, str | int | float | list | dict) else id(value)))
+    return repr(facts)
+
+
+def _tensors(module: nn.Module) -> list[Tensor]:
+    return [*module.parameters(), *module.buffers()]
+
+
+def _difference(module: nn.Module, form: Form, dtype: torch.dtype, device: torch.device) -> str:
+    """How `form` fails to reproduce `module`, if it does. Neither the module nor torch's random state is changed."""
+    keep_rng = partial(torch.random.fork_rng, [] if device.type == "cpu" else [device], device_type=device.type)
+    draw = partial(torch.randn, generator=torch.Generator().manual_seed(0))
+
+    def results(forward: Form, x: Tensor, slope: Tensor) -> list[Tensor]:
+        x = x.detach().requires_grad_()
+        with keep_rng():  # so that both sides draw the same dropout
+            output = forward(probe, x)
+        inputs = [x, *(weight for weight in probe.parameters() if weight.requires_grad)]
+        return [output, *torch.autograd.grad((output * slope).sum(), inputs, materialize_grads=True)]
+
+    def agrees(input_dtype: torch.dtype, decades: float, tolerance: float) -> bool:
+        sizes = torch.logspace(-decades, decades, 9)[:, None]
+        x, slope = (draw(2, 9, width) * sizes).to(device, input_dtype), draw(2, 9, width).to(device)
+        for training in (False, True):
+            probe.train(training)
+            for ours, stock in zip(results(form, x, slope), results(type(probe).forward, x, slope), strict=True):
+                error, size = (ours.float() - stock).norm(dim=-1), stock.float().norm(dim=-1)
+                if ours.dtype != stock.dtype or ours.shape != stock.shape or not (error <= tolerance * size).all():
+                    return False
+        return True
+
+    try:
+        # No autocast: LoRA's form ignores it on purpose, and the inputs come in the types that it would give them.
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False), keep_rng():
+            probe, width, input_dtypes = _small_copy(module, form, dtype)
+            # A new adapter's zeros and a new norm's ones would hide a wrong form.
+            for tensor in _tensors(probe.to(device)):
+                tensor.detach().copy_(draw(tensor.shape) / (_PROBE_WIDTH**0.5 if tensor.ndim > 1 else 1))
+            tolerance = max(4 * torch.finfo(dtype).eps, _FLOAT32_TOLERANCE)
+            same = all(agrees(each, 0.5, tolerance) for each in input_dtypes)
+            # Only float32 has the digits to show a slight multiplier, and the range for an epsilon or a clamp.
+            probe.float()
+            return "" if same and agrees(torch.float32, 4, _FLOAT32_TOLERANCE) else "its outputs or gradients differ"
+    except Exception as error:  # a module that only looks alike fails in ways of its own
+        if is_out_of_memory(error):
+            raise
+        return f"the comparison raised {error!r}"
+
+
+def _small_copy(module: Any, form: Form, dtype: torch.dtype) -> tuple[nn.Module, int, list[torch.dtype]]:
+    """A copy with small linear layers, which is cheap for any model; its input's width; and the types of that input."""
+    width, input_dtypes = _PROBE_WIDTH, [dtype]
+    stand_ins: dict[int, Any] = {}
+    if form is _swiglu:
+        stand_ins = {id(getattr(module, name)): nn.Linear(width, width, False, dtype=dtype) for name in _PROJECTIONS}
+    elif form is _lora:
+        input_dtypes = [module.base_layer.weight.dtype]
+        for layer in filter(is_plain_linear, module.modules()):
+            small = (
+                Conv1D(width, width) if isinstance(layer, Conv1D) else nn.Linear(width, width, layer.bias is not None)
+            )
+            trains = layer is not module.base_layer or any(weight.requires_grad for weight in layer.parameters())
+            stand_ins[id(layer)] = small.to(layer.weight.dtype).requires_grad_(trains)
+    elif form is _rms_norm:  # under autocast, one norm reads a matmul's output and another the float32 residual
+        return copy.deepcopy(module).requires_grad_(), len(module.weight), [dtype, torch.float32]
+    return copy.deepcopy(module, stand_ins), width, input_dtypes
+
+
+def _apply(function: Any, *inputs: Any) -> Tensor:
+    """Without gradients, autograd's wrapper is left out: it weighs on the few rows of a decoding step."""
+    return function.apply(*inputs) if torch.is_grad_enabled() else function.forward(FunctionCtx(), *inputs)
+
+
+def _gelu(module: nn.Module, x: Tensor) -> Tensor:
+    return gelu(x, approximate="tanh")
+
+
+def _adapts(layer: Any) -> bool:
+    return layer.active_adapters == ["default"] and not layer.disable_adapters and not layer.merged
+
+
+def _lora(layer: Any, x: Tensor) -> Tensor:
+    if not _adapts(layer) or ((dropout := layer.lora_dropout["default"]).training and type(dropout) is not nn.Identity):
+        return type(layer).forward(layer, x)
+    base = layer.base_layer
+    weight, matmul = weight_of(base), matmul_of(base)
+    down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight * layer.scaling["default"]
+    flat = x.flatten(0, -2).to(weight.dtype)
+    # A layer that transformers holds in float32 (T5's, under float16) overflows in the narrower type.
+    with torch.autocast(x.device.type, enabled=False):
+        output = _apply(_LoraMatmul, flat, weight, base.bias, down.to(weight.dtype), up.to(weight.dtype), matmul)
+    return output.unflatten(0, x.shape[:-1])
 
 
 class _LoraMatmul(torch.autograd.Function):
@@ -93,8 +201,8 @@ class _LoraMatmul(torch.autograd.Function):
         return x_gradient, None, None, matmul(low_rank_gradient.T, x.T), matmul(low_rank.T, gradient.T).T, None
 
 
-def _rms_norm_forward(norm: Any, hidden_states: Tensor) -> Tensor:
-    return _RmsNorm.apply(hidden_states, norm.weight, norm.variance_epsilon)
+def _rms_norm(norm: Any, x: Tensor) -> Tensor:
+    return _apply(_RmsNorm, x, norm.weight, norm.variance_epsilon)
 
 
 class _RmsNorm(torch.autograd.Function):
@@ -116,8 +224,8 @@ class _RmsNorm(torch.autograd.Function):
         return weighted.addcmul_(x, along_x, value=-1).mul_(scale), weight_gradient, None
 
 
-def _gated_forward(mlp: Any, x: Tensor) -> Tensor:
-    return mlp.down_proj(_SwiGlu.apply(mlp.gate_proj(x), mlp.up_proj(x)))
+def _swiglu(mlp: Any, x: Tensor) -> Tensor:
+    return mlp.down_proj(_apply(_SwiGlu, mlp.gate_proj(x), mlp.up_proj(x)))
 
 
 class _SwiGlu(torch.autograd.Function):

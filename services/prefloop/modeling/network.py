@@ -29,7 +29,7 @@ class Network(nn.Module):
 
     def __init__(self, model: Any, renderer: Renderer, dtype: torch.dtype, adapter: Any = None) -> None:
         super().__init__()
-        fuse_layers(model)
+        fuse_layers(model, dtype)
         self.model = model
         self.renderer = renderer
         self.dtype = dtype
