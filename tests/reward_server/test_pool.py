@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pytest import approx
 
-from prefloop.modeling.loading import inference as frozen
+from prefloop.modeling.loading import inference
 from prefloop.storage.layout import Layout
 from prefloop.storage.manifest import read_manifest, write_manifest
 from tests.support.published import publish_tiny_reward_model
@@ -97,7 +97,7 @@ def test_adapters_share_their_base_and_keep_their_own_scores(start_server, setti
 def test_a_slow_load_happens_once_and_holds_up_no_other_model(room_for, clients):
     server = room_for(2, reward_queue_inputs=3)
     expected = server.scores("a", INPUTS)
-    with frozen._LOADING:  # every load takes this lock
+    with inference._LOADING:  # every load takes this lock
         waiting = [clients.submit(server.scores, "b", INPUTS) for _ in range(3)]
         wait_until(lambda: server.metric("waiting_inputs") == 3)
         assert server.scores("a", INPUTS) == expected

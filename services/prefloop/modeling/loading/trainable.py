@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from prefloop.errors import ModelError
-from prefloop.modeling.forward.matmul import choose_products
+from prefloop.modeling.forward.matmul import choose_matmul
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.forward.reward_model import RewardModel, head_modules, head_parameters
 from prefloop.modeling.loading.adapters import add_adapter
@@ -54,7 +54,7 @@ def build_network(
         _apply_liger(model, device, warn)
     adapter = _mark_trainable(model, spec, renderer, with_head=kind is RewardModel)
     network = kind(model, renderer, dtype, adapter)
-    choose_products(network, settings.cpu_products)
+    choose_matmul(network, settings.cpu_products)
     if spec.gradient_checkpointing:
         _checkpoint_layers(model, warn)
     return network
