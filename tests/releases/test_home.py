@@ -3,6 +3,7 @@
 import pytest
 
 from tests.releases.support.answers import TOPICS, ask, differences, read_answers
+from tests.releases.support.release import RELEASES
 
 
 @pytest.mark.parametrize("topic", TOPICS)
@@ -27,3 +28,9 @@ def test_an_answer_may_gain_fields_and_nothing_else():
         ".data.0.label was True, and is 1",
         ".data.0.score was 0.5, and is 0.6",
     ]
+
+
+def test_no_release_is_missing():
+    """The tests of a folder that is gone would only be skipped."""
+    numbers = {int(release.folder.name) for release in RELEASES}
+    assert numbers == set(range(1, max(numbers, default=1) + 1))
