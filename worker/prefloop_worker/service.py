@@ -4,12 +4,12 @@ import logging
 import os
 import socket
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from celery.worker import state as celery_state
 from kombu.transport import sqlalchemy as sqlite_transport
+from tenacity import stop_when_event_set
 
 from prefloop.artifacts.hub_push import push_folder
 from prefloop.errors import PrefloopError, Unavailable
@@ -18,7 +18,7 @@ from prefloop.jobs.ids import new_id
 from prefloop.jobs.leases import claim_job
 from prefloop.jobs.pushes import claim_push, finish_push
 from prefloop.jobs.reconciler import reconciling
-from prefloop.jobs.store import Store
+from prefloop.jobs.store import Store, through_outage
 from prefloop.jobs.workers import WorkerIdentity, report_in, sign_off
 from prefloop.spec.records import Device
 from prefloop_worker.settings import WorkerSettings
@@ -75,11 +75,8 @@ class WorkerService:
                 url = push_folder(folder, target.repo, private=target.private, message=f"Add {version.id}")
             except PrefloopError as error:
                 problem = error.message
-            while not self.shutdown.is_set():
-                with suppress(Unavailable):
-                    finish_push(self._store, version, self._identity.id, url=url, error=problem)
-                    break
-                time.sleep(1)
+            patiently = through_outage(stop_when_event_set(self.shutdown))
+            patiently(finish_push, self._store, version, self._identity.id, url=url, error=problem)
 
     def _consume(self) -> None:
         """Celery runs beside the main thread, so that a shutdown never waits for a broker that is down."""

@@ -2,14 +2,15 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
+from tenacity import stop_after_delay, stop_when_event_set
+
 from prefloop.errors import PrefloopError, Unavailable
 from prefloop.jobs.leases import Lease, LeaseLost, holding
-from prefloop.jobs.store import Store
+from prefloop.jobs.store import Store, through_outage
 from prefloop.logs import job_context
 from prefloop.spec.records import Device
 from prefloop_worker.attempt import Attempt, remove_folders
@@ -107,15 +108,9 @@ class Supervisor:
 
     def _patiently(self, transaction: Callable[..., Result], *arguments: object) -> Result:
         """Wait out a database outage. A worker that is shutting down soon gives up, and lets the lease run out."""
-        deadline = None
-        while True:
-            try:
-                return transaction(*arguments)
-            except Unavailable as error:
-                if deadline is None:
-                    logger.warning("%s Waiting for it.", error.message)
-                if deadline is None or not self._shutdown.is_set():
-                    deadline = time.monotonic() + _PATIENCE_AT_SHUTDOWN_SECONDS
-                elif time.monotonic() > deadline:
-                    raise LeaseLost("The database is still down, and the worker is shutting down.") from error
-                time.sleep(0.5)
+        with suppress(Unavailable):
+            return through_outage(stop_when_event_set(self._shutdown))(transaction, *arguments)
+        try:
+            return through_outage(stop_after_delay(_PATIENCE_AT_SHUTDOWN_SECONDS))(transaction, *arguments)
+        except Unavailable as error:
+            raise LeaseLost("The database is still down, and the worker is shutting down.") from error

@@ -2,7 +2,6 @@
 
 import json
 import random
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar
@@ -11,6 +10,7 @@ from urllib.parse import quote, urlsplit
 import httpx
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_jsonable_python
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from prefloop import errors
 from prefloop.serving.addresses import is_loopback
@@ -19,7 +19,6 @@ from prefloop.settings import Settings
 
 Answer = TypeVar("Answer", bound=BaseModel)
 
-_MAX_WAIT_SECONDS = 30.0
 _BUSY_STATUSES = (408, 429, 502, 503, 504)
 _BY_CODE = {kind.code: kind for kind in (errors.SpecError, errors.DataError, errors.ModelError)}
 _BY_STATUS: dict[int, type[errors.PrefloopError]] = {
@@ -100,15 +99,9 @@ class Transport:
 
     def send(self, method: str, path: str, *, repeatable: bool = True, **options: Any) -> httpx.Response:
         """A request that is not `repeatable` is sent again only if it is known not to have arrived."""
-        failures = 0
-        while True:
-            try:
-                return self._send_once(method, path, **options)
-            except NoAnswer as error:
-                if failures >= self._retries or (error.delivered and not repeatable):
-                    raise
-                time.sleep(backoff_seconds(failures, error.retry_after_seconds))
-                failures += 1
+        retry = retry_if_exception(lambda error: isinstance(error, NoAnswer) and (repeatable or not error.delivered))
+        retrying = Retrying(retry=retry, stop=stop_after_attempt(self._retries + 1), wait=backoff_seconds, reraise=True)
+        return retrying(self._send_once, method, path, **options)
 
     @contextmanager
     def stream(self, path: str, **options: Any) -> Iterator[httpx.Response]:
@@ -182,9 +175,10 @@ def path(*segments: str) -> str:
     return "/v1/" + "/".join(quote(segment, safe="@", errors="replace") for segment in segments)
 
 
-def backoff_seconds(failures: int, at_least: float = 0) -> float:
-    """Doubling, with jitter so that clients that failed together do not return together."""
-    return min(_MAX_WAIT_SECONDS, max(at_least, 0.25 * 2 ** min(failures, 10)) * random.uniform(1, 1.25))
+def backoff_seconds(state: RetryCallState, longest: float = 30) -> float:
+    """Doubling, or what the server asked for, with jitter so that clients that failed together return apart."""
+    asked_for = getattr(state.outcome and state.outcome.exception(), "retry_after_seconds", 0)
+    return min(longest, wait_exponential(multiplier=0.25, min=asked_for)(state) * random.uniform(1, 1.25))
 
 
 def _parse_url(url: str, name: str) -> httpx.URL:

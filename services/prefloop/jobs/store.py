@@ -1,10 +1,11 @@
 """The handle that every function in this package takes: the database, the broker and the artifact folder."""
 
 import logging
-import time
+from collections.abc import Callable
 from typing import Self
 
 from sqlalchemy import select
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from prefloop.artifacts.layout import Layout
 from prefloop.errors import Unavailable
@@ -15,6 +16,17 @@ from prefloop.jobs.schema import migrate
 from prefloop.jobs.settings import JobSettings
 
 logger = logging.getLogger(__name__)
+
+
+def through_outage(stop: Callable[[RetryCallState], bool]) -> Retrying:
+    """Calls a function again while the database is down, and raises its `Unavailable` once `stop` says so."""
+
+    def warn(state: RetryCallState) -> None:
+        if state.attempt_number == 1 and state.outcome:
+            logger.warning("%s Waiting for it.", state.outcome.exception())
+
+    retry = retry_if_exception_type(Unavailable)
+    return Retrying(retry=retry, stop=stop, wait=wait_fixed(0.5), before_sleep=warn, reraise=True)
 
 
 class Store:
@@ -30,17 +42,8 @@ class Store:
     def open(cls, settings: JobSettings, *, wait_seconds: float = 60) -> Self:
         """Wait for the database, and migrate it if need be."""
         store = cls(settings)
-        deadline = time.monotonic() + wait_seconds
-        while True:
-            try:
-                migrate(store.database)
-            except Unavailable as error:
-                if time.monotonic() > deadline:
-                    raise
-                logger.warning("%s Trying again.", error.message)
-                time.sleep(1)
-            else:
-                return store
+        through_outage(stop_after_delay(wait_seconds))(migrate, store.database)
+        return store
 
     def ping(self) -> None:
         with self.database.read() as connection:

@@ -6,9 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
-from prefloop.client.transport import BadAnswer, NoAnswer, backoff_seconds
+from tenacity import Retrying, retry_if_exception
+
+from prefloop.client.transport import BadAnswer, backoff_seconds
 from prefloop.errors import PrefloopError, Unavailable
 from prefloop.spec.rewards import RewardSpec
 from prefloop.spec.rows import Row
@@ -75,18 +78,20 @@ class Call(Generic[Result]):
 
     def retrying(self, request: Callable[[], Answer]) -> Answer:
         """Send a request until it is answered. The thread that waits holds the deadline, and abandons the call."""
-        self._asked_at, failures = time.monotonic(), 0
-        while not self._abandoned.is_set():
-            try:
-                return request()
-            except PrefloopError as error:
-                if error.status < 500 or isinstance(error, BadAnswer):
-                    raise
-                self.failure = error.message
-                asked_for = error.retry_after_seconds if isinstance(error, NoAnswer) else 0
-                self._abandoned.wait(min(backoff_seconds(failures, asked_for), _LONGEST_PAUSE_SECONDS))
-                failures += 1
-        raise Unavailable("The request was abandoned.")
+        self._pause(0)
+        self._asked_at = time.monotonic()
+        pause = partial(backoff_seconds, longest=_LONGEST_PAUSE_SECONDS)
+        return Retrying(retry=retry_if_exception(self._may_pass), wait=pause, sleep=self._pause)(request)
+
+    def _may_pass(self, error: BaseException) -> bool:
+        if not isinstance(error, PrefloopError) or error.status < 500 or isinstance(error, BadAnswer):
+            return False
+        self.failure = error.message
+        return True
+
+    def _pause(self, seconds: float) -> None:
+        if self._abandoned.wait(seconds):
+            raise Unavailable("The request was abandoned.")
 
     def abandon(self) -> None:
         self._abandoned.set()
