@@ -1,6 +1,5 @@
 """Log lines that name their job, and text with the secrets taken out."""
 
-import json
 import logging
 import os
 import re
@@ -13,8 +12,11 @@ from typing import Any, Literal
 from urllib.parse import unquote
 
 from pydantic import Field, SecretStr
+from pythonjsonlogger.core import RESERVED_ATTRS
+from pythonjsonlogger.json import JsonFormatter
 
 from prefloop.settings import Settings
+from prefloop.terminal import plain
 
 LogFormat = Literal["json", "text"]
 
@@ -25,7 +27,6 @@ _URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,200}:)([^/\s]{1,500})(?=@)")
 _TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{30,}|(?<=Bearer )[\w.~+/=-]{16,}")
 # Replacing a shorter value would mangle ordinary words, and so give it away.
 _SHORTEST_SECRET = 8
-_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message", "data"}
 
 _secrets: set[str] = set()
 _job_id: ContextVar[str | None] = ContextVar("job_id", default=None)
@@ -41,7 +42,7 @@ def configure_logging(service: str, settings: Settings | None = None, *, style: 
     options = LogSettings()
     register_secrets(settings or options)
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter(service, style or options.log_format))
+    handler.setFormatter((_JsonFormatter if (style or options.log_format) == "json" else _TextFormatter)(service))
     logging.basicConfig(level=options.log_level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
     for chatty in ("alembic", "celery", "httpx", "httpx2", "kombu"):
@@ -88,31 +89,35 @@ def redact_document(value: Any) -> Any:
     return redact(value) if isinstance(value, str) else value
 
 
-class _Formatter(logging.Formatter):
-    def __init__(self, service: str, style: LogFormat) -> None:
+class _JsonFormatter(JsonFormatter):
+    def __init__(self, service: str) -> None:
+        super().__init__(
+            ["time", "level", "service", "name", "message"],
+            rename_fields={"name": "logger", "exc_info": "exception"},
+            static_fields={"service": service},
+            reserved_attrs=[*RESERVED_ATTRS, "color_message", "data"],
+            json_default=lambda value: redact(str(value)),
+        )
+
+    def add_fields(self, log_data: dict[str, Any], record: logging.LogRecord, message_dict: dict[str, Any]) -> None:
+        super().add_fields(log_data, record, message_dict)
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        log_data.update(time=time, level=record.levelname.lower(), message=record.getMessage())
+        if job_id := _job_id.get():
+            log_data.setdefault("job_id", job_id)
+        log_data.update(redact_document(log_data))
+
+
+class _TextFormatter(logging.Formatter):
+    def __init__(self, service: str) -> None:
         super().__init__()
         self._service = service
-        self._as_json = style == "json"
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        job_id = getattr(record, "job_id", _job_id.get())
+        line = f"{self.formatTime(record, '%H:%M:%S')} {record.levelname.lower():7} {self._service}: {record.message}"
+        return f"{line} job_id={job_id}" if job_id else line
 
     def format(self, record: logging.LogRecord) -> str:
-        moment = datetime.fromtimestamp(record.created, UTC)
-        extra = {name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS}
-        if job_id := _job_id.get():
-            extra.setdefault("job_id", job_id)
-        trace = self.formatException(record.exc_info) if record.exc_info else None
-        if not self._as_json:
-            # Messages quote users' text, which must not steer the terminal.
-            fields = "".join(f" {name}={value}" for name, value in extra.items())
-            line = f"{moment.astimezone():%H:%M:%S} {record.levelname.lower():7} {self._service}: {record.getMessage()}"
-            text = redact(f"{line}{fields}\n{trace}" if trace else line + fields)
-            return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
-        entry = {
-            "time": moment.isoformat(timespec="milliseconds"),
-            "level": record.levelname.lower(),
-            "service": self._service,
-            "logger": record.name,
-            "message": record.getMessage(),
-            **extra,
-            **({"exception": trace} if trace else {}),
-        }
-        return json.dumps(redact_document(entry), default=lambda value: redact(str(value)))
+        """Messages quote users' text, which must not steer the terminal."""
+        return plain(redact(super().format(record)))
