@@ -1,11 +1,13 @@
 """A job's events as Server-Sent Events."""
 
 import asyncio
+import json
 import threading
 import time
 from collections.abc import AsyncIterator
 
 from fastapi.concurrency import run_in_threadpool
+from fastapi.sse import format_sse_event
 
 from prefloop.errors import NotFound, Unavailable
 from prefloop.jobs.events import list_events
@@ -17,7 +19,7 @@ _POLL_SECONDS = 0.5
 _KEEP_ALIVE_SECONDS = 15
 
 
-async def stream_events(store: Store, job_id: str, after: int, draining: threading.Event) -> AsyncIterator[str]:
+async def stream_events(store: Store, job_id: str, after: int, draining: threading.Event) -> AsyncIterator[bytes]:
     """Each event as a message with its id, a `job` message when the job changes, and `end` once it has ended.
 
     If the server stops or the database is lost, the stream just closes: the client comes back with Last-Event-ID.
@@ -31,17 +33,17 @@ async def stream_events(store: Store, job_id: str, after: int, draining: threadi
         except (NotFound, Unavailable):
             return
         for event in page.data:
-            yield f"id: {event.id}\ndata: {event.model_dump_json()}\n\n"
+            yield format_sse_event(id=str(event.id), data_str=event.model_dump_json())
             after = event.id
         if page.has_more:
             continue
         if job != last_job:
-            yield f"event: job\ndata: {job.model_dump_json()}\n\n"
+            yield format_sse_event(event="job", data_str=job.model_dump_json())
             last_job = job
         if job.status in ENDED:
-            yield f'event: end\ndata: {{"status": "{job.status}"}}\n\n'
+            yield format_sse_event(event="end", data_str=json.dumps({"status": job.status}))
             return
         if time.monotonic() - last_sent > _KEEP_ALIVE_SECONDS:
-            yield ": keep-alive\n\n"
+            yield format_sse_event(comment="keep-alive")
             last_sent = time.monotonic()
         await asyncio.sleep(_POLL_SECONDS)

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
-from fastapi.responses import FileResponse, PlainTextResponse, StreamingResponse
+from fastapi.responses import EventSourceResponse, FileResponse, PlainTextResponse, StreamingResponse
 
 from prefloop.jobs import checkpoints, events, metrics, outputs, publications, queries
 from prefloop.spec.records import Artifact, Checkpoint, JobEvent, MetricSeries, ModelVersion, Page
@@ -33,11 +33,8 @@ def list_events(
     if _SSE not in request.headers.get("accept", ""):
         return events.list_events(store, job_id, after=after, limit=limit)
     queries.get_job(store, job_id)  # a 404 must come before the stream starts
-    return StreamingResponse(
-        stream_events(store, job_id, after, request.app.state.draining),
-        media_type=_SSE,
-        headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"},
-    )
+    stream = stream_events(store, job_id, after, request.app.state.draining)
+    return EventSourceResponse(stream, headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
 
 
 @router.get("/metrics")
