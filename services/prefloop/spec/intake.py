@@ -88,7 +88,7 @@ class IntakeOptions(Strict):
     format: FileFormat | None = None
     """The file's format. Left out: told from its content and name."""
     encoding: Annotated[str, Field(max_length=40), AfterValidator(_check_encoding)] | None = None
-    """The text encoding. Left out: UTF-8, UTF-16, UTF-32 and Windows-1252 are told apart."""
+    """The text encoding. Left out: told from the content, and named in the report."""
     delimiter: Annotated[str, Field(pattern='^[^"\r\n]$'), BeforeValidator(_parse_delimiter)] | None = None
     """The character between a table's cells, or `tab`. Left out: comma, semicolon, tab and bar are told apart."""
     sheet: str | None = Field(None, max_length=200)

@@ -1,6 +1,5 @@
 """Text files: which encoding and line ends they have, and their lines."""
 
-import codecs
 import io
 import re
 from collections.abc import Iterator
@@ -11,17 +10,14 @@ from typing import IO
 from prefloop.data.limits import MIB, Limits
 from prefloop.errors import DataError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
+_ENCODINGS = (
+    *("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "koi8-r"),
+    *("cp932", "euc-jp", "gb18030", "big5", "cp949"),
 )
-_ASCII = bytes(range(128))
-_NOT_IN_CP1252 = re.compile(rb"[\x81\x8d\x8f\x90\x9d]")
-# Western text has an accent here and there. Whole words of high bytes are another script in a code page of its own.
-_FOREIGN_WORD = re.compile(rb"(?=[\x80-\xff]{0,3}[\xc0-\xff])[\x80-\xff]{4,}")
+# A long line comes in pieces. They end at a space or punctuation, which is never a part of another character.
+_LINE = re.compile(rb"[^\r\n]{1,200}[0-\xff]*[\r\n]?")
+_WORD_NOT_IN_CP1252 = re.compile(rb"(?<![0-\xff])[0-\xff]*[\x81\x8d\x8f\x90\x9d][0-\xff]*")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
 
@@ -32,6 +28,7 @@ class TextFile:
     file: IO[bytes]
     encoding: str
     limits: Limits
+    notes: list[str]
 
     @contextmanager
     def open(self) -> Iterator[IO[str]]:
@@ -78,55 +75,47 @@ class TextFile:
 
 def open_text(file: IO[bytes], encoding: str | None, limits: Limits) -> TextFile:
     file.seek(0)
-    head = file.read(4096)
-    encoding = encoding or _marked_encoding(head) or _wide_encoding(head)
-    start = head.decode(encoding or "latin-1", errors="ignore")
+    head, notes = file.read(4096), []
+    if encoding is None:
+        # Zero bytes are what tells UTF-16 and UTF-32, in which they are half of each ASCII character or more.
+        sample = head if head.count(0) > len(head) / 50 else _non_ascii_lines(file)
+        encoding = _detect_encoding(sample) if sample else "utf-8"
+        if not encoding.startswith("utf"):
+            line = max(_LINE.findall(sample), key=lambda line: len({byte for byte in line if byte > 127}))
+            notes.append(
+                f"The file is not UTF-8, and was read as {encoding}. If this text from it looks wrong, set "
+                f"`encoding`: {line.decode(encoding, 'replace').strip()[:300]!r}."
+            )
+    start = head.decode(encoding, errors="ignore")
     if len(_CONTROL.findall(start)) > max(3, len(start) // 50):
         raise DataError(
             "The file is not text, Parquet or an xlsx workbook. Save it as JSON Lines or CSV.", param="file"
         )
-    return TextFile(file, encoding or _narrow_encoding(file), limits)
+    return TextFile(file, encoding, limits, notes)
 
 
-def _marked_encoding(head: bytes) -> str | None:
-    return next((encoding for mark, encoding in _MARKS if head.startswith(mark)), None)
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    """Without a byte-order mark, the zero bytes of ASCII characters tell the width and the order."""
-    zeros = [head[offset::4].count(0) / max(1, len(head) // 4) for offset in range(4)]
-    if min(zeros[2:]) > 0.9 and zeros[0] < 0.1:
-        return "utf-32-le"
-    if min(zeros[:2]) > 0.9 and zeros[3] < 0.1:
-        return "utf-32-be"
-    even, odd = zeros[0] + zeros[2], zeros[1] + zeros[3]
-    if max(even, odd) > 0.2 and min(even, odd) < max(even, odd) / 10:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def _narrow_encoding(file: IO[bytes]) -> str:
-    """UTF-8 or Windows-1252, judged on the whole file: the first accent may be on its last line."""
+def _non_ascii_lines(file: IO[bytes]) -> bytes:
+    """The first MiB or so of them, from anywhere in the file: its first accent may be on its last line."""
     file.seek(0)
-    high = invalid = foreign = 0
-    first_invalid_line, lines = 0, 1
-    while chunk := file.read(MIB) + file.readline(MIB):
+    sample = b""
+    while len(sample) < MIB and (chunk := file.read(MIB) + file.readline(MIB)):
         if not chunk.isascii():
-            high += len(chunk.translate(None, _ASCII))
-            try:
-                chunk.decode()
-            except UnicodeDecodeError as error:
-                first_invalid_line = first_invalid_line or lines + chunk.count(b"\n", 0, error.start)
-                invalid += len(chunk) - len(chunk.decode(errors="ignore").encode())
-                foreign += sum(map(len, _FOREIGN_WORD.findall(chunk))) + 20 * len(_NOT_IN_CP1252.findall(chunk))
-        lines += chunk.count(b"\n")
-    if invalid <= high / 4:
-        return "utf-8"
-    if foreign > high / 5:
-        raise DataError(
-            f"Line {first_invalid_line} is neither UTF-8 nor Windows-1252. Save the file as UTF-8, or name its "
-            "encoding with the option `encoding`, such as cp1251, gbk or cp932.",
-            param="encoding",
-        )
-    # Where part of the file is UTF-8, reading all of it as Windows-1252 would garble that part unannounced.
-    return "cp1252" if invalid > 0.95 * high else "utf-8"
+            sample += b"".join(line for line in _LINE.findall(chunk) if not line.isascii())
+    return sample
+
+
+def _detect_encoding(sample: bytes) -> str:
+    """For chardet one damaged byte rules an encoding out. Here it must cost its own row, and not garble the others."""
+    import chardet
+
+    rest = _WORD_NOT_IN_CP1252.sub(b"", sample)
+    shown = rest if len(rest) > 0.98 * len(sample) and 0 not in sample else sample
+    guesses = chardet.detect_all(shown, ignore_threshold=True, include_encodings=_ENCODINGS, compat_names=False)
+    scores = {guess["encoding"]: guess["confidence"] for guess in guesses if guess["encoding"]}
+    # An accent or two fit many code pages, so the commonest has a head start: "£20" is not to become "Ł20".
+    scores["cp1252"] = 1.25 * scores.get("cp1252", 0) + 0.02
+    best = max(scores, key=scores.__getitem__)
+    runs = re.findall(rb"[\x80-\xff]+", sample)
+    sound = sum(len(run) for run in runs if "\ufffd" not in run.decode(errors="replace"))
+    is_utf8 = sound > sum(map(len, runs)) / 20 or sample.startswith(b"\xef\xbb\xbf")
+    return "utf-8" if is_utf8 and not best.startswith(("utf-16", "utf-32")) else best
