@@ -2,12 +2,14 @@ import csv
 import gzip
 import io
 import json
+import time
 
 import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
 
+from prefloop.data.limits import Limits
 from prefloop.errors import DataError
 from tests.support.datasets import chat, ingest, json_lines, labelled, pair, skipped_lines, stored_rows
 
@@ -57,6 +59,11 @@ SAVED = {
     "wrapped.json": json.dumps({"version": 1, "data": ROWS}),
     "columns.json": json.dumps({name: [row[name] for row in ROWS] for name in HEADER}),
     "pandas.json": json.dumps({name: {index: row[name] for index, row in enumerate(ROWS)} for name in HEADER}),
+    "by-id.json": json.dumps({f"id{index}": row for index, row in enumerate(ROWS)}),
+    "last-commas.json": json.dumps(ROWS, indent=2).replace('"\n  }', '",\n  }').replace("}\n]", "},\n]"),
+    "no-brackets.json": json.dumps(ROWS, indent=2)[1:-1] + ",",
+    "raw-breaks.json": json.dumps(ROWS, indent=2).replace("\\n", "\n").replace("\\t", "\t"),
+    "joined.json": b"".join(json.dumps([row], indent=2).encode("utf-8-sig") for row in ROWS),
     "rows.jsonl.gz": gzip.compress(json_lines(ROWS).encode()),
     "no-suffix": json_lines(ROWS),
     "clean.csv": table(),
@@ -121,10 +128,43 @@ def test_spaces_in_the_header_do_not_cost_cells_their_indentation(tmp_path):
     assert stored_rows(dataset) == [pair("Q", "    pass", "    return")]
 
 
-def test_json_numbers_keep_their_spelling(tmp_path):
-    assert stored_rows(ingest(tmp_path, '{"prompt": 7, "chosen": 1.50, "rejected": false}')) == [
-        pair("7", "1.50", "false")
-    ]
+@pytest.mark.parametrize("form", ["{}", "[{}]"])
+@pytest.mark.parametrize("number", ["7", "1.50", "1e5", "0.00000010", "-0.0", "9" * 200])
+def test_json_numbers_keep_their_spelling(tmp_path, form, number):
+    dataset = ingest(tmp_path, form.format(f'{{"prompt": "NaN", "chosen": {number}, "rejected": false}}'))
+    assert stored_rows(dataset) == [pair("NaN", number, "false")]
+
+
+def test_nan_half_an_emoji_or_a_stray_byte_costs_a_json_document_only_that_row(tmp_path):
+    rows = [pair("Café 😀"), pair(chosen=float("nan")), pair("\ud83d cut"), pair("\ude00"), pair("BYTE")]
+    content = json.dumps(rows).replace("\\u00e9", "é").encode().replace(b"BYTE", b"\xff")
+    dataset = ingest(tmp_path, content, "rows.json")
+    assert (stored_rows(dataset), skipped_lines(dataset)) == (
+        rows[:1],
+        {"missing_value": [2], "invalid_text": [3, 4, 5]},
+    )
+
+
+def test_rows_keyed_by_id_keep_it_and_an_entry_that_is_no_row_is_counted(tmp_path):
+    rows = {f"id{n}": pair(f"Question number {n}?", f"A good and kind answer {n}.", f"Bad {n}.") for n in range(3)}
+    dataset = ingest(tmp_path, json.dumps(rows | {"version": "2"}), "rows.json")
+    assert stored_rows(dataset, meta=True) == [row | {"meta": {"id": key}} for key, row in rows.items()]
+    assert skipped_lines(dataset) == {"not_a_record": [4]}
+
+
+def test_rows_keyed_by_id_are_read_in_linear_time_and_not_as_one_row(tmp_path):
+    def seconds(count):
+        content, start = json.dumps({f"id{n}": pair(f"Q{n}") for n in range(count)}), time.process_time()
+        assert len(ingest(tmp_path, content, "rows.json", Limits(row_bytes=10_000))) == count
+        return time.process_time() - start
+
+    assert seconds(40_000) < 30 * seconds(4_000)
+
+
+def test_a_row_of_objects_is_not_taken_for_rows_keyed_by_id(tmp_path):
+    row = {"good_one": {"text": "A"}, "bad_one": {"text": "B"}}
+    dataset = ingest(tmp_path, json.dumps(row), "rows.json", columns="chosen=good_one.text,rejected=bad_one.text")
+    assert stored_rows(dataset) == [pair("")]
 
 
 def test_workbook_cells_arrive_as_shown(tmp_path):
@@ -162,16 +202,59 @@ def test_an_accent_on_the_last_line_still_decides_the_encoding(tmp_path):
     assert ingest(tmp_path, text.encode("cp1252"), "prompts.txt")[1].prompt == "café"
 
 
-@pytest.mark.parametrize(("text", "encoding"), [("Привет, как дела", "cp1251"), ("你好，今天天气怎么样", "gbk")])
-def test_another_code_page_is_not_garbled(tmp_path, text, encoding):
-    with pytest.raises(DataError, match=r"Line 2 .*`encoding`"):
-        ingest(tmp_path, f"Hello\n{text}".encode(encoding), "prompts.txt")
-    assert ingest(tmp_path, text.encode(encoding), "prompts.txt", encoding=encoding)[0].prompt == text
+CODE_PAGES = {
+    "cp1250": "Příliš žluťoučký kůň běží přes řeku",
+    "cp1251": "Привет, как дела",
+    "cp1252": "Où est la bibliothèque, s’il vous plaît ?",
+    "cp1253": "Ποια είναι η πρωτεύουσα της Ελλάδας;",
+    "cp1254": "Bugün hava çok güzel, dışarı çıkalım mı?",
+    "cp932": "今日はとてもいい天気ですね",
+    "gb18030": "你好，今天天气怎么样",
+    "cp949": "안녕하세요, 오늘 날씨가 어때요?",
+}
 
 
-def test_a_stray_byte_in_utf8_costs_only_its_row(tmp_path):
-    dataset = ingest(tmp_path, "café\n".encode() + b"caf\xe9\n", "prompts.txt")
-    assert ([row.prompt for row in dataset], skipped_lines(dataset)) == (["café"], {"invalid_text": [2]})
+@pytest.mark.parametrize("encoding", CODE_PAGES)
+def test_a_code_page_is_told_and_the_report_shows_a_line_in_it(tmp_path, encoding):
+    text = CODE_PAGES[encoding]
+    dataset = ingest(tmp_path, f"Hello\n{text}\n".encode(encoding), "prompts.txt")
+    [note] = dataset.report.notes
+    assert (dataset[1].prompt, dataset.report.origin.encoding) == (text, encoding)
+    assert encoding in note and text in note and "`encoding`" in note
+
+
+def test_polish_is_not_taken_for_a_western_language(tmp_path):
+    rows = [
+        pair(
+            "Jaka jest stolica Polski?", "Stolicą Polski jest Warszawa, położona nad Wisłą.", "Łódź, chyba że się mylę."
+        ),
+        pair("Cześć, jak się masz?", "Dziękuję, świetnie.", "Odejdź."),
+    ]
+    text = table([HEADER, *(row.values() for row in rows)], delimiter=";")
+    dataset = ingest(tmp_path, text.encode("cp1250"), "rows.csv")
+    assert (stored_rows(dataset), dataset.report.origin.encoding) == (rows, "cp1250")
+
+
+@pytest.mark.parametrize("text", ["£20", "naïve", "x²", "déjà vu", "tête", "però", "¥100", "Guðrún", "it’s"])
+def test_a_lone_accent_is_read_as_windows_1252(tmp_path, text):
+    assert ingest(tmp_path, text.encode("cp1252"), "prompts.txt")[0].prompt == text
+
+
+def test_a_named_encoding_is_not_second_guessed(tmp_path):
+    dataset = ingest(tmp_path, "Ł20".encode("cp1250"), "prompts.txt", encoding="cp1250")
+    assert (dataset[0].prompt, dataset.report.notes) == ("Ł20", [])
+
+
+@pytest.mark.parametrize("text", ["café", "Привет", "你好，今天天气怎么样"])
+def test_a_stray_byte_in_utf8_costs_only_its_row(tmp_path, text):
+    dataset = ingest(tmp_path, f"{text}\n".encode() + b"caf\xe9\n", "prompts.txt")
+    assert ([row.prompt for row in dataset], skipped_lines(dataset)) == ([text], {"invalid_text": [2]})
+
+
+def test_a_stray_byte_in_windows_1252_costs_only_its_row(tmp_path):
+    line = CODE_PAGES["cp1252"]
+    dataset = ingest(tmp_path, f"{line}\n".encode("cp1252") * 99 + "”".encode(), "prompts.txt")
+    assert ({row.prompt for row in dataset}, skipped_lines(dataset)) == ({line}, {"invalid_text": [100]})
 
 
 def test_broken_json_lines_are_counted_wherever_they_are(tmp_path):
@@ -192,6 +275,9 @@ REFUSED = {
     "quote.csv": ('prompt,chosen,rejected\nQ,A,B\nQ,"A,B\nQ,A,B\n', "line 3 has a quote"),
     "cut.json": (json.dumps(ROWS, indent=1)[:-2], "Line 21 .*cut short"),
     "broken.json": (json.dumps(ROWS, indent=1).replace('"NA"', "NA"), "Line 4 is not valid JSON"),
+    "cut-text.json": (json.dumps(ROWS, indent=1)[:-8], "Line 20 .*cut short"),
+    "bracket.json": (json.dumps(ROWS, indent=1) + "\n]", "Line 23 .*closes nothing"),
+    "digits.json": (f'[{{"prompt":\n{"9" * 5000}}}]', "Line 2 .*too many digits"),
     "splits.json": (json.dumps({"train": ROWS, "test": ROWS}), "both 'train' and 'test'"),
     "cut.jsonl.gz": (SAVED["rows.jsonl.gz"][:-9], "gzip file is damaged"),
     "cut.parquet": (SAVED["clean.parquet"][:-9], "Parquet file is damaged"),

@@ -40,7 +40,7 @@ PAST_A_LIMIT = {
     "texts.xlsx": (zipped(2000), Limits(workbook_text_bytes=1024), "1 KiB of text"),
     "pairs.jsonl": ([{"prompt": "Q", "replies": list("abcdefghij")}], Limits(expanded_bytes=1024), "expands past"),
     "row.jsonl": (LONG, SHORT_ROWS, "Line 2 is longer"),
-    "row.json": (json.dumps(LONG, indent=1), SHORT_ROWS, "line 7 is longer"),
+    "row.json": (json.dumps(LONG, indent=1), SHORT_ROWS, "line 8 is longer"),
     "row.csv": ('prompt,chosen,rejected\n"' + "x\n" * 9000, SHORT_ROWS, "line 2 is longer"),
     "row.parquet": (parquet(LONG), SHORT_ROWS, "Record 2 is longer"),
     "deep.jsonl": (nested(1) + nested(100), Limits(), "Line 2 .* 100 deep"),

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 PROGRAM = """
 import logging
@@ -29,6 +30,8 @@ def logged(**environment):
 
 def test_a_log_line_is_json_with_the_job_and_without_secrets():
     entry = json.loads(logged())
+    assert set(entry) == {"time", "level", "service", "logger", "message", "job_id", "exception"}
+    assert datetime.fromisoformat(entry["time"]).tzinfo == UTC
     assert (entry["job_id"], entry["service"], entry["level"]) == ("job_1", "worker", "error")
     assert entry["message"].startswith("Cannot reach redis://:[redacted]@cache with [redacted].")
     assert entry["exception"].endswith("ValueError: [redacted] [redacted] [redacted]")

@@ -3,16 +3,19 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import IO, Any
+from itertools import chain
+from typing import Any
+
+import ijson
 
 from prefloop.data.column_names import KNOWN_NAMES, normalize
-from prefloop.data.limits import KIB, Limits
+from prefloop.data.readers.json_stream import DECODER, JsonStream
 from prefloop.data.readers.text import TextFile
-from prefloop.data.records import BadRow, Numbered, Record, WrittenFloat, quote
+from prefloop.data.records import BadRow, Numbered, Record, quote
 from prefloop.errors import DataError
+from prefloop.spec.intake import IntakeOptions
 
-_DECODER = json.JSONDecoder(parse_float=WrittenFloat, strict=False)
-_SPACE = re.compile(r"[\s\ufeff]*")
+_KEYED_SAMPLE = 16
 _WRAPPERS = frozenset(
     {"data", "dataset", "rows", "records", "examples", "items", "instances", "samples", "results", "pairs"}
     | {"preferences", "comparisons", "train", "validation", "test", "prompts"}
@@ -37,7 +40,7 @@ def read_lines(text: TextFile) -> Iterator[Numbered]:
         if not line:
             continue
         try:
-            value = _DECODER.decode(line.removesuffix(","))
+            value = DECODER.decode(line.removesuffix(","))
         except RecursionError:
             raise text.limits.too_deep("line", number) from None
         except ValueError as error:
@@ -48,20 +51,71 @@ def read_lines(text: TextFile) -> Iterator[Numbered]:
         yield number, _as_record(value)
 
 
-def read_document(text: TextFile) -> Iterator[Numbered]:
-    """An array, an array under a key such as `data`, a mapping of columns, or objects one after another."""
-    with text.open() as stream:
-        for number, value in enumerate(_Document(stream, text.limits).values(), 1):
-            yield number, _as_record(value)
+def read_document(text: TextFile, options: IntakeOptions) -> Iterator[Numbered]:
+    """An array, an array under a key such as `data`, a mapping of columns or of ids, or objects one after another."""
+    names = KNOWN_NAMES | {normalize(column.partition(".")[0]) for column in options.columns.values() if column}
+    try:
+        with text.open() as stream:
+            document = JsonStream(stream, text.limits)
+            yield from enumerate(map(_as_record, _values(document, names)), 1)
+    except (ijson.JSONError, ValueError) as error:
+        raise document.invalid(error) from None
+
+
+def _values(document: JsonStream, names: frozenset[str]) -> Iterator[Any]:
+    for index, event in enumerate(document.top_values()):
+        if event[0] == "start_array":
+            yield from map(document.record, document.items())
+        elif event[0] == "start_map" and index == 0:
+            yield from _first_object(document, names)
+        else:
+            yield document.record(event)
+
+
+def _first_object(document: JsonStream, names: frozenset[str]) -> Iterator[Any]:
+    """It may be a row itself, or hold all the rows."""
+    held: Record = {}
+    wrapper, rows, in_a_row, members = None, 0, False, document.members()
+    for index, (key, event) in enumerate(members, 1):
+        if key.casefold() in _WRAPPERS and event[0] == "start_array" and not in_a_row:
+            if wrapper is not None:
+                raise _two_lists(wrapper, key)
+            wrapper = key
+            for item in document.items():
+                rows += 1
+                yield document.record(item)
+            continue
+        held[key] = document.value(event)
+        in_a_row = in_a_row or normalize(key) in KNOWN_NAMES
+        if index == _KEYED_SAMPLE and wrapper is None and _is_keyed_by_id(held, names):
+            break
+    if wrapper is not None:
+        if other := next((key for key, value in held.items() if _holds_data(key, value, rows)), None):
+            raise _two_lists(wrapper, other)
+    elif _is_keyed_by_id(held, names):
+        for key, value in chain(held.items(), ((key, document.record(event)) for key, event in members)):
+            yield {"id": key} | value if isinstance(value, dict) else _not_a_record(value)
+    else:
+        yield from _rows_of_columns(held) or [held]
+
+
+def _is_keyed_by_id(record: Record, names: frozenset[str]) -> bool:
+    """Whether the keys name no column, and most of the values have keys that do."""
+    rows = sum(isinstance(one, dict) and not names.isdisjoint(map(normalize, one)) for one in record.values())
+    return 2 * rows > len(record) and (names | _WRAPPERS).isdisjoint(map(normalize, record))
 
 
 def _as_record(value: Any) -> Record | BadRow:
-    if isinstance(value, dict):
+    if isinstance(value, dict | BadRow):
         return value
     if isinstance(value, str):
         return {"prompt": value}
     if isinstance(value, list) and value and isinstance(value[0], dict):
         return {"messages": value}
+    return _not_a_record(value)
+
+
+def _not_a_record(value: Any) -> BadRow:
     return BadRow("not_a_record", f'{quote(value)} is not an object like {{"prompt": …}}.')
 
 
@@ -98,115 +152,3 @@ def _two_lists(first: str, second: str) -> DataError:
         "with one object for each row.",
         param="file",
     )
-
-
-class _Document:
-    """Walks the outer brackets by hand and gives each record to `json`, so that its size is known before it is held."""
-
-    def __init__(self, stream: IO[str], limits: Limits) -> None:
-        self._stream = stream
-        self._limits = limits
-        self._buffer = ""
-        self._at = 0
-        self._lines_before = 1
-
-    def values(self) -> Iterator[Any]:
-        if self._peek() == "{":
-            yield from self._first_object()
-        while start := self._peek():
-            if start == "[":
-                yield from self._array()
-            else:
-                yield self._value()
-            self._take(",")
-
-    def _first_object(self) -> Iterator[Any]:
-        record: Record = {}
-        wrapper, rows, size, line = None, 0, 0, self._line()
-        for _ in self._members("{", "}"):
-            key = self._value()
-            if not isinstance(key, str) or not self._take(":"):
-                raise self._invalid("expecting a name in double quotes and a colon")
-            in_a_row = any(normalize(name) in KNOWN_NAMES for name in record)
-            if key.casefold() in _WRAPPERS and self._peek() == "[" and not in_a_row:
-                if wrapper is not None:
-                    raise _two_lists(wrapper, key)
-                wrapper = key
-                for value in self._array():
-                    rows += 1
-                    yield value
-            else:
-                record[key] = self._value()
-                size += len(key) + len(str(record[key]))
-                self._limits.check_row(size, "the record on line", line)
-        if wrapper is None:
-            yield from _rows_of_columns(record) or [record]
-        elif other := next((key for key, value in record.items() if _holds_data(key, value, rows)), None):
-            raise _two_lists(wrapper, other)
-        self._take(",")
-
-    def _array(self) -> Iterator[Any]:
-        for _ in self._members("[", "]"):
-            yield self._value()
-
-    def _members(self, opening: str, closing: str) -> Iterator[None]:
-        self._take(opening)
-        while not self._take(closing):
-            yield
-            if not self._take(",") and self._peek() != closing:
-                raise self._invalid(f"expecting a comma or {closing}" if self._peek() else "the file is cut short")
-
-    def _value(self) -> Any:
-        self._peek()
-        while True:
-            try:
-                value, end = _DECODER.raw_decode(self._buffer, self._at)
-            except RecursionError:
-                raise self._limits.too_deep("the record on line", self._line()) from None
-            except json.JSONDecodeError as error:
-                may_go_on = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - 16
-                if may_go_on and self._read_more():
-                    continue
-                self._at = error.pos
-                raise self._invalid(error.msg.removesuffix(" starting at").removesuffix(" at").lower()) from None
-            except ValueError as error:
-                raise self._invalid(_describe(error)) from None
-            if isinstance(value, int | float) and end > len(self._buffer) - 3 and self._read_more():
-                continue
-            self._check_limits(value, end)
-            self._at = end
-            return value
-
-    def _check_limits(self, value: Any, end: int) -> None:
-        brackets = self._buffer.count("[", self._at, end) + self._buffer.count("{", self._at, end)
-        if brackets > self._limits.nesting or end - self._at > self._limits.row_bytes:
-            self._limits.check_row(end - self._at, "the record on line", self._line())
-            self._limits.check_nesting(value, "the record on line", self._line())
-
-    def _read_more(self) -> bool:
-        """Double what is held, so that a long record is parsed only a few times."""
-        held = len(self._buffer) - self._at
-        self._limits.check_row(held, "the record on line", self._line())
-        more = self._stream.read(max(64 * KIB, held))
-        if more:
-            self._lines_before = self._line()
-            self._buffer, self._at = self._buffer[self._at :] + more, 0
-        return bool(more)
-
-    def _peek(self) -> str:
-        while True:
-            space = _SPACE.match(self._buffer, self._at)
-            self._at = space.end() if space else self._at
-            if self._at < len(self._buffer) or not self._read_more():
-                return self._buffer[self._at : self._at + 1]
-
-    def _take(self, character: str) -> bool:
-        found = self._peek() == character
-        self._at += found
-        return found
-
-    def _line(self) -> int:
-        return self._lines_before + self._buffer.count("\n", 0, self._at)
-
-    def _invalid(self, problem: str) -> DataError:
-        return DataError(f"Line {self._line()} is not valid JSON: {problem}. Mend it or export it again.", param="file")

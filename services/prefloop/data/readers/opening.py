@@ -87,10 +87,7 @@ def _read(file: IO[bytes], suffix: str, options: IntakeOptions, limits: Limits) 
     text = open_text(file, options.encoding, limits)
     source = _read_text(text, suffix, options)
     source.origin.encoding = text.encoding
-    if text.encoding == "cp1252" and options.encoding is None:
-        source.notes.append(
-            "The file is not UTF-8, and was read as Windows-1252. If accents look wrong, set `encoding`."
-        )
+    source.notes += text.notes
     return source
 
 
@@ -102,7 +99,7 @@ def _read_text(text: TextFile, suffix: str, options: IntakeOptions) -> Source:
     if file_format == "jsonl":
         return Source(Origin(format="jsonl"), json_records.read_lines(text))
     if file_format == "json":
-        return Source(Origin(format="json", position="record"), json_records.read_document(text))
+        return Source(Origin(format="json", position="record"), json_records.read_document(text, options))
     if file_format == "text":
         return Source(Origin(format="text"), _prompt_lines(text))
     dialect = delimited.sniff_dialect(head, options)
