@@ -43,6 +43,8 @@ def is_turn(value: Any) -> bool:
 
 def read_turns(value: Any, part: str) -> Prompt:
     """Text stays text. A list of messages, of exchanges or of alternating texts, or one message, becomes messages."""
+    if isinstance(value, str):
+        return value
     if isinstance(value, dict):
         keys = _by_name(value)
         value = next((keys[name] for name in CONVERSATIONS if isinstance(keys.get(name), list)), [value])
@@ -62,6 +64,8 @@ def read_turns(value: Any, part: str) -> Prompt:
 
 def read_reply(value: Any, part: str) -> Prompt:
     """As `read_turns`, but a bare text in a list or an object is the reply itself."""
+    if isinstance(value, str):
+        return value
     if isinstance(value, list) and len(value) == 1 and not is_turn(value[0]):
         value = value[0]
     if isinstance(value, dict):
