@@ -3,11 +3,9 @@
 import errno
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO
 
 from starlette.datastructures import FormData, UploadFile
@@ -60,11 +58,8 @@ def store_upload(store: Store, upload: Upload, limits: Limits, idempotency_key: 
     store.ping()  # before any work, since a folder is kept while the database cannot say whether it is needed
     dataset_id = new_id("ds")
     folder = store.layout.dataset(dataset_id)
-    with reporting_full_disk(), tempfile.NamedTemporaryFile(prefix="prefloop-upload-") as copy:
-        shutil.copyfileobj(upload.file, copy, 2**20)
-        copy.flush()
-        upload.file.close()
-        report = ingest_file(Path(copy.name), folder, upload.options, filename=upload.filename, limits=limits).report
+    with reporting_full_disk():
+        report = ingest_file(upload.file, folder, upload.options, filename=upload.filename, limits=limits).report
     try:
         return create_dataset(store, dataset_id, upload.name, report, idempotency_key=idempotency_key)
     except Exception:

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
+from typing import IO
 
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from prefloop.artifacts.datasets import StoredDataset, write_dataset
 from prefloop.data.limits import DEFAULT_LIMITS, MIB, Limits
-from prefloop.data.readers.opening import open_source
+from prefloop.data.readers.opening import open_seekable, open_source
 from prefloop.data.records import BadRow, LeftOut, Numbered, Record, Source
 from prefloop.data.shapes.cells import decode_cells, structured_columns
 from prefloop.data.shapes.converters import Outcome
@@ -28,20 +29,22 @@ _BAD_TEXT = BadRow("invalid_text", "It holds bytes that are not text in the file
 
 
 def ingest_file(
-    path: Path,
+    given: Path | IO[bytes],
     destination: Path,
     options: IntakeOptions,
     *,
     filename: str | None = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> StoredDataset:
-    """Read `path` into the new folder `destination`. `filename` is the name that the user gave it, if not its own.
+    """Read a file into the new folder `destination`. `filename` is the name that the user gave it, if not its own.
 
     Raises DataError or TooLarge, and then leaves nothing behind.
     """
-    with open_source(path, filename or path.name, options, limits) as source:
-        row_limits = limits.for_file(path.stat().st_size) if path.is_file() else limits
-        return ingest_source(source, destination, options, row_limits)
+    filename = filename or (given.name if isinstance(given, Path) else "")
+    with open_seekable(given) as file:
+        row_limits = limits.for_file(file.seek(0, 2))
+        with open_source(file, filename, options, limits) as source:
+            return ingest_source(source, destination, options, row_limits)
 
 
 def ingest_source(source: Source, destination: Path, options: IntakeOptions, limits: Limits) -> StoredDataset:

@@ -20,7 +20,7 @@ PARTS = (
 FileFormat = Literal["jsonl", "json", "csv", "tsv", "parquet", "xlsx", "text"]
 
 
-def _parse_columns(value: Any) -> Any:
+def parse_columns(value: Any) -> Any:
     """A command line or a form gives `chosen=a,rejected=b`, or the same as a JSON object."""
     if not isinstance(value, str):
         return value
@@ -81,7 +81,7 @@ Values = Annotated[list[Annotated[str, Field(max_length=200)]], Field(max_length
 
 
 class IntakeOptions(Strict):
-    columns: Annotated[dict[str, str], BeforeValidator(_parse_columns), AfterValidator(_check_parts)] = {}
+    columns: Annotated[dict[str, str], BeforeValidator(parse_columns), AfterValidator(_check_parts)] = {}
     """Which column plays which part, where that is not detected: `chosen=a,rejected=b`. A dot reaches into a nested
     record, and `label=` gives a part to no column. The parts are prompt, system, input, history, chosen, rejected,
     margin, completion, label, reply_a, reply_b, winner, score_a, score_b, replies, scores and ranks."""

@@ -1,25 +1,24 @@
 """From a file's records to inputs for the reward server, without holding the file in memory."""
 
-import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
+from typing import IO
 
 from prefloop.data.column_names import CONVERSATIONS, PART_NAMES, normalize
 from prefloop.data.limits import DEFAULT_LIMITS
-from prefloop.data.readers.opening import open_source
+from prefloop.data.readers.opening import open_seekable, open_source
 from prefloop.data.records import BadRow, Record, quote, quote_all
 from prefloop.data.shapes.cells import decode_cells, structured_columns
 from prefloop.data.shapes.turns import read_reply, read_turns, split_replies
 from prefloop.data.shapes.values import as_text, is_missing
 from prefloop.errors import DataError, InvalidInput
 from prefloop.spec.base import suggest
-from prefloop.spec.intake import IntakeOptions
+from prefloop.spec.intake import IntakeOptions, parse_columns
 from prefloop.spec.scoring import PairInput, ScoreInput, TextInput
 
 _LIMITS = replace(DEFAULT_LIMITS, upload_bytes=sys.maxsize, expanded_bytes=sys.maxsize)
@@ -56,8 +55,8 @@ class Row:
 class Rows:
     """Reads the file once to count its rows and learn its columns, and again for each iteration."""
 
-    def __init__(self, path: Path, filename: str, given: Given, options: IntakeOptions) -> None:
-        self._path, self._filename, self._given, self._options = path, filename, given, options
+    def __init__(self, file: IO[bytes], filename: str, given: Given, options: IntakeOptions) -> None:
+        self._file, self._filename, self._given, self._options = file, filename, given, options
         self.notes: list[str] = []
         self.count = 0
         self.columns: dict[str, None] = {}
@@ -75,7 +74,7 @@ class Rows:
             raise DataError(f"No row can be scored. {first_error or 'The file has none.'} {self._list_columns()}")
 
     def __iter__(self) -> Iterator[Row]:
-        with open_source(self._path, self._filename, self._options, _LIMITS) as source:
+        with open_source(self._file, self._filename, self._options, _LIMITS) as source:
             self.notes = source.notes
             head = list(islice(source.records, _SAMPLE_ROWS))
             sample = [record for _, record in head if not isinstance(record, BadRow)]
@@ -98,26 +97,21 @@ class Rows:
 
 @contextmanager
 def open_rows(path: Path, columns: str, options: IntakeOptions) -> Iterator[Rows]:
-    given, filename = _parse_columns(columns), path.name
-    with ExitStack() as stack:
-        if str(path) == "-" or (path.exists() and not path.is_file() and not path.is_dir()):
-            pipe = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
-            copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="prefloop-"))  # a pipe can be read only once
-            shutil.copyfileobj(pipe, copy)
-            copy.flush()
-            path = Path(copy.name)
-        yield Rows(path, filename, given, options)
+    given = _given_columns(columns)
+    with open_seekable(sys.stdin.buffer if str(path) == "-" else path) as file:
+        yield Rows(file, path.name, given, options)
 
 
-def _parse_columns(text: str) -> Given:
-    given = []
-    for piece in filter(str.strip, text.split(",")):
-        part, equals, column = (side.strip() for side in piece.partition("="))
-        part = "response" if part == "completion" else part
-        if not equals or part not in _NAMES:
-            raise InvalidInput(f"--columns: Write each as part=column; {quote(piece)} is not. {suggest(part, _NAMES)}")
-        given.append((part, column))
-    return tuple(given)
+def _given_columns(text: str) -> Given:
+    try:
+        columns = parse_columns(text.lstrip(", "))
+    except ValueError as error:
+        raise InvalidInput(f"--columns: {error}.") from None
+    given = tuple(("response" if part == "completion" else part, str(column)) for part, column in columns.items())
+    for part, _ in given:
+        if part not in _NAMES:
+            raise InvalidInput(f"--columns: {quote(part)} is not a part. {suggest(part, _NAMES)}")
+    return given
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""Telling a file's format. Content counts for more than the name, which is often wrong."""
+"""Opening a file as records. In telling its format, content counts for more than the name, which is often wrong."""
 
 import gzip
 import re
@@ -35,15 +35,22 @@ _UNSUPPORTED = {
 
 
 @contextmanager
-def open_source(path: Path, filename: str, options: IntakeOptions, limits: Limits) -> Iterator[Source]:
+def open_seekable(given: Path | IO[bytes]) -> Iterator[IO[bytes]]:
+    """A file is read several times from its start, so a pipe, or the rest of a stream, is copied first."""
     with ExitStack() as stack:
         try:
-            file: IO[bytes] = stack.enter_context(path.open("rb"))
+            file = stack.enter_context(given.open("rb")) if isinstance(given, Path) else given
         except OSError as error:
-            raise DataError(f"Cannot read {path}: {error.strerror}. Check the path.", param="file") from error
-        if not file.seekable():  # a pipe
+            raise DataError(f"Cannot read {given}: {error.strerror}. Check the path.", param="file") from error
+        if not file.seekable() or file.tell():
             pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(pipe, file)
+        yield file
+
+
+@contextmanager
+def open_source(file: IO[bytes], filename: str, options: IntakeOptions, limits: Limits) -> Iterator[Source]:
+    with ExitStack() as stack:
         limits.check_upload(file.seek(0, 2))
         if compressed := _magic(file).startswith(b"\x1f\x8b"):
             packed, file = file, stack.enter_context(tempfile.TemporaryFile())
