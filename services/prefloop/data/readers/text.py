@@ -77,8 +77,8 @@ def open_text(file: IO[bytes], encoding: str | None, limits: Limits) -> TextFile
     file.seek(0)
     head, notes = file.read(4096), []
     if encoding is None:
-        # Zero bytes are what tells UTF-16 and UTF-32, in which they are half of each ASCII character or more.
-        sample = head if head.count(0) > len(head) / 50 else _non_ascii_lines(file)
+        # UTF-16 and UTF-32 are told by their zero bytes, from a sample of 16 bytes or more.
+        sample = head * 4 if head.count(0) > len(head) / 50 else _non_ascii_lines(file)
         encoding = _detect_encoding(sample) if sample else "utf-8"
         if not encoding.startswith("utf"):
             line = max(_LINE.findall(sample), key=lambda line: len({byte for byte in line if byte > 127}))
@@ -112,10 +112,11 @@ def _detect_encoding(sample: bytes) -> str:
     shown = rest if len(rest) > 0.98 * len(sample) and 0 not in sample else sample
     guesses = chardet.detect_all(shown, ignore_threshold=True, include_encodings=_ENCODINGS, compat_names=False)
     scores = {guess["encoding"]: guess["confidence"] for guess in guesses if guess["encoding"]}
-    # An accent or two fit many code pages, so the commonest has a head start: "£20" is not to become "Ł20".
-    scores["cp1252"] = 1.25 * scores.get("cp1252", 0) + 0.02
-    best = max(scores, key=scores.__getitem__)
     runs = re.findall(rb"[\x80-\xff]+", sample)
+    high = sum(map(len, runs))
+    # An accent or two fit many code pages, so the commonest has a head start: "£20" is not to become "Ł20".
+    scores["cp1252"] = 1.1 * scores.get("cp1252", 0) + 0.005 + 0.1 / max(1, high)
+    best = max(scores, key=scores.__getitem__)
     sound = sum(len(run) for run in runs if "\ufffd" not in run.decode(errors="replace"))
-    is_utf8 = sound > sum(map(len, runs)) / 20 or sample.startswith(b"\xef\xbb\xbf")
+    is_utf8 = sound > high / 20 or sample.startswith(b"\xef\xbb\xbf")
     return "utf-8" if is_utf8 and not best.startswith(("utf-16", "utf-32")) else best
