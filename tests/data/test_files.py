@@ -161,6 +161,11 @@ def test_rows_keyed_by_id_are_read_in_linear_time_and_not_as_one_row(tmp_path):
     assert seconds(40_000) < 30 * seconds(4_000)
 
 
+def test_a_repeated_id_loses_no_row(tmp_path):
+    dataset = ingest(tmp_path, '{"7": {"prompt": "Q"}, "7": {"prompt": "R"}}', "rows.json")
+    assert [row.prompt for row in dataset] == ["Q", "R"]
+
+
 def test_a_row_of_objects_is_not_taken_for_rows_keyed_by_id(tmp_path):
     row = {"good_one": {"text": "A"}, "bad_one": {"text": "B"}}
     dataset = ingest(tmp_path, json.dumps(row), "rows.json", columns="chosen=good_one.text,rejected=bad_one.text")

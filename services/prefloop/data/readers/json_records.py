@@ -74,9 +74,9 @@ def _values(document: JsonStream, names: frozenset[str]) -> Iterator[Any]:
 
 def _first_object(document: JsonStream, names: frozenset[str]) -> Iterator[Any]:
     """It may be a row itself, or hold all the rows."""
-    held: Record = {}
+    held: list[tuple[str, Any]] = []  # not a dict, in which a repeated id would lose a row
     wrapper, rows, in_a_row, members = None, 0, False, document.members()
-    for index, (key, event) in enumerate(members, 1):
+    for key, event in members:
         if key.casefold() in _WRAPPERS and event[0] == "start_array" and not in_a_row:
             if wrapper is not None:
                 raise _two_lists(wrapper, key)
@@ -85,24 +85,24 @@ def _first_object(document: JsonStream, names: frozenset[str]) -> Iterator[Any]:
                 rows += 1
                 yield document.record(item)
             continue
-        held[key] = document.value(event)
+        held.append((key, document.value(event)))
         in_a_row = in_a_row or normalize(key) in KNOWN_NAMES
-        if index == _KEYED_SAMPLE and wrapper is None and _is_keyed_by_id(held, names):
+        if len(held) == _KEYED_SAMPLE and wrapper is None and _is_keyed_by_id(held, names):
             break
     if wrapper is not None:
-        if other := next((key for key, value in held.items() if _holds_data(key, value, rows)), None):
+        if other := next((key for key, value in held if _holds_data(key, value, rows)), None):
             raise _two_lists(wrapper, other)
     elif _is_keyed_by_id(held, names):
-        for key, value in chain(held.items(), ((key, document.record(event)) for key, event in members)):
+        for key, value in chain(held, ((key, document.record(event)) for key, event in members)):
             yield {"id": key} | value if isinstance(value, dict) else _not_a_record(value)
     else:
-        yield from _rows_of_columns(held) or [held]
+        yield from _rows_of_columns(dict(held)) or [dict(held)]
 
 
-def _is_keyed_by_id(record: Record, names: frozenset[str]) -> bool:
+def _is_keyed_by_id(members: list[tuple[str, Any]], names: frozenset[str]) -> bool:
     """Whether the keys name no column, and most of the values have keys that do."""
-    rows = sum(isinstance(one, dict) and not names.isdisjoint(map(normalize, one)) for one in record.values())
-    return 2 * rows > len(record) and (names | _WRAPPERS).isdisjoint(map(normalize, record))
+    rows = sum(isinstance(one, dict) and not names.isdisjoint(map(normalize, one)) for _, one in members)
+    return 2 * rows > len(members) and (names | _WRAPPERS).isdisjoint(normalize(key) for key, _ in members)
 
 
 def _as_record(value: Any) -> Record | BadRow:
