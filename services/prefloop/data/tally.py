@@ -9,6 +9,7 @@ from prefloop.spec.rows import LabelRow, PairRow, Prompt, Row
 
 # Thai, Lao, Myanmar, Khmer, kana and Han, which are written without spaces between words.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+_SPACE_OR_X = bytes(ord(" " if chr(code).isspace() else "x") for code in range(256))
 _UNSPACED_CHARACTER = re.compile(f"[{_UNSPACED}]")
 
 
@@ -18,7 +19,7 @@ def count_words(text: str) -> int:
     No tokenizer is used, so that the longer-reply baseline is a fact about the data alone.
     """
     if text.isascii():
-        return len(text.split())
+        return f" {text}".encode().translate(_SPACE_OR_X).count(b" x")  # twice as fast as splitting
     rest, characters = _UNSPACED_CHARACTER.subn(" ", text)
     return characters + len(rest.split())
 
