@@ -1,5 +1,6 @@
 """A JSON document of any size, parsed by ijson, within the limits on a row."""
 
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from typing import IO, Any
 
 import ijson
 
-from prefloop.data.limits import KIB, Limits
+from prefloop.data.limits import KIB, MIB, Limits
 from prefloop.data.records import WrittenFloat
 from prefloop.errors import DataError
 
@@ -73,6 +74,7 @@ class JsonStream:
     def value(self, first: Event) -> Any:
         """The whole value that starts with this event."""
         builder, limits, size = ijson.ObjectBuilder(), self._limits, self._size
+        add, containers, nesting, most = builder.event, builder.containers, limits.nesting, limits.row_bytes
         for kind, value in chain([first], self._events):
             if type(value) is str:
                 if value and value[0] == "\0":
@@ -80,12 +82,12 @@ class JsonStream:
                 size += len(value) if type(value) is str else 0
             elif type(value) is Decimal:
                 value = WrittenFloat(f"{value:f}")
-            builder.event(kind, value)
+            add(kind, value)
             size += 1
-            if not 0 < len(builder.containers) <= limits.nesting or size > limits.row_bytes:
+            if not containers or len(containers) > nesting or size > most:
                 break
         limits.check_row(size, "the record on line", self._record_line)
-        if builder.containers:
+        if containers:
             raise limits.too_deep("the record on line", self._record_line)
         self._size = size
         return builder.value
@@ -107,7 +109,8 @@ class JsonStream:
             end = text.rfind('"') + 1 if more else len(text)  # here nothing but a string can be cut in two
             matches = list(_LIBERTY.finditer(text, 0, end))
             rest = "".join(match["unfinished"] or "" for match in matches) + text[end:]
-            for line in "".join(map(_make_strict, matches)).encode(errors="replace").splitlines(keepends=True):
+            strict = io.BytesIO("".join(map(_make_strict, matches)).encode(errors="replace"))
+            while line := strict.readline(MIB):  # ijson holds all of a piece's events at once
                 yield line
                 self._line += line.endswith(b"\n")
         self._ended = True
