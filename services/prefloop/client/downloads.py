@@ -1,10 +1,10 @@
 """Unpacking a model version as it arrives."""
 
-import io
 import shutil
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+from types import SimpleNamespace
 from typing import Any
 
 from prefloop.artifacts.files import staged_folder
@@ -13,9 +13,10 @@ from prefloop.client.transport import BadAnswer
 
 def unpack(chunks: Iterator[bytes], folder: Path) -> None:
     """The folder appears whole or not at all."""
+    stream: Any = SimpleNamespace(read=lambda size: next(filter(None, chunks), b""))  # tarfile buffers it
     with staged_folder(folder) as staging:
         try:
-            with tarfile.open(fileobj=io.BufferedReader(_Stream(chunks)), mode="r|", bufsize=2**20) as archive:
+            with tarfile.open(fileobj=stream, mode="r|", bufsize=2**20) as archive:
                 for member in archive:
                     _extract(archive, member, staging)
         except tarfile.TarError as error:
@@ -30,18 +31,3 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) ->
     (folder / name).parent.mkdir(parents=True, exist_ok=True)
     with (folder / name).open("wb") as target:
         shutil.copyfileobj(source, target, 2**20)
-
-
-class _Stream(io.RawIOBase):
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = filter(None, chunks)
-        self._rest = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._rest = self._rest or memoryview(next(self._chunks, b""))
-        size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
-        return size
