@@ -110,14 +110,10 @@ class _JsonFormatter(JsonFormatter):
 
 class _TextFormatter(logging.Formatter):
     def __init__(self, service: str) -> None:
-        super().__init__()
-        self._service = service
-
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        job_id = getattr(record, "job_id", _job_id.get())
-        line = f"{self.formatTime(record, '%H:%M:%S')} {record.levelname.lower():7} {self._service}: {record.message}"
-        return f"{line} job_id={job_id}" if job_id else line
+        super().__init__(f"%(asctime)s %(level)-7s {service}: %(message)s%(job)s", "%H:%M:%S")
 
     def format(self, record: logging.LogRecord) -> str:
-        """Messages quote users' text, which must not steer the terminal."""
-        return plain(redact(super().format(record)))
+        job_id = getattr(record, "job_id", _job_id.get())
+        added = {"level": record.levelname.lower(), "job": f" job_id={job_id}" if job_id else ""}
+        # Messages quote users' text, which must not steer the terminal.
+        return plain(redact(super().format(logging.makeLogRecord(vars(record) | added))))
