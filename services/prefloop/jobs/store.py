@@ -2,14 +2,14 @@
 
 import logging
 import shutil
-import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
 from sqlalchemy import Connection, select
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from prefloop.errors import Unavailable
 from prefloop.jobs.broker import Broker
@@ -20,6 +20,17 @@ from prefloop.jobs.settings import JobSettings
 from prefloop.storage.layout import Layout
 
 logger = logging.getLogger(__name__)
+
+
+def through_outage(stop: Callable[[RetryCallState], bool]) -> Retrying:
+    """Calls a function again while the database is down, and raises its `Unavailable` once `stop` says so."""
+
+    def warn(state: RetryCallState) -> None:
+        if state.attempt_number == 1 and state.outcome:
+            logger.warning("%s Waiting for it.", state.outcome.exception())
+
+    retry = retry_if_exception_type(Unavailable)
+    return Retrying(retry=retry, stop=stop, wait=wait_fixed(0.5), before_sleep=warn, reraise=True)
 
 
 class Store:
@@ -35,17 +46,8 @@ class Store:
     def open(cls, settings: JobSettings, *, wait_seconds: float = 60) -> Self:
         """Wait for the database, and migrate it if need be."""
         store = cls(settings)
-        deadline = time.monotonic() + wait_seconds
-        while True:
-            try:
-                migrate(store.database)
-            except Unavailable as error:
-                if time.monotonic() > deadline:
-                    raise
-                logger.warning("%s Trying again.", error.message)
-                time.sleep(1)
-            else:
-                return store
+        through_outage(stop_after_delay(wait_seconds))(migrate, store.database)
+        return store
 
     def ping(self) -> None:
         with self.database.read() as connection:
