@@ -75,6 +75,6 @@ class OutOfMemory(TrainingError):
 
     code = "out_of_memory"
 
-    def __init__(self, message: str, *, token_budget: int | None) -> None:
+    def __init__(self, message: str, *, token_budget: int | None = None) -> None:
         super().__init__(message)
         self.token_budget = token_budget

@@ -1,5 +1,4 @@
 import json
-import pickle
 
 import pytest
 
@@ -50,7 +49,7 @@ def test_stored_rows_are_reached_by_position_with_their_lines(tmp_path):
     dataset = ingest(tmp_path, PAIRS)
     assert [dataset[index] for index in range(4)] == list(dataset)
     assert [dataset.line(index) for index in range(4)] == [1, 3, 4, 5]
-    assert pickle.loads(pickle.dumps(dataset))[-1].prompt == "R"
+    assert dataset[-1].prompt == "R"
     with pytest.raises(IndexError):
         dataset[4]
 

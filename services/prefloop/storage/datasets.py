@@ -11,7 +11,6 @@ import struct
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel
 
@@ -71,9 +70,6 @@ class StoredDataset:
     def line(self, index: int) -> int:
         """Where a row came from in the user's file, counted from 1 in units of `report.origin.position`."""
         return self._entry(range(len(self))[index])[1]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return StoredDataset, (self.folder,)
 
     def _entry(self, index: int) -> tuple[int, int]:
         end, line = _ENTRY.unpack_from(self._index, index * _ENTRY.size)

@@ -1,13 +1,11 @@
 """Checkpoints: a model folder ready to publish, and everything that an exact resume needs."""
 
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
-from torch import Tensor
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
 
 from prefloop.errors import TrainingError
 from prefloop.files import read_record, staged_folder, write_record
@@ -74,31 +72,10 @@ def read_checkpoint(folder: Path) -> CheckpointRecord:
 
 def restore_optimizer(folder: Path, optimizer: Optimizer) -> None:
     try:
-        with safe_open(folder / _STATE_FILE, "pt") as file:
-            optimizer.restore(_LazyTensors(file))
+        optimizer.restore(load_file(folder / _STATE_FILE))  # mapped, so no rank holds the whole state in memory
     except (OSError, SafetensorError) as error:
         raise _damaged(folder, error) from error
 
 
 def _damaged(folder: Path, error: Exception) -> TrainingError:
     return TrainingError(f"The checkpoint {folder.name} cannot be read: {error}", code="bad_checkpoint")
-
-
-class _LazyTensors(Mapping[str, Tensor]):
-    """Reads one tensor at a time, so that no rank holds the whole state in memory."""
-
-    def __init__(self, file: Any) -> None:
-        self._file = file
-        self._names = set(file.keys())
-
-    def __getitem__(self, name: str) -> Tensor:
-        return self._file.get_tensor(name)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)

@@ -127,5 +127,4 @@ class RowTooLarge(Exception):
         self.error = OutOfMemory(
             f"A single row of {tokens:,} tokens does not fit in memory. Lower `data.max_length`, or set "
             "`model.gradient_checkpointing`, `model.lora` or `model.quantization`.",
-            token_budget=None,
         )

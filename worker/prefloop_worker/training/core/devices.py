@@ -62,14 +62,9 @@ class Devices:
             yield
         except (Interrupted, PrefloopError) as error:
             raised = error
-        for shared in self.gather(None if raised is None else (type(raised), raised.args, vars(raised))):
+        for shared in self.gather(raised):
             if shared is not None:
-                if self.count > 1:
-                    kind, arguments, fields = shared
-                    raised = kind.__new__(kind, *arguments)
-                    vars(raised).update(fields)
-                assert raised is not None
-                raise raised
+                raise shared
 
     @contextmanager
     def main_first(self) -> Iterator[None]:
