@@ -11,7 +11,7 @@ import transformers
 
 from prefloop.errors import InvalidInput, ModelError
 from prefloop.modeling.export import export_model
-from prefloop.modeling.loading.inference import SharedBases, load_policy
+from prefloop.modeling.loading.inference import LoadOptions, SharedBases, load_policy
 from prefloop.modeling.scorer import load_scorer
 from prefloop.rendering.renderer import load_renderer
 from prefloop.storage.sources import folder_source, resolve_model
@@ -90,7 +90,7 @@ def test_rows_of_added_tokens_train_reload_and_export(settings, tmp_path, tied):
         torch.testing.assert_close(log_probs(policy), before)
 
     source = resolve_model(publish(settings, "p", start), settings)
-    loaded = load_policy(source, load_renderer(source, settings), settings)
+    loaded = load_policy(source, load_renderer(source, settings), settings, LoadOptions())
     torch.testing.assert_close(log_probs(loaded), log_probs(policy))
     with loaded.adapter_off():
         torch.testing.assert_close(log_probs(loaded), before)
@@ -108,7 +108,7 @@ def test_switching_the_adapter_off_keeps_an_earlier_adapter(settings, tmp_path):
         torch.testing.assert_close(log_probs(second), log_probs(first), atol=1e-5, rtol=0)
     source = resolve_model("second", settings)
     assert source.manifest.base.name == "first@1"
-    loaded = load_policy(source, load_renderer(source, settings), settings)
+    loaded = load_policy(source, load_renderer(source, settings), settings, LoadOptions())
     torch.testing.assert_close(log_probs(loaded), log_probs(second))
 
 

@@ -50,13 +50,13 @@ def publish(settings, name, start, *, stats=(0.0, 1.0)):
     from prefloop.files import staged_folder
     from prefloop.modeling.loading.saving import save_model
     from prefloop.modeling.scorer import score_probes
+    from prefloop.spec.scoring import ScoreStatistics
     from prefloop.storage.layout import Layout
-    from prefloop.storage.manifest import ScoreStats
     from prefloop_worker.training.core.models import describe_model
 
     manifest = describe_model(start.network, start.source, start.spec, step=1)
     if manifest.kind == "reward_model":
-        manifest.score_stats = ScoreStats(mean=stats[0], std=stats[1])
+        manifest.score_stats = ScoreStatistics(mean=stats[0], std=stats[1])
         manifest.probes = score_probes(start.network)
     layout = Layout(settings.artifact_dir)
     version = max(layout.model_versions(name), default=0) + 1

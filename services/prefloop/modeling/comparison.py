@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from prefloop.errors import InvalidInput
 from prefloop.modeling.forward.policy import Policy
-from prefloop.modeling.loading.inference import load_policy
+from prefloop.modeling.loading.inference import LoadOptions, load_policy
 from prefloop.modeling.sampling.sampler import Sampler
 from prefloop.rendering.renderer import load_renderer
 from prefloop.settings import Settings
@@ -48,7 +48,7 @@ def compare_replies(
         (sample,) = Sampler(policy, max_new_tokens, temperature).sample([tokens], [seed])
         return renderer.decode_reply(sample.prompt_ids, sample.reply_ids)
 
-    policy = load_policy(source, renderer, settings)
+    policy = load_policy(source, renderer, settings, LoadOptions())
     tuned = reply(policy)
     if policy.adapter is not None:
         with policy.adapter_off():
@@ -56,5 +56,5 @@ def compare_replies(
     else:
         del policy
         gc.collect()  # a fused layer and its forward refer to each other
-        start = reply(load_policy(resolve_base(manifest.base, settings), renderer, settings))
+        start = reply(load_policy(resolve_base(manifest.base, settings), renderer, settings, LoadOptions()))
     return Comparison(model=source.name, reply=tuned, start_model=manifest.base.name, start_reply=start)

@@ -1,6 +1,7 @@
 """Devices, their memory and their number formats."""
 
 from types import MethodType
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -22,8 +23,8 @@ def choose_dtype(requested: Dtype, device: torch.device) -> torch.dtype:
     return torch.float32 if requested == "float32" else torch.float16
 
 
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
+def dtype_name(dtype: torch.dtype) -> Dtype:
+    return cast(Dtype, str(dtype).removeprefix("torch."))
 
 
 class Float32Linear(nn.Linear):

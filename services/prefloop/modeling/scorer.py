@@ -8,7 +8,7 @@ from torch import Tensor
 from prefloop.errors import InvalidInput, ModelError
 from prefloop.modeling.forward.micro_batches import micro_batches
 from prefloop.modeling.forward.reward_model import RewardModel
-from prefloop.modeling.loading.inference import SharedBases, load_reward_model
+from prefloop.modeling.loading.inference import LoadOptions, SharedBases, load_reward_model
 from prefloop.rendering.renderer import load_renderer
 from prefloop.rendering.tokens import Tokens
 from prefloop.settings import Settings
@@ -70,7 +70,7 @@ def load_scorer(
     bases: SharedBases | None = None,
 ) -> Scorer:
     renderer = load_renderer(source, settings)
-    network = load_reward_model(source, renderer, settings, devices=devices, dtype=dtype, bases=bases)
+    network = load_reward_model(source, renderer, settings, LoadOptions(devices, dtype), bases)
     if source.manifest is not None:
         check_probes(network, source.manifest, source.name)
     return Scorer(network, source.manifest)

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from prefloop.files import read_record, write_record
 from prefloop.spec.model import ModelKind
 from prefloop.spec.rows import Prompt
+from prefloop.spec.scoring import ScoreStatistics
 
 MANIFEST_FILE = "prefloop.json"
 
@@ -29,11 +30,6 @@ class TextFormat(BaseModel):
 
     mode: Literal["chat", "plain", "pair"]
     template: str | None = None
-
-
-class ScoreStats(BaseModel):
-    mean: float
-    std: float
 
 
 class Probe(BaseModel):
@@ -67,7 +63,7 @@ class Manifest(BaseModel):
     quantization: Literal["4bit", "8bit"] | None = None
     step: int = 0
     metrics: dict[str, float] = {}
-    score_stats: ScoreStats | None = None
+    score_stats: ScoreStatistics | None = None
     probes: list[Probe] = []
     system_prompt: str | None = None
     provenance: Provenance | None = None

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, delete, insert, select, update
 
-from prefloop.errors import Conflict, InvalidInput, NotFound, PrefloopError, SpecError
+from prefloop.errors import Conflict, InvalidInput, NotFound, SpecError
 from prefloop.jobs.db.database import AnyRow, Now
 from prefloop.jobs.db.ids import digest, new_id
 from prefloop.jobs.db.tables import datasets, jobs
@@ -170,9 +170,5 @@ def _check_still_there(store: Store, connection: Connection, job: AnyRow, spec: 
         for version in (job.pins or {}).values():
             find_published(version, store.settings)
     except (SpecError, NotFound) as error:
-        raise _gone(job.id, error) from error
-
-
-def _gone(job_id: str, error: PrefloopError) -> Conflict:
-    reason = error.message.partition(". ")[0]
-    return Conflict(f"{job_id} cannot be resumed, as something it used was deleted ({reason}). Submit a new job.")
+        gone = f"something it used was deleted ({error.message.partition('. ')[0]})"
+        raise Conflict(f"{job.id} cannot be resumed, as {gone}. Submit a new job.") from error

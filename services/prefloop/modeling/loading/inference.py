@@ -4,6 +4,7 @@ import copy
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from prefloop.modeling.forward.matmul import choose_matmul
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.forward.reward_model import RewardModel, head_parameters
 from prefloop.modeling.loading.path_check import choose_path
-from prefloop.modeling.loading.trainable import check_is_policy
+from prefloop.modeling.loading.trainable import NetworkType, check_is_policy
 from prefloop.modeling.loading.weights import (
     WeightOptions,
     adapter_embedding_rows,
@@ -31,6 +32,21 @@ from prefloop.storage.sources import ModelSource
 
 # transformers switches torch's default dtype and patches its initialisers while it loads, for all threads.
 _LOADING = threading.RLock()
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    devices: Sequence[torch.device | str] = ()
+    dtype: Dtype = "auto"
+    quantization: str | None = None
+    attention: str | None = None
+    packing: bool = True
+
+    def for_weights(self, head: Any, source: ModelSource) -> WeightOptions:
+        """An adapter that was trained on quantised weights has learnt to make up for them, so it is served on them."""
+        placed = tuple(map(torch.device, self.devices)) or (default_device(),)
+        quantization = self.quantization or (source.manifest.quantization if source.manifest else None)
+        return WeightOptions(head, choose_dtype(self.dtype, placed[0]), placed, quantization, self.attention)
 
 
 class SharedBases:
@@ -52,21 +68,12 @@ class SharedBases:
 
 
 def load_reward_model(
-    source: ModelSource,
-    renderer: Renderer,
-    settings: Settings,
-    *,
-    devices: Sequence[torch.device | str] = (),
-    dtype: Dtype = "auto",
-    quantization: str | None = None,
-    bases: SharedBases | None = None,
-    attention: str | None = None,
-    packing: bool = True,
+    source: ModelSource, renderer: Renderer, settings: Settings, how: LoadOptions, bases: SharedBases | None = None
 ) -> RewardModel:
     """A published reward model, or any classifier, with the head that it was trained with."""
     if source.manifest is not None and source.manifest.kind != "reward_model":
         raise ModelError(f"{source.name} is a policy, which gives no scores. Name a reward model.", param="model")
-    options = _options("own", source, devices, dtype, quantization, attention)
+    options = how.for_weights("own", source)
     with _LOADING:
         if source.manifest is not None and source.manifest.weights == "lora":
             model = _base_of(source, settings, options, bases)
@@ -81,26 +88,13 @@ def load_reward_model(
                     "Name a reward model or a classifier, or train one from this base.",
                     param="model",
                 )
-        network = RewardModel(model, renderer, options.dtype).requires_grad_(False)
-        choose_matmul(network, settings.cpu_products)
-        choose_path(network, allow_packing=packing)
-    return network
+        return _made_ready(RewardModel(model, renderer, options.dtype), settings, how)
 
 
-def load_policy(
-    source: ModelSource,
-    renderer: Renderer,
-    settings: Settings,
-    *,
-    devices: Sequence[torch.device | str] = (),
-    dtype: Dtype = "auto",
-    quantization: str | None = None,
-    attention: str | None = None,
-    packing: bool = True,
-) -> Policy:
+def load_policy(source: ModelSource, renderer: Renderer, settings: Settings, how: LoadOptions) -> Policy:
     """A language model. A LoRA version keeps its adapter apart, so that `adapter_off` gives its starting model."""
     check_is_policy(source, renderer)
-    options = _options("language", source, devices, dtype, quantization, attention)
+    options = how.for_weights("language", source)
     with _LOADING:
         if source.manifest is not None and source.manifest.weights == "lora":
             model = load_base_weights(source, settings, options).model
@@ -108,24 +102,14 @@ def load_policy(
         else:
             model, adapter = load_weights(source, settings, options).model, None
             grow_embeddings(model, len(renderer.tokenizer))
-        network = Policy(model, renderer, options.dtype, adapter).requires_grad_(False)
-        choose_matmul(network, settings.cpu_products)
-        choose_path(network, allow_packing=packing)
+        return _made_ready(Policy(model, renderer, options.dtype, adapter), settings, how)
+
+
+def _made_ready(network: NetworkType, settings: Settings, how: LoadOptions) -> NetworkType:
+    network.requires_grad_(False)
+    choose_matmul(network, settings.cpu_products)
+    choose_path(network, allow_packing=how.packing)
     return network
-
-
-def _options(
-    head: Any,
-    source: ModelSource,
-    devices: Sequence[torch.device | str],
-    dtype: Dtype,
-    quantization: str | None,
-    attention: str | None,
-) -> WeightOptions:
-    """An adapter that was trained on quantised weights has learnt to make up for them, so it is served on them."""
-    placed = tuple(torch.device(device) for device in devices) or (default_device(),)
-    trained_on = source.manifest.quantization if source.manifest else None
-    return WeightOptions(head, choose_dtype(dtype, placed[0]), placed, quantization or trained_on, attention)
 
 
 def _base_of(source: ModelSource, settings: Settings, options: WeightOptions, bases: SharedBases | None) -> Any:

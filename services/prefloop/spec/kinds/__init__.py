@@ -10,22 +10,7 @@ from prefloop.errors import SpecError
 from prefloop.spec.base import suggest, validate
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.kinds.evaluate import EvaluateJob
-from prefloop.spec.kinds.figures import (
-    JUDGE,
-    JUDGE_WIN_RATE,
-    JUDGED,
-    KL,
-    KL_CHART,
-    LOSS,
-    OVERFITTING,
-    PAIR_FIGURES,
-    REPLY_LENGTH,
-    Chart,
-    Curve,
-    Figure,
-    both,
-    one_colour,
-)
+from prefloop.spec.kinds.figures import Chart, Curve, Figure, both, one_colour
 from prefloop.spec.kinds.kto import KtoJob
 from prefloop.spec.kinds.ppo import PpoJob
 from prefloop.spec.kinds.reward_model import RewardModelJob
@@ -49,6 +34,22 @@ class Kind:
     """The most telling first. The first four that a job has are shown."""
     charts: list[Chart] = field(default_factory=list)
 
+
+LOSS = Figure("loss", "Loss")
+PAIR_FIGURES = [
+    Figure("accuracy", "Accuracy"),
+    Figure("length_baseline", "Length baseline", "always picking the longer reply"),
+    Figure("ece", "Calibration error", "0 is perfect"),
+    LOSS,
+]
+JUDGE_WIN_RATE = Figure("judge_win_rate", "Judge win rate", "against the starting model")
+JUDGE = Figure("judge", "Judge")
+JUDGED = [JUDGE_WIN_RATE, JUDGE]
+KL = Figure("kl", "KL", "nats a reply from the start")
+REPLY_LENGTH = Figure("reply_length", "Reply length")
+
+OVERFITTING = "A held-out loss that turns upwards means overfitting."
+KL_CHART = Chart("KL from the starting model", "Nats a reply. It should grow smoothly, then level off.", both("kl"))
 
 KINDS = {
     "reward_model": Kind(

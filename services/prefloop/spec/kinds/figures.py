@@ -35,20 +35,3 @@ def both(metric: str) -> list[Curve]:
 def one_colour(metric: str, label: str, colour: int) -> list[Curve]:
     training = Curve(f"train/{metric}", label, colour)
     return [training, replace(training, name=f"eval/{metric}", label="held out", dashed=True)]
-
-
-LOSS = Figure("loss", "Loss")
-PAIR_FIGURES = [
-    Figure("accuracy", "Accuracy"),
-    Figure("length_baseline", "Length baseline", "always picking the longer reply"),
-    Figure("ece", "Calibration error", "0 is perfect"),
-    LOSS,
-]
-JUDGE_WIN_RATE = Figure("judge_win_rate", "Judge win rate", "against the starting model")
-JUDGE = Figure("judge", "Judge")
-JUDGED = [JUDGE_WIN_RATE, JUDGE]
-KL = Figure("kl", "KL", "nats a reply from the start")
-REPLY_LENGTH = Figure("reply_length", "Reply length")
-
-OVERFITTING = "A held-out loss that turns upwards means overfitting."
-KL_CHART = Chart("KL from the starting model", "Nats a reply. It should grow smoothly, then level off.", both("kl"))

@@ -84,7 +84,12 @@ class PolicyEvaluator:
             before = self._baseline(name, reference)
             after, kl = (before, 0.0) if untrained else self._outcome(name, policy, reference)
             outcomes[name], metrics[name] = after, {"kl": kl} | _metrics(before, after)
-            self._save_table(name, step, before, after)
+            both = {"before": before, "after": after}
+            texts = {when: [reply.text for reply in each.sampled.replies] for when, each in both.items()}
+            scores = {
+                f"{role}_{when}": both[when].scores[role].total.tolist() for role in after.scores for when in both
+            }
+            self._save_table(name, step, texts | scores)
         self._watch_for_hacking(step, next(iter(outcomes.values())))
         return merge_sets(metrics)
 
@@ -94,12 +99,8 @@ class PolicyEvaluator:
         for name in self._prompts:
             outcome = self._outcome(name, policy, None)[0]
             metrics[name] = {key: value for key, value in _metrics(outcome, outcome).items() if "win_rate" not in key}
-            rows: list[list[str | float]] = [
-                [prompt_text(reply.row.prompt), reply.text, *(each.total[i].item() for each in outcome.scores.values())]
-                for i, reply in enumerate(outcome.sampled.replies[: self._options.samples])
-            ]
-            if rows:
-                self._context.report.table(f"replies-{name}-step-0", 0, ["prompt", "reply", *outcome.scores], rows)
+            scores = {role: each.total.tolist() for role, each in outcome.scores.items()}
+            self._save_table(name, 0, {"reply": [reply.text for reply in outcome.sampled.replies]} | scores)
         return merge_sets(metrics)
 
     def start_metrics(self, reference: Reference) -> dict[str, float]:
@@ -151,16 +152,10 @@ class PolicyEvaluator:
         start = reference.log_probs(context, sampled.texts, temperature)
         return (torch.cat(own) - torch.cat(start)).sum().item() / len(own)
 
-    def _save_table(self, name: str, step: int, before: _Outcome, after: _Outcome) -> None:
-        if not self._options.samples:
-            return
-        columns = ["prompt", "before", "after"]
-        columns += [f"{role}_{when}" for role in after.scores for when in ("before", "after")]
-        rows: list[list[str | float]] = []
-        for index, reply in enumerate(after.sampled.replies[: self._options.samples]):
-            scores = [each.scores[role].total[index].item() for role in after.scores for each in (before, after)]
-            rows.append([prompt_text(reply.row.prompt), before.sampled.replies[index].text, reply.text, *scores])
-        self._context.report.table(f"replies-{name}-step-{step}", step, columns, rows)
+    def _save_table(self, name: str, step: int, columns: dict[str, list[Any]]) -> None:
+        columns = {"prompt": [prompt_text(row.prompt) for row in self._prompts[name].rows]} | columns
+        if rows := list(zip(*columns.values(), strict=True))[: self._options.samples]:
+            self._context.report.table(f"replies-{name}-step-{step}", step, list(columns), rows)
 
     def _watch_for_hacking(self, step: int, outcome: _Outcome) -> None:
         if len(outcome.scores) < len(_WIN_RATES):

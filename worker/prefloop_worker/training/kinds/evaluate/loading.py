@@ -1,12 +1,12 @@
 """Bringing up a finished model with the options of a spec's `model` section."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
-
-import torch
 
 from prefloop.errors import ModelError
 from prefloop.modeling.forward.network import Network
+from prefloop.modeling.loading.inference import LoadOptions
 from prefloop.modeling.loading.trainable import choose_attention, choose_job_dtype
 from prefloop.modeling.precision import dtype_name
 from prefloop.rendering.renderer import Renderer
@@ -32,25 +32,13 @@ def find_model(context: Context) -> StartingModel:
 def load_finished(context: Context, load: Callable[..., Loaded], source: ModelSource, renderer: Renderer) -> Loaded:
     """`load` is `load_reward_model` or `load_policy`."""
     spec, devices = context.task.spec.model, context.devices
-
-    def warn(message: str) -> None:
-        context.report.warn_once("option_unavailable", message)
-
+    warn = partial(context.report.warn_once, "option_unavailable")
     dtype = choose_job_dtype(spec, devices.device, warn)
-    network = load(
-        source,
-        renderer,
-        context.settings,
-        devices=[torch.device("cpu") if devices.sharded else devices.device],
-        dtype=dtype_name(dtype),
-        quantization=spec.quantization,
-        attention=choose_attention(spec, devices.device, dtype, warn),
-        packing=spec.packing,
-    )
+    attention = choose_attention(spec, devices.device, dtype, warn)
+    place = "cpu" if devices.sharded else devices.device
+    how = LoadOptions([place], dtype_name(dtype), spec.quantization, attention, spec.packing)
+    network = load(source, renderer, context.settings, how)
     devices.shard(network)
-    context.report.info(
-        "model_loaded",
-        f"Loaded {source.name} in {dtype_name(dtype)} on {devices.count} × {devices.device.type}.",
-        sharded=devices.sharded,
-    )
+    message = f"Loaded {source.name} in {dtype_name(dtype)} on {devices.count} × {devices.device.type}."
+    context.report.info("model_loaded", message, sharded=devices.sharded)
     return network

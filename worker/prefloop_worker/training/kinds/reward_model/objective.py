@@ -8,7 +8,8 @@ from torch.nn.functional import logsigmoid
 from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.scorer import score_probes
 from prefloop.spec.kinds.reward_model import RewardModelJob
-from prefloop.storage.manifest import Manifest, ScoreStats
+from prefloop.spec.scoring import ScoreStatistics
+from prefloop.storage.manifest import Manifest
 from prefloop_worker.training.core.objective import Evaluation, Objective, merge_sets
 from prefloop_worker.training.core.tokenized import Facts
 from prefloop_worker.training.kinds.reward_model.evaluation import PairEvaluator, pair_facts
@@ -81,6 +82,6 @@ class RewardModelObjective(Objective[RewardModelJob]):
             sample = self.train.sample(_PAIRS_FOR_STATISTICS, self.spec.train.seed)
             scores = score_pairs(self.context, self.network, sample)
         manifest = super().manifest(step, hurried=hurried)
-        manifest.score_stats = ScoreStats(mean=scores.mean().item(), std=max(scores.std().item(), 1e-6))
+        manifest.score_stats = ScoreStatistics(mean=scores.mean().item(), std=max(scores.std().item(), 1e-6))
         manifest.probes = score_probes(self.network)
         return manifest
