@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from prefloop.spec.kinds import KINDS
-from prefloop.spec.schema import spec_schema
+from prefloop_api.spec_schema import spec_schema
 
 DOCS = Path(__file__).parents[1] / "docs"
 

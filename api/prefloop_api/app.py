@@ -17,7 +17,7 @@ from prefloop.spec.documents import MAX_SPEC_BYTES
 from prefloop_api.dashboard.routes import add_dashboard, dashboard_role
 from prefloop_api.gauges import StoreCollector
 from prefloop_api.openapi import DESCRIPTION, spec_components
-from prefloop_api.routes import datasets, job_outputs, jobs, models, workers
+from prefloop_api.routes import datasets, job_outputs, jobs, models, operations
 from prefloop_api.settings import ApiSettings
 
 # Room for the multipart headers and the options, around a file that is exactly at the limit.
@@ -42,7 +42,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
     app.state.store = store
     app.state.rewards = RewardClient(settings.reward_url, settings.api_key_text, retries=1)
     app.state.registry.register(StoreCollector(store))
-    for module in (datasets, jobs, job_outputs, models, workers):
+    for module in (datasets, jobs, job_outputs, models, operations):
         app.include_router(module.router)
     add_dashboard(app)
     return app

@@ -10,11 +10,11 @@ from prefloop.spec.documents import read_document
 from prefloop.spec.kinds import JobKind, parse_spec
 from prefloop.spec.records import Job, JobStatus, Page
 from prefloop.spec.requests import DryRun, ResumeRequest
-from prefloop.spec.schema import spec_schema
 from prefloop_api.checks import check_spec
 from prefloop_api.dependencies import After, CurrentStore, IdempotencyKey, Limit
 from prefloop_api.dry_run import dry_run
 from prefloop_api.openapi import SPEC_BODY
+from prefloop_api.spec_schema import spec_schema
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
 
