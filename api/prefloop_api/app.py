@@ -15,9 +15,9 @@ from prefloop.serving.access import Role
 from prefloop.serving.app import base_app
 from prefloop.spec.documents import MAX_SPEC_BYTES
 from prefloop_api.dashboard.routes import add_dashboard, dashboard_role
-from prefloop_api.gauges import StoreCollector
 from prefloop_api.openapi import DESCRIPTION, spec_components
 from prefloop_api.routes import datasets, job_outputs, jobs, models, operations
+from prefloop_api.routes.operations import StoreCollector
 from prefloop_api.settings import ApiSettings
 
 # Room for the multipart headers and the options, around a file that is exactly at the limit.

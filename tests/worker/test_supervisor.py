@@ -10,7 +10,7 @@ from prefloop.jobs.queue.checkpoints import list_checkpoints
 from prefloop.jobs.queue.events import list_events
 from prefloop.jobs.queue.leases import claim_job
 from prefloop.jobs.queue.metrics import get_metrics
-from prefloop.jobs.queue.outputs import find_artifact, list_artifacts, log_files
+from prefloop.jobs.queue.outputs import find_artifact, list_artifacts
 from prefloop.jobs.queue.queries import get_job
 from prefloop.jobs.queue.transitions import cancel_job, resume_job
 from prefloop.jobs.reconciler import reconcile
@@ -148,7 +148,7 @@ def test_bad_input_is_not_retried_and_no_secret_is_stored(store, monkeypatch):
     (odd,) = events(store, job.id, "odd")
     assert odd.message.endswith(" [redacted]")
     assert odd.data == {"a": ["[redacted]", None, "p"]}
-    log = log_files(store, job.id)[1].read_text()
+    log = store.layout.attempt(job.id, 1).log.read_text()
     assert "the token is [redacted]" in log
     assert "a-secret" not in log
 
@@ -157,7 +157,7 @@ def test_a_bug_is_a_sentence_in_the_job_and_a_traceback_in_the_log(store):
     job = run_to_end(store, submit(store, name="bug").id)
     assert (job.attempt, job.error.code) == (1, "internal_error")
     assert "Traceback" not in job.error.message
-    assert "return 1 / 0" in log_files(store, job.id)[1].read_text()
+    assert "return 1 / 0" in store.layout.attempt(job.id, 1).log.read_text()
 
 
 @pytest.mark.parametrize("reason", ["cancel", "shutdown"])
@@ -202,7 +202,7 @@ def test_a_stalled_trainer_is_ended_with_its_stack_in_the_log(store):
     store.settings.stall_seconds, store.settings.max_retries = 1, 0
     job = run_to_end(store, submit(store, name="stuck").id)
     assert job.error.code == "trainer_stalled"
-    assert "in stuck" in log_files(store, job.id)[1].read_text()
+    assert "in stuck" in store.layout.attempt(job.id, 1).log.read_text()
 
 
 @pytest.mark.slow

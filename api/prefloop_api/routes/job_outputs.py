@@ -11,7 +11,6 @@ from prefloop.spec.records import Artifact, Checkpoint, JobEvent, MetricSeries, 
 from prefloop.spec.requests import PublishRequest
 from prefloop_api.dependencies import CurrentStore, Limit
 from prefloop_api.event_stream import stream_events
-from prefloop_api.job_log import JobLog
 
 router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["job outputs"])
 
@@ -55,7 +54,7 @@ def get_logs(
     offset: Annotated[int, Query(description="The byte to start at. A negative one counts from the end.")] = 0,
 ) -> Response:
     """The trainer's output over all attempts. To follow it, pass the header `X-Next-Offset` as the next `offset`."""
-    log = JobLog(outputs.log_files(store, job_id))
+    log = outputs.JobLog(store, job_id)
     start = min(offset, log.size) if offset >= 0 else max(0, log.size + offset)
     headers = _INERT | {"X-Next-Offset": str(log.size)}
     return StreamingResponse(log.read_from(start), media_type="text/plain", headers=headers)

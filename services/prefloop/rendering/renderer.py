@@ -14,9 +14,9 @@ from prefloop.rendering.formats import apply_format, marker_tokens
 from prefloop.rendering.styles import ChatStyle, Item, PairStyle, PlainStyle
 from prefloop.rendering.tokens import Tokens
 from prefloop.settings import Settings
-from prefloop.spec.generation import GenerationSpec
 from prefloop.spec.model import ModelSpec
 from prefloop.spec.rows import Prompt
+from prefloop.spec.train import GenerationSpec
 from prefloop.storage.manifest import TextFormat
 from prefloop.storage.sources import TOKENIZER_MARKS, ModelSource, resolve_model, weights_source
 

@@ -7,10 +7,9 @@ from pydantic import Field, model_validator
 
 from prefloop.spec.base import Name, Strict, field_error
 from prefloop.spec.data import EvaluationData, HubDataset, TrainingData
-from prefloop.spec.generation import GenerationSpec
 from prefloop.spec.model import ModelSpec
 from prefloop.spec.rewards import RewardSpec
-from prefloop.spec.train import EvaluationSpec, HubPushSpec, ResourcesSpec, TrainSpec, WandbSpec
+from prefloop.spec.train import EvaluationSpec, GenerationSpec, HubPushSpec, ResourcesSpec, TrainSpec, WandbSpec
 
 
 class JobSpec(Strict):

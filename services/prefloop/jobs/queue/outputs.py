@@ -1,7 +1,7 @@
 """A job's plots, tables and logs, over all its attempts."""
 
 import mimetypes
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sqlalchemy import Connection, delete, insert, select
@@ -12,6 +12,8 @@ from prefloop.jobs.db.tables import artifacts
 from prefloop.jobs.queue.queries import job_row
 from prefloop.jobs.store import Store
 from prefloop.spec.records import Artifact
+
+_CHUNK_BYTES = 2**16
 
 
 def record_artifact(connection: Connection, job_id: str, attempt: int, name: str, step: int) -> None:
@@ -31,14 +33,6 @@ def find_artifact(store: Store, job_id: str, name: str) -> tuple[Artifact, Path]
     raise NotFound(f"{job_id} has no artifact {name[:100]!a}. See GET /v1/jobs/{job_id}/artifacts.")
 
 
-def log_files(store: Store, job_id: str) -> dict[int, Path]:
-    """The trainer's output by attempt, oldest first. Secrets were removed before it was written."""
-    with store.database.read() as connection:
-        attempts = range(1, job_row(connection, job_id).attempt + 1)
-    paths = {attempt: store.layout.attempt(job_id, attempt).log for attempt in attempts}
-    return {attempt: path for attempt, path in paths.items() if path.is_file()}
-
-
 def _artifacts(store: Store, job_id: str, prefixes: tuple[str, ...]) -> list[tuple[Artifact, Path]]:
     with store.database.read() as connection:
         job_row(connection, job_id)
@@ -51,3 +45,27 @@ def _artifacts(store: Store, job_id: str, prefixes: tuple[str, ...]) -> list[tup
 def _artifact(row: AnyRow, path: Path) -> Artifact:
     media_type = mimetypes.guess_type(path)[0] or "application/octet-stream"
     return Artifact.model_validate(row._asdict() | {"media_type": media_type, "size_bytes": path.stat().st_size})
+
+
+class JobLog:
+    """The trainer's output over all attempts, as it stood when this was made. Secrets were removed beforehand."""
+
+    def __init__(self, store: Store, job_id: str) -> None:
+        with store.database.read() as connection:
+            attempts = range(1, job_row(connection, job_id).attempt + 1)
+        self._parts = [
+            (f"--- attempt {attempt} ---\n".encode(), path, path.stat().st_size)
+            for attempt in attempts
+            if (path := store.layout.attempt(job_id, attempt).log).is_file()
+        ]
+        self.size = sum(len(heading) + size for heading, _, size in self._parts)
+
+    def read_from(self, offset: int) -> Iterator[bytes]:
+        for heading, path, size in self._parts:
+            yield heading[offset:]
+            position = max(0, offset - len(heading))
+            offset = max(0, position - size)
+            with path.open("rb") as file:
+                file.seek(min(position, size))
+                while chunk := file.read(min(_CHUNK_BYTES, size - file.tell())):
+                    yield chunk

@@ -6,11 +6,10 @@ from pydantic import Field, model_validator
 
 from prefloop.spec.base import Name, field_error
 from prefloop.spec.data import EvaluationData
-from prefloop.spec.generation import GenerationSpec
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.model import ModelSpec
 from prefloop.spec.rewards import RewardSpec
-from prefloop.spec.train import EvaluationSpec
+from prefloop.spec.train import EvaluationSpec, GenerationSpec
 
 _ONLY_FOR_TRAINING = {
     "lora": "An evaluation trains no adapter, and a published model brings its own.",

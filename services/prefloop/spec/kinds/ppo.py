@@ -6,10 +6,10 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from prefloop.spec.base import Count, Strict, field_error
-from prefloop.spec.generation import GenerationSpec
 from prefloop.spec.jobs import PolicyJob
 from prefloop.spec.model import ModelName
 from prefloop.spec.rewards import Combine, RewardSpec
+from prefloop.spec.train import GenerationSpec
 
 
 class PpoOptions(Strict):

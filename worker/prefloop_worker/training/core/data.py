@@ -12,47 +12,13 @@ from prefloop.errors import DataError, InvalidInput
 from prefloop.rendering.renderer import Renderer, generation_prompt_limit
 from prefloop.rendering.screening import shared_prompts
 from prefloop.spec.data import HubDataset, TrainingData
-from prefloop.spec.generation import GenerationSpec
 from prefloop.spec.kinds import dataset_kinds, unpairs
-from prefloop.spec.rows import Row
+from prefloop.spec.train import GenerationSpec
 from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.layout import Layout
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.splits import Indices, shuffled_order, split_by_prompt
+from prefloop_worker.training.core.splits import Split, split_by_prompt
 from prefloop_worker.training.core.tokenized import Facts, TokenizedRows, tokenize_dataset
-
-
-@dataclass(frozen=True)
-class Split:
-    """Some rows of a tokenised dataset."""
-
-    name: str
-    rows: TokenizedRows
-    indices: Indices
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def row(self, position: int) -> Row:
-        """Read from the dataset again. `position` counts within this split."""
-        return self.rows.dataset[self._dataset_index(position)]
-
-    def line(self, position: int) -> int:
-        """Where that row lies in the user's file."""
-        return self.rows.dataset.line(self._dataset_index(position))
-
-    def fact(self, name: str) -> Indices:
-        return self.rows.facts[name][self.indices]
-
-    def _dataset_index(self, position: int) -> int:
-        return int(self.rows.row_index[self.indices[position]])
-
-    def sample(self, size: int | None, seed: int) -> "Split":
-        """At most `size` rows, always the same ones, with whole prompts as far as they fit."""
-        if size is None or len(self) <= size:
-            return self
-        order = shuffled_order(self.rows.groups, self.indices, rows_per_prompt=8, seed=seed, epoch=0)
-        return Split(self.name, self.rows, np.sort(order[:size]))
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from prefloop.modeling.precision import dtype_name
 from prefloop.spec.jobs import TrainingJob
 from prefloop.spec.kinds import KINDS
 from prefloop.storage.manifest import Manifest
-from prefloop_worker.training.core.batches import Batches
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource
 from prefloop_worker.training.core.models import StartingModel, describe_model, load_network, report_path
 from prefloop_worker.training.core.optimizer import Optimizer, ParameterGroup
+from prefloop_worker.training.core.splits import Batches
 from prefloop_worker.training.core.tokenized import Facts
 
 Spec = TypeVar("Spec", bound=TrainingJob)

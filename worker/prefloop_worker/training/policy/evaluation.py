@@ -13,11 +13,11 @@ from torch import Tensor
 from prefloop.modeling.forward.policy import Policy
 from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.styles import prompt_text
-from prefloop.spec.generation import GenerationSpec
 from prefloop.spec.rewards import RewardSpec
+from prefloop.spec.train import GenerationSpec
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.data import Split
 from prefloop_worker.training.core.objective import merge_sets
+from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.core.tokenized import Facts
 from prefloop_worker.training.policy.reference import Reference, reply_log_probs
 from prefloop_worker.training.policy.replies import PromptBatch, Sampled, Stream, is_exact, sample_replies

@@ -11,10 +11,10 @@ from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.sampling.sampler import Sample, Sampler
 from prefloop.rendering.tokens import Tokens
 from prefloop.rewards.base import Reply
-from prefloop.spec.generation import GenerationSpec
 from prefloop.spec.rows import Row
+from prefloop.spec.train import GenerationSpec
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.data import Split
+from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.policy.scoring import Scoring
 
 

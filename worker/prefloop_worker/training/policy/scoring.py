@@ -20,7 +20,7 @@ from prefloop.spec.rewards import Combine, RewardSpec
 from prefloop.spec.rows import Row
 from prefloop.spec.scoring import ScoreStatistics
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.data import Split
+from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.core.tokenized import Facts
 
 _POLL_SECONDS = 0.25

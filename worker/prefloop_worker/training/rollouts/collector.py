@@ -9,10 +9,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from prefloop.modeling.forward.policy import Policy
 from prefloop.rendering.tokens import Tokens
-from prefloop.spec.generation import GenerationSpec
-from prefloop_worker.training.core.batches import Epochs
+from prefloop.spec.train import GenerationSpec
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.data import Split
+from prefloop_worker.training.core.splits import Epochs, Split
 from prefloop_worker.training.policy.reference import Reference, by_reply
 from prefloop_worker.training.policy.replies import PromptBatch, Sampled, Stream, is_exact, sample_replies
 from prefloop_worker.training.policy.scoring import Rewards, Scores

@@ -9,10 +9,11 @@ from prefloop.modeling.loading.inference import load_reward_model
 from prefloop.modeling.scorer import Scorer, check_probes
 from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.data import DataSource, Split
+from prefloop_worker.training.core.data import DataSource
 from prefloop_worker.training.core.models import StartingModel, report_path
 from prefloop_worker.training.core.objective import merge_sets
 from prefloop_worker.training.core.reporter import RowProgress
+from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.kinds.evaluate.loading import find_model, load_finished
 from prefloop_worker.training.kinds.reward_model.evaluation import PairEvaluator, pair_facts
 from prefloop_worker.training.kinds.reward_model.pairs import score_pairs

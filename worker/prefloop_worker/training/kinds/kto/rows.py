@@ -12,7 +12,7 @@ from prefloop.modeling.forward.micro_batches import Rows
 from prefloop.modeling.forward.policy import Policy
 from prefloop.rendering.tokens import Tokens
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.data import Split
+from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.kinds.kto.reference_cache import MATCHED, MISMATCHED, ReferenceCache, reference_key
 from prefloop_worker.training.policy.objective import PolicyObjective
 

@@ -13,7 +13,7 @@ from prefloop.errors import ModelError
 from prefloop.spec.base import suggest
 from prefloop.spec.rows import Row, prompt_key, replies_of
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.data import Split
+from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.core.tokenized import Facts
 from prefloop_worker.training.kinds.reward_model import statistics
 from prefloop_worker.training.kinds.reward_model.pairs import ScoredPairs

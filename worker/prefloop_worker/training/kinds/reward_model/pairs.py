@@ -9,7 +9,7 @@ from torch import Tensor
 
 from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.data import Split
+from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.kinds.reward_model.statistics import Floats, outcomes, share_interval
 
 _ROWS_IN_MEMORY = 2048

@@ -8,7 +8,7 @@ import numpy as np
 from prefloop.rendering.styles import prompt_text
 from prefloop.spec.rows import replies_of
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.data import Split
+from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.kinds.reward_model import statistics
 from prefloop_worker.training.kinds.reward_model.pairs import ScoredPairs
 from prefloop_worker.training.kinds.reward_model.statistics import Floats
