@@ -34,10 +34,10 @@ def markdown(comparison: Comparison, file: str, flops: float, peak_flops: float)
         f"### {terms.work}, {terms.model}, {file}",
         "",
         f"{', '.join(facts)}; {flops / 1e12:.3g} TFLOP needed. "
-        f"{terms.machine}, {terms.dtype}, with a measured peak of {peak_flops / 1e9:,.0f} GFLOP/s.",
+        f"{terms.machine}, {terms.dtype}, with a measured best rate of {peak_flops / 1e9:,.0f} GFLOP/s.",
         "",
         f"| contender | seconds: median (range) | runs | {unit} a second | Prefloop's speed-up | peak memory "
-        "| share of peak |",
+        "| utilisation |",
         "|---|---|---|---|---|---|---|",
     ]
     for result in results:
