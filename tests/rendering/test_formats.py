@@ -18,6 +18,10 @@ from tests.support.tiny import tiny_tokenizer
 EXCHANGE = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]
 
 
+def exchange_as_read(renderer):
+    return renderer.decode(renderer.encode("Q", ["A"])[0].ids)
+
+
 def trl_template(name):
     return (Path(importlib.util.find_spec("trl").origin).parent / "chat_templates" / f"{name}.jinja").read_text()
 
@@ -33,7 +37,7 @@ def trl_template(name):
 )
 def test_a_saved_tokenizer_gives_the_same_ids_in_stock_transformers(make_renderer, tmp_path, name, ending, added, eos):
     renderer = make_renderer(chat=True, spec={"format": name})
-    assert renderer.render("Q", "A").endswith(ending)
+    assert exchange_as_read(renderer).endswith(ending)
     assert renderer.new_token_ids == list(range(259, 259 + added))
     renderer.tokenizer.save_pretrained(tmp_path / "saved")
     stock = AutoTokenizer.from_pretrained(tmp_path / "saved")
@@ -117,10 +121,10 @@ def test_a_generation_prompt_that_is_no_prefix_still_finds_the_reply(make_render
 
 def test_a_template_sees_the_same_date_on_any_day_also_once_saved(make_renderer):
     renderer = make_renderer(spec={"template": trl_template("llama3_2")})
-    assert "Today Date: 26 Jul 2024\n" in renderer.render("Q", "A")
-    assert renderer.tokenizer.apply_chat_template(EXCHANGE, tokenize=False) == renderer.render("Q", "A")
+    assert "Today Date: 26 Jul 2024\n" in exchange_as_read(renderer)
+    assert renderer.tokenizer.apply_chat_template(EXCHANGE, tokenize=False) == exchange_as_read(renderer)
     indirect = make_renderer(spec={"template": "{% set f = '%Y' %}{{ strftime_now(f) }}{{ messages[-1].content }}"})
-    assert indirect.render("Q", "A") == "2024A"
+    assert exchange_as_read(indirect) == "2024A"
 
 
 def test_the_fingerprint_follows_vocabulary_template_and_limit(make_renderer):

@@ -33,7 +33,7 @@ def test_plain_text_is_prompt_reply_and_one_eos(make_renderer):
     bare, closed = renderer.encode("ab", ["cd", "cd</s>"])
     assert parts(renderer, bare) == ("<s>ab", "cd</s>")
     assert closed == bare
-    assert list(bare.ids) == renderer.tokenizer(renderer.render("ab", "cd"))["input_ids"]
+    assert list(bare.ids) == renderer.tokenizer("abcd</s>")["input_ids"]
 
 
 def test_a_tokenizer_that_adds_eos_does_not_double_it_or_end_a_prompt_with_it(make_renderer):
@@ -51,7 +51,8 @@ def test_a_tokenizer_that_adds_eos_does_not_double_it_or_end_a_prompt_with_it(ma
 def test_no_path_doubles_bos(make_renderer, chat):
     renderer = make_renderer(chat=chat)
     (whole,) = renderer.encode("a", ["b"])
-    rendered = renderer.encode_text(renderer.render("a", "b"), add_special_tokens=True)
+    text = "<s>[user] a</s>\n[assistant] b</s>\n" if chat else "ab</s>"
+    rendered = renderer.encode_text(text, add_special_tokens=True)
     assert rendered.ids == whole.ids
     assert whole.ids.count(BOS) == renderer.encode_prompt("a", limit=99).ids.count(BOS) == 1
 
@@ -114,7 +115,8 @@ def test_a_tokenizer_written_in_python_works_too(make_renderer):
 
 def test_messages_without_a_template_become_a_transcript(make_renderer):
     renderer = make_renderer()
-    assert renderer.render(CONVERSATION, "Ok") == "User: Hi\n\nAssistant: Hello\n\nUser: Bye\n\nAssistant: Ok</s>"
+    (text,) = renderer.encode(CONVERSATION, ["Ok"])
+    assert renderer.decode(text.ids) == "<s>User: Hi\n\nAssistant: Hello\n\nUser: Bye\n\nAssistant: Ok</s>"
     assert renderer.encode(CONVERSATION, [" Ok"]) == renderer.encode(CONVERSATION, ["Ok"])
     assert renderer.encode(CONVERSATION[:1], ["Ok"]) == renderer.encode("Hi", ["Ok"])
 
@@ -160,7 +162,7 @@ def test_a_lone_surrogate_is_refused(make_renderer, options):
     for call in (
         lambda: renderer.encode("a\ud83d", ["b"]),
         lambda: renderer.encode("a", ["\ud83d"]),
-        lambda: renderer.render("a", "\ud83d"),
+        lambda: renderer.encode_many([("a", ["b"]), ("a", ["\ud83d"])]),
         lambda: renderer.encode_text("\ud83d", add_special_tokens=True),
     ):
         with pytest.raises(InvalidInput, match=r"U\+D83D"):

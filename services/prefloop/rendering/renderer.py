@@ -8,7 +8,7 @@ from typing import Any
 
 from prefloop.errors import SpecError
 from prefloop.rendering import pretrained
-from prefloop.rendering.codec import Codec, check_text, read_frame
+from prefloop.rendering.codec import Codec, read_frame
 from prefloop.rendering.cutting import fit_end, fit_replies
 from prefloop.rendering.formats import apply_format, marker_tokens
 from prefloop.rendering.styles import ChatStyle, Item, PairStyle, PlainStyle
@@ -36,10 +36,10 @@ class Renderer:
         text_format: TextFormat,
         max_length: int,
         *,
-        window: int | None = None,
-        eos_ids: Iterable[int] = (),
-        new_token_ids: Iterable[int] = (),
-        marker_ids: Iterable[int] = (),
+        window: int | None,
+        eos_ids: Iterable[int],
+        new_token_ids: Iterable[int],
+        marker_ids: Iterable[int],
     ) -> None:
         self.tokenizer = tokenizer
         self.text_format = text_format
@@ -107,12 +107,6 @@ class Renderer:
             type_ids = frame.type_ids(len(ids) - lead - tail) if framed else (0,) * len(ids)
         tokens = Tokens(ids, min(lead, len(ids) - 1), type_ids)
         return fit_end(tokens, min(limit or self.max_length, self.max_length), lead=lead, tail=tail)
-
-    def render(self, prompt: Prompt, reply: str | None) -> str:
-        """The text, uncut and without what the tokenizer adds itself. With no reply it is the generation prompt."""
-        text = self._style.text(prompt, reply)
-        check_text(text)
-        return text
 
     def decode(self, ids: Sequence[int]) -> str:
         """Ids as text, special tokens included."""

@@ -65,7 +65,7 @@ class ChatStyle:
     def _check(self) -> None:
         remedy = "Correct `model.template`, or use another `model.format`."
         try:
-            prompt, whole = self.text(_PROBE_PROMPT, None), self.text(_PROBE_PROMPT, _PROBE_REPLY)
+            prompt, whole = self._run([self._chat(_PROBE_PROMPT, reply) for reply in (None, _PROBE_REPLY)])
         except TemplateFailed as error:
             message = f"The chat template fails on one user message and its reply: {error.cause}. {remedy}"
             raise ModelError(message, param="model.template", code=error.code) from error
@@ -79,9 +79,6 @@ class ChatStyle:
         prompt, whole = self._codec.decode(text.ids[: text.reply_start]), self._codec.decode(text.ids)
         before, _, after = whole.removeprefix(prompt).partition(_PROBE_REPLY)
         return before, self._codec.encode([after])[0]
-
-    def text(self, prompt: Prompt, reply: str | None) -> str:
-        return self._run([self._chat(prompt, reply)])[0]
 
     def encode_prompts(self, prompts: Sequence[Prompt], system: str | None) -> list[list[int]]:
         return self._codec.encode(self._run([self._chat(_with_system(prompt, system), None) for prompt in prompts]))
@@ -123,10 +120,7 @@ class PlainStyle:
 
     def __init__(self, tokenizer: Any, codec: Codec, frame: Frame) -> None:
         self._codec, self._lead = codec, list(frame.lead)
-        self._eos, self._eos_id = str(tokenizer.eos_token), tokenizer.eos_token_id
-
-    def text(self, prompt: Prompt, reply: str | None) -> str:
-        return self._body(prompt, reply) + ("" if reply is None or reply.endswith(self._eos) else self._eos)
+        self._eos_id = tokenizer.eos_token_id
 
     def encode_prompts(self, prompts: Sequence[Prompt], system: str | None) -> list[list[int]]:
         texts = [
@@ -168,14 +162,9 @@ class PairStyle:
     def __init__(self, tokenizer: Any, codec: Codec, frame: Frame) -> None:
         self._codec, self._single = codec, frame
         self._pair = read_frame(tokenizer, pair=True)
-        self._gap_text = "".join(tokenizer.convert_ids_to_tokens(list(self._pair.gap)))
 
     def frame(self, prompt: Prompt) -> Frame:
         return self._pair if prompt_text(prompt) else self._single
-
-    def text(self, prompt: Prompt, reply: str | None) -> str:
-        first = prompt_text(prompt)
-        return first + (self._gap_text if first and reply is not None else "") + (reply or "")
 
     def encode_prompts(self, prompts: Sequence[Prompt], system: str | None) -> list[list[int]]:
         raise ModelError("This model is an encoder, which cannot generate text. Use a causal language model.")
