@@ -18,35 +18,34 @@ class Admission:
 
     def __init__(self, settings: RewardServerSettings) -> None:
         self._settings = settings
-        self._inputs: Counter[str] = Counter()
-        self._characters: Counter[str] = Counter()
-        self.waiting_inputs = 0
+        self.waiting_inputs: Counter[str] = Counter()
+        self._waiting_characters: Counter[str] = Counter()
 
     @contextmanager
     def admit(self, model: str, inputs: Sequence[Input], field: str) -> Iterator[None]:
-        self._check_count(len(inputs), field)
         characters = self._measure(inputs, field)
         # Any room admits a request of any size. Were it required to fit, small ones could keep a big one out for good.
         if (
-            self._inputs[model] >= self._settings.reward_queue_inputs
-            or self._characters[model] >= self._settings.reward_queue_characters
+            self.waiting_inputs[model] >= self._settings.reward_queue_inputs
+            or self._waiting_characters[model] >= self._settings.reward_queue_characters
         ):
             raise Unavailable(f"The queue for {model} is full. Try again in a moment.", code="overloaded")
-        self._add(model, len(inputs), characters)
+        self.waiting_inputs[model] += len(inputs)
+        self._waiting_characters[model] += characters
         try:
             yield
-        finally:
-            self._add(model, -len(inputs), -characters)
-
-    def _check_count(self, count: int, field: str) -> None:
-        if count > self._settings.reward_max_inputs:
-            raise TooLarge(
-                f"{field}: This server takes {self._settings.reward_max_inputs:,} in one request, and there are "
-                f"{count:,}. Send them in smaller parts.",
-                param=field,
-            )
+        finally:  # subtracting a Counter also forgets a model for which nothing waits
+            self.waiting_inputs -= Counter({model: len(inputs)})
+            self._waiting_characters -= Counter({model: characters})
 
     def _measure(self, inputs: Sequence[Input], field: str) -> int:
+        """The characters in a request, which is refused if it is too large."""
+        if len(inputs) > self._settings.reward_max_inputs:
+            raise TooLarge(
+                f"{field}: This server takes {self._settings.reward_max_inputs:,} in one request, and there are "
+                f"{len(inputs):,}. Send them in smaller parts.",
+                param=field,
+            )
         characters = 0
         for item in inputs:
             characters += item.characters
@@ -57,10 +56,3 @@ class Admission:
                     param=field,
                 )
         return characters
-
-    def _add(self, model: str, inputs: int, characters: int) -> None:
-        self.waiting_inputs += inputs
-        self._inputs[model] += inputs
-        self._characters[model] += characters
-        if not self._inputs[model]:
-            del self._inputs[model], self._characters[model]

@@ -24,7 +24,7 @@ def create_app(
     settings: RewardServerSettings,
     *,
     needs_default_model: bool = False,
-    on_failed_start: Callable[[Exception], None] | None = None,
+    on_failed_start: Callable[[Exception], None] = logger.exception,
 ) -> FastAPI:
     """The routes answer at once. Torch and the default model load behind them, and then /readyz says so.
 
@@ -40,10 +40,7 @@ def create_app(
                 await _load_default_model(service, required=needs_default_model)
             ready = True
         except Exception as error:
-            if on_failed_start is None:
-                logger.exception("The reward server cannot start")
-            else:
-                on_failed_start(error)
+            on_failed_start(error)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:

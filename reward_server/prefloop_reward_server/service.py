@@ -63,7 +63,7 @@ class ScoringService:
         self._catalog = Catalog(settings)
         self._admission = Admission(settings)
         self._encoders = ThreadPoolExecutor(4, thread_name_prefix="encoder")
-        metrics.waiting_inputs.set_function(lambda: self._admission.waiting_inputs)
+        metrics.waiting_inputs.set_function(self._admission.waiting_inputs.total)
 
     async def score(self, query: Query, *, label: str | None = None, normalize: bool = False) -> ScoreResponse:
         """One number for each input."""
