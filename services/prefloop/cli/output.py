@@ -23,6 +23,18 @@ def print_json(value: Any) -> None:
     print(json.dumps(to_jsonable_python(value), indent=2))
 
 
+def print_list(
+    items: Sequence[object], columns: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str, as_json: bool
+) -> None:
+    """`items` as JSON, or their `rows` as a table. In place of a table without rows, `empty` goes to stderr."""
+    if as_json:
+        print_json(items)
+    elif items:
+        print_table(columns, rows)
+    else:
+        err.print(empty)
+
+
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """The first column is what a user copies, and is never cut. A narrow terminal loses a last column of times."""
     cells = [[_cell(value) for value in row] for row in rows]

@@ -7,7 +7,7 @@ import typer
 from prefloop.cli.commands.common import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.commands.data_report import print_report
 from prefloop.cli.commands.intake_flags import File, intake_options, with_intake_flags
-from prefloop.cli.output import JsonFlag, err, print_json, print_table
+from prefloop.cli.output import JsonFlag, print_json, print_list
 from prefloop.spec.records import Dataset
 from prefloop.terminal import plain
 
@@ -21,13 +21,9 @@ def list_datasets(limit: Limit = 50, as_json: JsonFlag = False) -> None:
     """List datasets, newest first."""
     with connect() as client:
         datasets = client.list_datasets(limit=limit or None)
-    if as_json:
-        print_json(datasets)
-    elif not datasets:
-        err.print("No datasets. `prefloop datasets upload FILE` adds one.")
-    else:
-        rows = ((one.id, one.name, one.kind, one.rows, one.skipped, one.created_at) for one in datasets)
-        print_table(("Dataset", "Name", "Kind", "Rows", "Skipped", "Created"), rows)
+    columns = ("Dataset", "Name", "Kind", "Rows", "Skipped", "Created")
+    rows = ((one.id, one.name, one.kind, one.rows, one.skipped, one.created_at) for one in datasets)
+    print_list(datasets, columns, rows, empty="No datasets. `prefloop datasets upload FILE` adds one.", as_json=as_json)
 
 
 @app.command()

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from prefloop.cli.commands.common import Limit, Yes, confirm_deletion, connect
-from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json, print_table
+from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json, print_list
 from prefloop.client import Client, JobFailed
 from prefloop.client.progress import describe_state
 from prefloop.spec.kinds import JobKind
@@ -28,13 +28,9 @@ def list_jobs(
     """List jobs, newest first."""
     with connect() as client:
         jobs = client.list_jobs(status=status, kind=kind, name=name, limit=limit or None)
-    if as_json:
-        print_json(jobs)
-    elif not jobs:
-        err.print("No jobs. `prefloop submit SPEC` queues one.")
-    else:
-        rows = ((job.id, job.name, job.kind, job.status, _steps(job), job.created_at) for job in jobs)
-        print_table(("Job", "Name", "Kind", "Status", "Step", "Created"), rows)
+    columns = ("Job", "Name", "Kind", "Status", "Step", "Created")
+    rows = ((job.id, job.name, job.kind, job.status, _steps(job), job.created_at) for job in jobs)
+    print_list(jobs, columns, rows, empty="No jobs. `prefloop submit SPEC` queues one.", as_json=as_json)
 
 
 @app.command()
@@ -169,13 +165,9 @@ def workers(as_json: JsonFlag = False) -> None:
     """List the workers, with their devices and jobs."""
     with connect() as client:
         found = client.list_workers()
-    if as_json:
-        print_json(found)
-    elif not found:
-        err.print("No workers. `prefloop worker` starts one.")
-    else:
-        rows = (
-            (one.id, one.host, one.status, ", ".join(f"{d.id} ({d.name})" for d in one.devices), ", ".join(one.jobs))
-            for one in found
-        )
-        print_table(("Worker", "Host", "Status", "Devices", "Jobs"), rows)
+    columns = ("Worker", "Host", "Status", "Devices", "Jobs")
+    rows = (
+        (one.id, one.host, one.status, ", ".join(f"{d.id} ({d.name})" for d in one.devices), ", ".join(one.jobs))
+        for one in found
+    )
+    print_list(found, columns, rows, empty="No workers. `prefloop worker` starts one.", as_json=as_json)

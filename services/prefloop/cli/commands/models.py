@@ -8,7 +8,7 @@ import typer
 
 from prefloop.cli.commands.common import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.commands.local import export
-from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json, print_table
+from prefloop.cli.output import JsonFlag, out, print_fields, print_json, print_list
 from prefloop.errors import PrefloopError
 from prefloop.spec.model import ModelKind
 from prefloop.spec.records import ModelVersion
@@ -28,13 +28,11 @@ def list_models(
     """List every published version."""
     with connect() as client:
         versions = client.list_models(kind=kind, limit=limit or None)
-    if as_json:
-        print_json(versions)
-    elif not versions:
-        err.print("No models. A training job publishes one when it succeeds.")
-    else:
-        rows = ((one.id, one.kind, one.lineage.base, one.metrics.get("accuracy"), one.created_at) for one in versions)
-        print_table(("Model", "Kind", "Base", "Accuracy", "Created"), rows)
+    columns = ("Model", "Kind", "Base", "Accuracy", "Created")
+    rows = ((one.id, one.kind, one.lineage.base, one.metrics.get("accuracy"), one.created_at) for one in versions)
+    print_list(
+        versions, columns, rows, empty="No models. A training job publishes one when it succeeds.", as_json=as_json
+    )
 
 
 @app.command()
