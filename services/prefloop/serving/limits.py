@@ -1,7 +1,9 @@
-"""Refuses requests that are too large or cannot be represented, before a route sees them."""
+"""Refuses requests that are too large or cannot be represented, before a route sees them.
+
+FastAPI's `max_body_size` will not do: it answers in plain text, outside the error envelope.
+"""
 
 from collections.abc import Mapping
-from typing import Any
 
 from pydantic_core import from_json
 from starlette.datastructures import Headers
@@ -11,10 +13,10 @@ from prefloop.errors import InvalidInput, TooLarge
 from prefloop.serving.errors import error_response
 
 
-def parse_json(body: bytes) -> Any:
+def _check_json(body: bytes) -> None:
     """Unlike `json.loads`, this refuses lone surrogates, and stops cleanly at deep nesting and endless numbers."""
     try:
-        return from_json(body.removeprefix(b"\xef\xbb\xbf"))
+        from_json(body.removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:
         raise InvalidInput(f"The body is not valid UTF-8 JSON: {error}.", code="invalid_json") from error
 
@@ -61,7 +63,7 @@ class _CheckedBody:
             self._chunks.append(chunk)
             if self._size and not message.get("more_body"):
                 chunks, self._chunks = self._chunks, []
-                parse_json(b"".join(chunks))
+                _check_json(b"".join(chunks))
         return message
 
 
