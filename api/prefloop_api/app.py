@@ -33,7 +33,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
         settings,
         title="Prefloop",
         description=DESCRIPTION,
-        policy=_policy,
+        required_role=_required_role,
         check_ready=lambda: _check_ready(store),
         body_limits={"/v1/datasets": settings.max_upload_bytes + _FORM_BYTES, "/v1/jobs": MAX_SPEC_BYTES},
         more_schemas=spec_components,
@@ -48,7 +48,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
     return app
 
 
-def _policy(method: str, path: str) -> Role:
+def _required_role(method: str, path: str) -> Role:
     if (role := dashboard_role(method, path)) is not None:
         return role
     return Role.READ if method in ("GET", "HEAD") or _TRIAL_PATH.fullmatch(path) else Role.ADMIN

@@ -10,7 +10,7 @@ from prefloop.errors import DataError, NotFound, SpecError, Unavailable
 from prefloop.jobs.store import Store
 from prefloop.rendering.renderer import Renderer, generation_prompt_limit, load_renderer
 from prefloop.rendering.screening import Screen, ScreenedRow, shared_prompts
-from prefloop.rendering.styles import is_transcript
+from prefloop.rendering.styles import needs_transcript
 from prefloop.settings import Settings
 from prefloop.spec.data import LongRows
 from prefloop.spec.jobs import JobSpec
@@ -122,7 +122,7 @@ def _sample(screen: Screen, dataset: StoredDataset, deadline: float) -> _Sample:
     for batch in screen.batches(_sampled_rows(dataset, deadline)):
         for entry in batch:
             groups.append(entry.group)
-            has_transcripts |= is_transcript(entry.row.prompt)
+            has_transcripts |= needs_transcript(entry.row.prompt)
             if len(examples) < EXAMPLES or (_is_cut(entry) and not any(map(_is_cut, examples))):
                 examples.append(entry)
     return _Sample(screen.report(), screen.rows_read, examples, groups, has_transcripts)

@@ -11,7 +11,7 @@ from prefloop.errors import PrefloopError, Unavailable
 from prefloop.serving.access import Role
 from prefloop.serving.app import base_app
 from prefloop.spec.scoring import LoadRequest
-from prefloop_reward_server.metrics import Metrics
+from prefloop_reward_server.metrics import ScoringMetrics
 from prefloop_reward_server.routes import scoring
 from prefloop_reward_server.routes.compatible import add_compatible_routes
 from prefloop_reward_server.service import ScoringService
@@ -59,11 +59,11 @@ def create_app(
         settings,
         title="Prefloop reward server",
         description="Scores text with reward models and classifiers.",
-        policy=lambda method, path: Role.SCORE,
+        required_role=lambda method, path: Role.SCORE,
         check_ready=check_ready,
         lifespan=lifespan,
     )
-    app.state.scoring = ScoringService(settings, Metrics(app.state.registry))
+    app.state.scoring = ScoringService(settings, ScoringMetrics(app.state.registry))
     app.include_router(scoring.router)
     add_compatible_routes(app)
     return app

@@ -12,7 +12,7 @@ from prefloop.modeling.scorer import Scorer
 from prefloop.rendering.tokens import Tokens
 from prefloop_reward_server.batch import Batch, Entry, Logits, Ticket
 from prefloop_reward_server.memory import trim_heap
-from prefloop_reward_server.metrics import Metrics
+from prefloop_reward_server.metrics import ScoringMetrics
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Batcher:
     for one turn of each big one, not for its end.
     """
 
-    def __init__(self, name: str, token_budget: int, metrics: Metrics) -> None:
+    def __init__(self, name: str, token_budget: int, metrics: ScoringMetrics) -> None:
         self._token_budget = token_budget
         self._metrics = metrics
         self._tickets: list[Ticket] = []

@@ -33,7 +33,7 @@ class Pair:
 
 
 @dataclass(frozen=True, slots=True)
-class Text:
+class Prerendered:
     """Text that is already rendered."""
 
     text: str
@@ -47,7 +47,7 @@ class Text:
         return len(self.text)
 
 
-Input = Pair | Text
+Input = Pair | Prerendered
 
 
 def from_wire(item: ScoreInput, param: str) -> Input:
@@ -55,7 +55,7 @@ def from_wire(item: ScoreInput, param: str) -> Input:
         return Pair(item.prompt, item.response)
     if isinstance(item, MessagesInput):
         return from_messages(item.messages, f"{param}.messages")
-    return Text(item.text)
+    return Prerendered(item.text)
 
 
 def from_messages(messages: list[Message], param: str) -> Pair:
@@ -112,7 +112,7 @@ def _encode_pairs(renderer: Renderer, pairs: Sequence[Pair]) -> list[Tokens]:
     return texts
 
 
-def _encode_text(renderer: Renderer, item: Text) -> Tokens:
+def _encode_text(renderer: Renderer, item: Prerendered) -> Tokens:
     add = renderer.text_format.mode != "chat" if item.add_special_tokens is None else item.add_special_tokens
     # An encoder is read at its first special token, which no policy's template writes.
     return renderer.encode_text(item.text, add_special_tokens=add or renderer.is_encoder, limit=item.limit)

@@ -16,8 +16,8 @@ from prefloop.storage.sources import ModelSource
 from prefloop_reward_server.batcher import Batcher
 from prefloop_reward_server.catalog import pinned_name
 from prefloop_reward_server.memory import device_limits, estimate, trim_heap
-from prefloop_reward_server.metrics import Metrics
-from prefloop_reward_server.placement import Devices, Need
+from prefloop_reward_server.metrics import ScoringMetrics
+from prefloop_reward_server.placement import DeviceGroup, Need
 from prefloop_reward_server.settings import RewardServerSettings
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class LoadedModel:
     """Its pinned name."""
     scorer: Scorer
     batcher: Batcher
-    devices: Devices
+    devices: DeviceGroup
     storages: Mapping[int, int]
     base: Hashable | None
 
@@ -37,17 +37,17 @@ class LoadedModel:
 class Loader:
     """Used from one thread: transformers changes process-wide state while it builds a model."""
 
-    def __init__(self, settings: RewardServerSettings, metrics: Metrics) -> None:
+    def __init__(self, settings: RewardServerSettings, metrics: ScoringMetrics) -> None:
         self.limits = device_limits(settings)
         self._settings = settings
         self._metrics = metrics
         self._bases = SharedBases()
-        self._batchers: dict[Devices, Batcher] = {}
+        self._batchers: dict[DeviceGroup, Batcher] = {}
 
     def estimate(self, source: ModelSource) -> Need:
         return estimate(source, self._settings, on_gpu="cpu" not in self.limits)
 
-    def load(self, source: ModelSource, need: Need, devices: Devices) -> LoadedModel:
+    def load(self, source: ModelSource, need: Need, devices: DeviceGroup) -> LoadedModel:
         name = pinned_name(source)
         try:
             scorer = load_scorer(
@@ -74,7 +74,7 @@ class Loader:
         for batcher in list(self._batchers.values()):
             batcher.close()
 
-    def _batcher_for(self, devices: Devices) -> Batcher:
+    def _batcher_for(self, devices: DeviceGroup) -> Batcher:
         if devices not in self._batchers:
             budget = self._settings.reward_token_budget or default_token_budget(torch.device(devices[0]).type)
             self._batchers[devices] = Batcher("+".join(devices), budget, self._metrics)

@@ -3,7 +3,7 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 
-class Metrics:
+class ScoringMetrics:
     def __init__(self, registry: CollectorRegistry) -> None:
         def counter(name: str, description: str) -> Counter:
             return Counter(f"prefloop_reward_{name}", description, registry=registry)

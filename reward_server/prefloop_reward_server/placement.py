@@ -7,7 +7,7 @@ from math import ceil
 
 from prefloop.errors import ModelError, Unavailable
 
-Devices = tuple[str, ...]
+DeviceGroup = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Resident:
     """A loaded model. One that spans devices is taken to lie evenly on them."""
 
     key: Hashable
-    devices: Devices
+    devices: DeviceGroup
     storages: Mapping[int, int]
     base: Hashable | None = None
     idle: bool = True
@@ -34,7 +34,7 @@ class Resident:
 
 @dataclass(frozen=True)
 class Placement:
-    devices: Devices
+    devices: DeviceGroup
     evict: tuple[Hashable, ...] = ()
 
 
@@ -65,7 +65,7 @@ def place(need: Need, residents: Sequence[Resident], limits: Mapping[str, int]) 
             code="no_room",
         )
 
-    def merit(option: tuple[Devices, list[Resident]]) -> tuple[int, bool, int]:
+    def merit(option: tuple[DeviceGroup, list[Resident]]) -> tuple[int, bool, int]:
         devices, kept = option
         return len(kept), _shares_base(need, devices, kept), _room_left(need, devices, kept, limits)
 
@@ -83,7 +83,7 @@ def surplus(residents: Sequence[Resident], limits: Mapping[str, int], max_models
     return _missing(residents, kept)
 
 
-def _smallest_groups(need: Need, limits: Mapping[str, int]) -> list[Devices]:
+def _smallest_groups(need: Need, limits: Mapping[str, int]) -> list[DeviceGroup]:
     for count in range(1, len(limits) + 1):
         if groups := [group for group in combinations(limits, count) if _room_left(need, group, [], limits) >= 0]:
             return groups
@@ -97,7 +97,7 @@ def _smallest_groups(need: Need, limits: Mapping[str, int]) -> list[Devices]:
 
 
 def _make_room(
-    need: Need, devices: Devices, residents: Sequence[Resident], limits: Mapping[str, int]
+    need: Need, devices: DeviceGroup, residents: Sequence[Resident], limits: Mapping[str, int]
 ) -> list[Resident] | None:
     """The models that stay if `need` goes to `devices`, or None if evicting every idle one is not enough."""
     kept = [resident for resident in residents if not resident.idle]
@@ -110,12 +110,12 @@ def _make_room(
     return kept
 
 
-def _room_left(need: Need, devices: Devices, residents: Sequence[Resident], limits: Mapping[str, int]) -> int:
+def _room_left(need: Need, devices: DeviceGroup, residents: Sequence[Resident], limits: Mapping[str, int]) -> int:
     added = need.own_bytes + (0 if _shares_base(need, devices, residents) else need.base_bytes)
     return min(limits[device] - used_bytes(device, residents) for device in devices) - ceil(added / len(devices))
 
 
-def _shares_base(need: Need, devices: Devices, residents: Sequence[Resident]) -> bool:
+def _shares_base(need: Need, devices: DeviceGroup, residents: Sequence[Resident]) -> bool:
     return need.base is not None and any((other.base, other.devices) == (need.base, devices) for other in residents)
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from prefloop.storage.sources import ModelSource
 from prefloop_reward_server.catalog import pinned_name
-from prefloop_reward_server.metrics import Metrics
+from prefloop_reward_server.metrics import ScoringMetrics
 from prefloop_reward_server.placement import Resident, place, surplus, used_bytes
 from prefloop_reward_server.settings import RewardServerSettings
 
@@ -48,7 +48,7 @@ class Slot:
 class ModelPool:
     """Used from the event loop only. Models load one at a time on another thread, while the loaded ones score."""
 
-    def __init__(self, settings: RewardServerSettings, metrics: Metrics) -> None:
+    def __init__(self, settings: RewardServerSettings, metrics: ScoringMetrics) -> None:
         self._settings = settings
         self._metrics = metrics
         self._slots: dict[Hashable, Slot] = {}

@@ -23,7 +23,7 @@ from prefloop.spec.scoring import (
 from prefloop_reward_server.admission import Admission
 from prefloop_reward_server.catalog import Catalog
 from prefloop_reward_server.inputs import Input, encode
-from prefloop_reward_server.metrics import Metrics
+from prefloop_reward_server.metrics import ScoringMetrics
 from prefloop_reward_server.pool import ModelPool
 from prefloop_reward_server.settings import RewardServerSettings
 
@@ -56,7 +56,7 @@ class Classified:
 
 
 class ScoringService:
-    def __init__(self, settings: RewardServerSettings, metrics: Metrics) -> None:
+    def __init__(self, settings: RewardServerSettings, metrics: ScoringMetrics) -> None:
         self.metrics = metrics
         self.pool = ModelPool(settings, metrics)
         self._settings = settings

@@ -8,7 +8,7 @@ from prefloop.rendering.tokens import Tokens
 from prefloop.storage.sources import folder_source
 from prefloop_reward_server.batch import Batch, Ticket
 from prefloop_reward_server.batcher import Batcher
-from prefloop_reward_server.metrics import Metrics
+from prefloop_reward_server.metrics import ScoringMetrics
 
 BUDGET = 100
 
@@ -30,7 +30,7 @@ def registry():
 
 @pytest.fixture
 def batcher(registry):
-    batcher = Batcher("cpu", BUDGET, Metrics(registry))
+    batcher = Batcher("cpu", BUDGET, ScoringMetrics(registry))
     yield batcher
     batcher.close()
 

@@ -21,7 +21,7 @@ def connect(tmp_path):
         app = base_app(
             ServerSettings(home=tmp_path, **settings),
             title="Test",
-            policy=lambda method, path: Role.SCORE if method == "GET" else Role.ADMIN,
+            required_role=lambda method, path: Role.SCORE if method == "GET" else Role.ADMIN,
             check_ready=lambda: None,
         )
 

@@ -17,7 +17,7 @@ from prefloop.serving.settings import ServerSettings
 
 logging.basicConfig(stream=sys.stdout, format="%(message)s")
 logging.getLogger("prefloop").setLevel("INFO")
-app = base_app(ServerSettings(home=sys.argv[1]), title="Test", policy=lambda *_: 0, check_ready=lambda: None)
+app = base_app(ServerSettings(home=sys.argv[1]), title="Test", required_role=lambda *_: 0, check_ready=lambda: None)
 
 @app.get("/slow")
 def slow():

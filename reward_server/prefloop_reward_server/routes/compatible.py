@@ -14,7 +14,7 @@ from fastapi import APIRouter, Body, Depends, FastAPI, Path, Request
 
 from prefloop.errors import InvalidInput
 from prefloop.spec.scoring import ScoreResponse
-from prefloop_reward_server.inputs import Input, Text, from_messages
+from prefloop_reward_server.inputs import Input, Prerendered, from_messages
 from prefloop_reward_server.routes import compatible_types as wire
 from prefloop_reward_server.routes.caller import OVERLOADED, is_restricted, service_of, unless_abandoned
 from prefloop_reward_server.service import Classified, Query
@@ -137,8 +137,8 @@ async def _sglang_classify(body: wire.SglangRequest, target: Target) -> wire.Sgl
     return answers[0] if isinstance(body.text, str) else answers
 
 
-def _texts(texts: str | list[str], *, add_special_tokens: bool | None, limit: int | None = None) -> list[Text]:
-    return [Text(text, add_special_tokens, limit) for text in ([texts] if isinstance(texts, str) else texts)]
+def _texts(texts: str | list[str], *, add_special_tokens: bool | None, limit: int | None = None) -> list[Prerendered]:
+    return [Prerendered(text, add_special_tokens, limit) for text in ([texts] if isinstance(texts, str) else texts)]
 
 
 def _probabilities(logits: list[float]) -> list[float]:

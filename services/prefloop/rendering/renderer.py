@@ -11,7 +11,7 @@ from prefloop.rendering import pretrained
 from prefloop.rendering.codec import Codec, read_frame
 from prefloop.rendering.cutting import fit_end, fit_replies
 from prefloop.rendering.formats import apply_format, marker_tokens
-from prefloop.rendering.styles import ChatStyle, Item, PairStyle, PlainStyle
+from prefloop.rendering.styles import ChatStyle, PairStyle, PlainStyle, PromptAndReplies
 from prefloop.rendering.tokens import Tokens
 from prefloop.settings import Settings
 from prefloop.spec.generation import GenerationSpec
@@ -77,7 +77,7 @@ class Renderer:
         """The whole text for each reply. Where they must be cut, all keep the same end of the prompt."""
         return self.encode_many([(prompt, replies)])[0]
 
-    def encode_many(self, items: Sequence[Item]) -> list[list[Tokens]]:
+    def encode_many(self, items: Sequence[PromptAndReplies]) -> list[list[Tokens]]:
         """`encode` for many prompts, in one call to the template and one to the tokenizer."""
         encoded = self._style.encode(items)
         return [self._fit(prompt, texts) for (prompt, _), texts in zip(items, encoded, strict=True)]

@@ -9,8 +9,7 @@ from prefloop.rendering.sandbox import Chat, TemplateFailed, run_template
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.rows import Message, Prompt
 
-Item = tuple[Prompt, Sequence[str]]
-"""A prompt and its replies."""
+PromptAndReplies = tuple[Prompt, Sequence[str]]
 
 _PROBE_PROMPT = "Question7310"
 _PROBE_REPLY = "Answer4592"
@@ -20,12 +19,12 @@ def prompt_text(prompt: Prompt) -> str:
     """A prompt as plain text. One user message is its content, as for a string; more become a transcript."""
     if isinstance(prompt, str):
         return prompt
-    if not is_transcript(prompt):
+    if not needs_transcript(prompt):
         return prompt[0].content if prompt else ""
     return "\n\n".join(f"{message.role.capitalize()}: {message.content}" for message in prompt)
 
 
-def is_transcript(prompt: Prompt) -> bool:
+def needs_transcript(prompt: Prompt) -> bool:
     return not isinstance(prompt, str) and [message.role for message in prompt] not in ([], ["user"])
 
 
@@ -83,7 +82,7 @@ class ChatStyle:
     def encode_prompts(self, prompts: Sequence[Prompt], system: str | None) -> list[list[int]]:
         return self._codec.encode(self._run([self._chat(_with_system(prompt, system), None) for prompt in prompts]))
 
-    def encode(self, items: Sequence[Item]) -> list[list[Tokens]]:
+    def encode(self, items: Sequence[PromptAndReplies]) -> list[list[Tokens]]:
         texts = self._run([self._chat(prompt, reply) for prompt, replies in items for reply in (None, *replies)])
         encoded = iter(zip(texts, self._codec.encode(texts), strict=True))
         groups = [[next(encoded) for _ in range(len(replies) + 1)] for _, replies in items]
@@ -125,13 +124,13 @@ class PlainStyle:
     def encode_prompts(self, prompts: Sequence[Prompt], system: str | None) -> list[list[int]]:
         texts = [
             f"{system}\n\n{prompt_text(prompt)}"
-            if system and not is_transcript(prompt)
+            if system and not needs_transcript(prompt)
             else self._body(_with_system(prompt, system), None)
             for prompt in prompts
         ]
         return [self._led(ids) for ids in self._codec.encode(texts)]
 
-    def encode(self, items: Sequence[Item]) -> list[list[Tokens]]:
+    def encode(self, items: Sequence[PromptAndReplies]) -> list[list[Tokens]]:
         texts = [self._body(prompt, reply) for prompt, replies in items for reply in (None, *replies)]
         encoded = map(self._led, self._codec.encode(texts))
         results = []
@@ -141,7 +140,7 @@ class PlainStyle:
         return results
 
     def _body(self, prompt: Prompt, reply: str | None) -> str:
-        if not is_transcript(prompt):
+        if not needs_transcript(prompt):
             return prompt_text(prompt) + (reply or "")
         space = " " if reply and not reply[0].isspace() else ""
         return f"{prompt_text(prompt)}\n\nAssistant:{space}{reply or ''}"
@@ -169,7 +168,7 @@ class PairStyle:
     def encode_prompts(self, prompts: Sequence[Prompt], system: str | None) -> list[list[int]]:
         raise ModelError("This model is an encoder, which cannot generate text. Use a causal language model.")
 
-    def encode(self, items: Sequence[Item]) -> list[list[Tokens]]:
+    def encode(self, items: Sequence[PromptAndReplies]) -> list[list[Tokens]]:
         # A tokenizer reads the two texts of a pair apart, so each prompt is needed only once.
         texts = [text for prompt, replies in items for text in (prompt_text(prompt), *replies)]
         encoded = iter(self._codec.encode(texts))

@@ -7,7 +7,7 @@ from typing import Any
 from prefloop.client.scoring import RewardClient, ScoreOptions
 from prefloop.client.transport import BadAnswer
 from prefloop.errors import Forbidden, ModelError
-from prefloop.rendering.styles import is_transcript, prompt_text
+from prefloop.rendering.styles import needs_transcript, prompt_text
 from prefloop.rewards.base import Call, RawScores, Reply, Reward
 from prefloop.settings import Settings
 from prefloop.spec.rewards import RewardSpec
@@ -118,9 +118,9 @@ class RemoteModel(Reward):
         prompt = reply.row.prompt
         if self.spec.input == "response":
             return self._one_text("", reply.text)
-        if self.spec.input == "pair" or (self._needs_pairs and is_transcript(prompt)):
+        if self.spec.input == "pair" or (self._needs_pairs and needs_transcript(prompt)):
             return PairInput(prompt=prompt, response=reply.text)
-        if is_transcript(prompt):
+        if needs_transcript(prompt):
             return TextInput(text=f"{prompt_text(prompt)}\n\nAssistant: {reply.text.lstrip()}")
         # A chat model answers its prompt, where a plain one continues it.
         start = prompt_text(prompt)

@@ -27,7 +27,7 @@ class Role(IntEnum):
 
 
 # The weakest role that may use a method on a path.
-Policy = Callable[[str, str], Role]
+RequiredRole = Callable[[str, str], Role]
 
 _HEALTH_PATHS = ("/healthz", "/readyz")
 _DOCS_PATHS = ("/docs", "/openapi.json")
@@ -40,10 +40,10 @@ def caller_role(request: Request) -> Role:
 
 
 class AccessMiddleware:
-    def __init__(self, app: ASGIApp, *, keys: dict[Role, bytes], policy: Policy) -> None:
+    def __init__(self, app: ASGIApp, *, keys: dict[Role, bytes], required_role: RequiredRole) -> None:
         self.app = app
         self._keys = keys
-        self._policy = policy
+        self._required_role = required_role
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -83,7 +83,7 @@ class AccessMiddleware:
     def _needed(self, method: str, path: str) -> Role:
         if path in _HEALTH_PATHS:
             return Role.PUBLIC
-        return Role.READ if path == "/metrics" else self._policy(method, path)
+        return Role.READ if path == "/metrics" else self._required_role(method, path)
 
     def _role_of(self, key: bytes) -> Role:
         # Digests are of one length, and every one is compared, so the time taken says nothing about the keys.

@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
-from prefloop.serving.access import AccessMiddleware, Policy, key_digests
+from prefloop.serving.access import AccessMiddleware, RequiredRole, key_digests
 from prefloop.serving.errors import ErrorBody, install_error_handlers
 from prefloop.serving.limits import LimitsMiddleware
 from prefloop.serving.metrics import MetricsMiddleware
@@ -30,7 +30,7 @@ def base_app(
     settings: ServerSettings,
     *,
     title: str,
-    policy: Policy,
+    required_role: RequiredRole,
     check_ready: Callable[[], object],
     body_limits: Mapping[str, int] | None = None,
     more_schemas: Callable[[], dict[str, Any]] = dict,
@@ -59,7 +59,7 @@ def base_app(
     install_error_handlers(app)
     # The last one added runs first.
     app.add_middleware(LimitsMiddleware, max_body_bytes=settings.max_body_bytes, path_limits=body_limits or {})
-    app.add_middleware(AccessMiddleware, keys=key_digests(settings), policy=policy)
+    app.add_middleware(AccessMiddleware, keys=key_digests(settings), required_role=required_role)
     app.add_middleware(MetricsMiddleware, registry=registry)
 
     @app.get("/healthz", tags=["operations"])

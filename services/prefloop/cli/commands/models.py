@@ -16,7 +16,7 @@ from prefloop.terminal import plain
 
 app = typer.Typer(help="Published models.", no_args_is_help=True)
 
-Reference = Annotated[str, typer.Argument(metavar="MODEL", help="`name`, or `name@version`.")]
+ModelReference = Annotated[str, typer.Argument(metavar="MODEL", help="`name`, or `name@version`.")]
 
 
 @app.command("list")
@@ -36,7 +36,7 @@ def list_models(
 
 
 @app.command()
-def show(model: Reference, as_json: JsonFlag = False) -> None:
+def show(model: ModelReference, as_json: JsonFlag = False) -> None:
     """Show a model's versions, with their metrics and lineage."""
     with connect() as client:
         found = client.get_model(model)
@@ -52,7 +52,7 @@ app.command()(export)
 
 
 @app.command()
-def download(model: Reference, folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]) -> None:
+def download(model: ModelReference, folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]) -> None:
     """Save a version as it is stored, which for LoRA is the adapters. `export` merges them."""
     with connect() as client:
         print(plain(client.download_model(model, folder)))
@@ -60,7 +60,7 @@ def download(model: Reference, folder: Annotated[Path, typer.Argument(help="A ne
 
 @app.command()
 def push(
-    model: Reference,
+    model: ModelReference,
     repo: Annotated[str | None, typer.Argument(help="owner/name. Default: try the last push again.")] = None,
     public: Annotated[bool, typer.Option("--public", help="Create the repository as a public one.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the push, and fail if it does.")] = False,
@@ -81,7 +81,7 @@ def push(
 
 
 @app.command()
-def delete(model: Reference, yes: Yes = False) -> None:
+def delete(model: ModelReference, yes: Yes = False) -> None:
     """Delete one version, or every version of a name."""
     with connect() as client:
         confirm_deletion(", ".join(version.id for version in client.get_model(model).versions), yes)
