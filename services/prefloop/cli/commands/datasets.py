@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
-from prefloop.cli.commands.common import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.commands.data_report import print_report
 from prefloop.cli.commands.intake_flags import File, intake_options, with_intake_flags
+from prefloop.cli.commands.remote import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.output import JsonFlag, print_json, print_list
 from prefloop.spec.records import Dataset
 from prefloop.terminal import plain

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from prefloop.cli.commands.common import Limit, Yes, confirm_deletion, connect
+from prefloop.cli.commands.remote import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json, print_list
 from prefloop.client import Client, JobFailed
 from prefloop.client.progress import describe_state

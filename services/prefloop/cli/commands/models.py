@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from prefloop.cli.commands.common import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.commands.local import export
+from prefloop.cli.commands.remote import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.output import JsonFlag, out, print_fields, print_json, print_list
 from prefloop.errors import PrefloopError
 from prefloop.spec.model import ModelKind

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 import yaml
 
-from prefloop.cli.commands.common import connect
 from prefloop.cli.commands.jobs import watch_to_the_end
+from prefloop.cli.commands.remote import connect
 from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json
 from prefloop.spec.preview import DatasetPreview
 from prefloop.spec.records import Dataset
