@@ -11,7 +11,7 @@ from prefloop.errors import PrefloopError, Unavailable
 from prefloop.serving.access import Role
 from prefloop.serving.app import base_app
 from prefloop.spec.scoring import LoadRequest
-from prefloop_reward_server.metrics import Metrics
+from prefloop_reward_server.metrics import ScoringMetrics
 from prefloop_reward_server.routes import scoring
 from prefloop_reward_server.routes.compatible import add_compatible_routes
 from prefloop_reward_server.service import ScoringService
@@ -24,7 +24,7 @@ def create_app(
     settings: RewardServerSettings,
     *,
     needs_default_model: bool = False,
-    on_failed_start: Callable[[Exception], None] | None = None,
+    on_failed_start: Callable[[Exception], None] = logger.exception,
 ) -> FastAPI:
     """The routes answer at once. Torch and the default model load behind them, and then /readyz says so.
 
@@ -40,10 +40,7 @@ def create_app(
                 await _load_default_model(service, required=needs_default_model)
             ready = True
         except Exception as error:
-            if on_failed_start is None:
-                logger.exception("The reward server cannot start")
-            else:
-                on_failed_start(error)
+            on_failed_start(error)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -62,11 +59,11 @@ def create_app(
         settings,
         title="Prefloop reward server",
         description="Scores text with reward models and classifiers.",
-        policy=lambda method, path: Role.SCORE,
+        required_role=lambda method, path: Role.SCORE,
         check_ready=check_ready,
         lifespan=lifespan,
     )
-    app.state.scoring = ScoringService(settings, Metrics(app.state.registry))
+    app.state.scoring = ScoringService(settings, ScoringMetrics(app.state.registry))
     app.include_router(scoring.router)
     add_compatible_routes(app)
     return app

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from prefloop.cli.commands.common import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.commands.local import export
-from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json, print_table
+from prefloop.cli.commands.remote import Limit, Yes, confirm_deletion, connect
+from prefloop.cli.output import JsonFlag, out, print_fields, print_json, print_list
 from prefloop.errors import PrefloopError
 from prefloop.spec.model import ModelKind
 from prefloop.spec.records import ModelVersion
@@ -16,7 +16,7 @@ from prefloop.terminal import plain
 
 app = typer.Typer(help="Published models.", no_args_is_help=True)
 
-Reference = Annotated[str, typer.Argument(metavar="MODEL", help="`name`, or `name@version`.")]
+ModelReference = Annotated[str, typer.Argument(metavar="MODEL", help="`name`, or `name@version`.")]
 
 
 @app.command("list")
@@ -28,17 +28,15 @@ def list_models(
     """List every published version."""
     with connect() as client:
         versions = client.list_models(kind=kind, limit=limit or None)
-    if as_json:
-        print_json(versions)
-    elif not versions:
-        err.print("No models. A training job publishes one when it succeeds.")
-    else:
-        rows = ((one.id, one.kind, one.lineage.base, one.metrics.get("accuracy"), one.created_at) for one in versions)
-        print_table(("Model", "Kind", "Base", "Accuracy", "Created"), rows)
+    columns = ("Model", "Kind", "Base", "Accuracy", "Created")
+    rows = ((one.id, one.kind, one.lineage.base, one.metrics.get("accuracy"), one.created_at) for one in versions)
+    print_list(
+        versions, columns, rows, empty="No models. A training job publishes one when it succeeds.", as_json=as_json
+    )
 
 
 @app.command()
-def show(model: Reference, as_json: JsonFlag = False) -> None:
+def show(model: ModelReference, as_json: JsonFlag = False) -> None:
     """Show a model's versions, with their metrics and lineage."""
     with connect() as client:
         found = client.get_model(model)
@@ -54,7 +52,7 @@ app.command()(export)
 
 
 @app.command()
-def download(model: Reference, folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]) -> None:
+def download(model: ModelReference, folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]) -> None:
     """Save a version as it is stored, which for LoRA is the adapters. `export` merges them."""
     with connect() as client:
         print(plain(client.download_model(model, folder)))
@@ -62,7 +60,7 @@ def download(model: Reference, folder: Annotated[Path, typer.Argument(help="A ne
 
 @app.command()
 def push(
-    model: Reference,
+    model: ModelReference,
     repo: Annotated[str | None, typer.Argument(help="owner/name. Default: try the last push again.")] = None,
     public: Annotated[bool, typer.Option("--public", help="Create the repository as a public one.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the push, and fail if it does.")] = False,
@@ -83,7 +81,7 @@ def push(
 
 
 @app.command()
-def delete(model: Reference, yes: Yes = False) -> None:
+def delete(model: ModelReference, yes: Yes = False) -> None:
     """Delete one version, or every version of a name."""
     with connect() as client:
         confirm_deletion(", ".join(version.id for version in client.get_model(model).versions), yes)
