@@ -21,7 +21,7 @@ from pathlib import Path
 import httpx
 from sqlalchemy import insert, select
 
-from prefloop.jobs.db.ids import new_id
+from prefloop.jobs.db.database import new_id
 from prefloop.jobs.db.tables import jobs
 from prefloop.jobs.queue.metrics import append_metrics
 from prefloop.jobs.queue.transitions import submit_job

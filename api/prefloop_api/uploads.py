@@ -13,7 +13,7 @@ from starlette.datastructures import FormData, UploadFile
 from prefloop.data.intake import ingest_file
 from prefloop.data.limits import Limits
 from prefloop.errors import InvalidInput, NotFound, PrefloopError
-from prefloop.jobs.db.ids import new_id
+from prefloop.jobs.db.database import new_id
 from prefloop.jobs.registry.datasets import create_dataset, get_dataset
 from prefloop.jobs.store import Store
 from prefloop.spec.base import validate

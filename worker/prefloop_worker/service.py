@@ -13,7 +13,7 @@ from tenacity import stop_when_event_set
 
 from prefloop.errors import PrefloopError, Unavailable
 from prefloop.jobs.broker import WAKE_TASK, create_celery, queue_name
-from prefloop.jobs.db.ids import new_id
+from prefloop.jobs.db.database import new_id
 from prefloop.jobs.queue.leases import claim_job
 from prefloop.jobs.reconciler import reconciling
 from prefloop.jobs.registry.pushes import claim_push, finish_push

@@ -1,5 +1,7 @@
-"""Transactions that behave alike on SQLite and PostgreSQL, and the database's clock."""
+"""Transactions that behave alike on SQLite and PostgreSQL, the database's clock, and the keys of new rows."""
 
+import hashlib
+import json
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -10,6 +12,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, Double, Engine, Row, Select, create_engine, event, exc, func, make_url, select
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
+from ulid import ULID
 
 from prefloop.errors import InvalidInput, Unavailable
 from prefloop.files import write_file
@@ -141,3 +144,12 @@ def fetch_page(connection: Connection, query: Select[*tuple[Any, ...]], limit: i
     """Up to `limit` rows, and whether more follow."""
     rows = connection.execute(query.limit(limit + 1)).all()
     return rows[:limit], len(rows) > limit
+
+
+def new_id(prefix: str) -> str:
+    """Ids sort by the time they were made, in one process also within a millisecond."""
+    return f"{prefix}_{ULID()}"
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

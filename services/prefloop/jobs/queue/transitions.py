@@ -3,8 +3,7 @@
 from sqlalchemy import Connection, delete, insert, select, update
 
 from prefloop.errors import Conflict, InvalidInput, NotFound, SpecError
-from prefloop.jobs.db.database import AnyRow, Now
-from prefloop.jobs.db.ids import digest, new_id
+from prefloop.jobs.db.database import AnyRow, Now, digest, new_id
 from prefloop.jobs.db.tables import datasets, jobs
 from prefloop.jobs.queue.endings import end_cancelled, fail_dependents
 from prefloop.jobs.queue.events import add_event

@@ -5,8 +5,7 @@ import shutil
 from sqlalchemy import Connection, delete, insert, select
 
 from prefloop.errors import Conflict, NotFound
-from prefloop.jobs.db.database import AnyRow, Now, fetch_page
-from prefloop.jobs.db.ids import digest
+from prefloop.jobs.db.database import AnyRow, Now, digest, fetch_page
 from prefloop.jobs.db.tables import datasets
 from prefloop.jobs.queue.needs import refuse_if_needed
 from prefloop.jobs.store import Store
