@@ -1,11 +1,13 @@
 """OpenAPI descriptions of the two bodies that routes read themselves: a spec and an upload."""
 
+import json
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from prefloop.spec.intake import IntakeOptions
-from prefloop.spec.kinds import AnyJobSpec
+from prefloop.spec.kinds import KINDS, AnyJobSpec
+from prefloop_api.dashboard.files import FOLDER
 
 DESCRIPTION = (
     "Upload preference data, train reward models and policies on it, and fetch what they publish. "
@@ -13,41 +15,20 @@ DESCRIPTION = (
 )
 
 _PAIRS = {"hub": "Anthropic/hh-rlhf", "split": "train", "max_rows": 200}
-_POLICY = {"base": "distilbert/distilgpt2", "lora": {"r": 16, "alpha": 32}}
 _SENTIMENT = {"model": "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "label": "POSITIVE"}
 
-# Each runs as it stands, on a CPU: its models and data come from the hub.
+
+def _runnable(kind: str, example: dict[str, Any]) -> dict[str, Any]:
+    """One of the dashboard's examples, with data and rewards from the hub in place of a person's own."""
+    data = {"train": _PAIRS} if KINDS[kind].makes else {"eval": _PAIRS | {"split": "test"}}
+    rewards = {"rewards": [_SENTIMENT]} if "rewards" in example else {}
+    return {"kind": kind} | example | {"data": example["data"] | data} | rewards
+
+
+# The examples of the other routes, and of the reward server's, score with `helpful-rm`.
+_EXAMPLES = json.loads((FOLDER / "examples.json").read_text().replace("my-reward-model", "helpful-rm"))
 SPEC_EXAMPLES: dict[str, dict[str, Any]] = {
-    "reward_model": {
-        "summary": "A reward model",
-        "value": {
-            "kind": "reward_model",
-            "name": "helpful-rm",
-            "model": {"base": "sentence-transformers/all-MiniLM-L6-v2"},
-            "data": {"train": _PAIRS, "max_length": 256},
-            "train": {"batch_size": 8, "learning_rate": 1e-4},
-        },
-    },
-    "ppo": {
-        "summary": "PPO against a sentiment classifier",
-        "value": {
-            "kind": "ppo",
-            "name": "cheerful",
-            "model": _POLICY,
-            "data": {"train": _PAIRS, "max_length": 64},
-            "rewards": [_SENTIMENT],
-            "generation": {"max_new_tokens": 16},
-            "train": {"max_steps": 10, "learning_rate": 4e-4},
-        },
-    },
-    "kto": {
-        "summary": "KTO",
-        "value": {"kind": "kto", "name": "helpful", "model": _POLICY, "data": {"train": _PAIRS, "max_length": 256}},
-    },
-    "evaluate": {
-        "summary": "Evaluate the reward model of the first example",
-        "value": {"kind": "evaluate", "model": {"base": "helpful-rm"}, "data": {"eval": _PAIRS | {"split": "test"}}},
-    },
+    kind: {"summary": KINDS[kind].summary, "value": _runnable(kind, example)} for kind, example in _EXAMPLES.items()
 }
 
 _SPEC = {"$ref": "#/components/schemas/JobSpec"}
