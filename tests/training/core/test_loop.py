@@ -139,7 +139,7 @@ def test_a_float16_overflow_skips_the_update_and_lowers_the_scale():
 @pytest.mark.parametrize(("budget", "retry_budget", "remedy"), [(500, 500, "token_budget"), (16, None, "max_length")])
 def test_running_out_of_memory_says_whether_a_smaller_budget_can_help(settings, rm_spec, budget, retry_budget, remedy):
     def allocate_too_much(module, inputs):
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() and job.of("progress"):  # in a step, and not while the model loads
             torch.empty(1 << 60, dtype=torch.uint8)
 
     job = attempt(settings, rm_spec(train={"token_budget": budget}))

@@ -9,7 +9,7 @@ from prefloop.errors import ModelError
 from prefloop.storage.manifest import read_manifest
 from tests.support.published import tiny_network
 from tests.support.tiny import tiny_model, tiny_tokenizer
-from tests.support.training import train
+from tests.support.training import attempt, train
 
 
 def trainable(network):
@@ -21,9 +21,14 @@ def test_gradient_checkpointing_saves_activations_and_changes_no_weight(settings
     model = {"base": str(tiny_model(tmp_path / family, family)), "lora": {"r": 2}}
     weights, saved = [], []
     for on in (False, True):
-        sizes = []
-        with torch.autograd.graph.saved_tensors_hooks(lambda x, sizes=sizes: sizes.append(x.numel()) or x, lambda x: x):
-            weights.append(train(settings, rm_spec(model=model | {"gradient_checkpointing": on})).weights())
+        job, sizes = attempt(settings, rm_spec(model=model | {"gradient_checkpointing": on})), []
+
+        def count(tensor, job=job, sizes=sizes):
+            sizes.append(tensor.numel() if job.of("progress") else 0)  # loading compares gradients too
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+            weights.append(job.run().weights())
         saved.append(sum(sizes))
     torch.testing.assert_close(weights[1], weights[0], atol=1e-6, rtol=0)
     assert all(weight.abs().max() > 0 for name, weight in weights[1].items() if "lora_B" in name)
