@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import TypeVar
 
 from tenacity import stop_after_delay, stop_when_event_set
@@ -28,20 +29,13 @@ Result = TypeVar("Result")
 logger = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
 class Supervisor:
-    def __init__(
-        self,
-        store: Store,
-        settings: WorkerSettings,
-        devices: list[Device],
-        shutdown: threading.Event,
-        trainer_module: str = TRAINER_MODULE,
-    ) -> None:
-        self._store = store
-        self._settings = settings
-        self._devices = devices
-        self._shutdown = shutdown
-        self._trainer_module = trainer_module
+    store: Store
+    settings: WorkerSettings
+    devices: list[Device]
+    shutdown: threading.Event
+    trainer_module: str = TRAINER_MODULE
 
     def run(self, lease: Lease) -> None:
         """Whatever happens, the trainer is gone afterwards and the worker can take the next job."""
@@ -55,37 +49,37 @@ class Supervisor:
                 except Exception as error:
                     unexpected = not isinstance(error, PrefloopError)
                     logger.error("Attempt %d failed: %s", lease.attempt, error, exc_info=unexpected)
-                    self._patiently(settle_attempt, self._store, lease, describe_failure(error))
+                    self._patiently(settle_attempt, self.store, lease, describe_failure(error))
             except LeaseLost as lost:
                 logger.warning("%s Another attempt takes it from here.", lost)
 
     def _run(self, lease: Lease) -> None:
-        self._store.database.keep_spare_room()
-        attempt = Attempt(self._store, lease)
+        self.store.database.keep_spare_room()
+        attempt = Attempt(self.store, lease)
         start = self._patiently(attempt.begin)
         ending = start if isinstance(start, Finished) else self._train(attempt, start)
         if isinstance(ending, Finished):
             self._publish(lease, ending)
         else:
-            self._patiently(settle_attempt, self._store, lease, ending)
+            self._patiently(settle_attempt, self.store, lease, ending)
         logger.info(
             "Attempt %d ended: %s.", lease.attempt, getattr(ending, "code", getattr(ending, "reason", "finished"))
         )
 
     def _train(self, attempt: Attempt, task: Task) -> Ending:
         remove_folders(self._patiently(attempt.stray_checkpoints))
-        devices = self._devices[: task.spec.resources.devices]
-        log = self._store.layout.attempt(task.job_id, task.attempt).log
-        trainer = TrainerProcess(task, self._settings, devices, log, self._trainer_module)
-        ending = Watch(attempt, task, trainer, self._settings, devices, self._shutdown).until_ended()
+        devices = self.devices[: task.spec.resources.devices]
+        log = self.store.layout.attempt(task.job_id, task.attempt).log
+        trainer = TrainerProcess(task, self.settings, devices, log, self.trainer_module)
+        ending = Watch(attempt, task, trainer, self.settings, devices, self.shutdown).until_ended()
         remove_folders(self._patiently(attempt.flush))
         return ending
 
     def _publish(self, lease: Lease, finished: Finished) -> None:
-        reservation = self._patiently(reserve_result, self._store, lease, finished)
+        reservation = self._patiently(reserve_result, self.store, lease, finished)
         if reservation:
             reservation.write()
-        self._patiently(complete_job, self._store, lease, finished, reservation)
+        self._patiently(complete_job, self.store, lease, finished, reservation)
 
     @contextmanager
     def _renewing(self, lease: Lease) -> Iterator[None]:
@@ -93,8 +87,8 @@ class Supervisor:
         done = threading.Event()
 
         def renew() -> None:
-            while not done.wait(self._settings.lease_seconds / 4):
-                with suppress(Unavailable, LeaseLost), holding(self._store, lease):
+            while not done.wait(self.settings.lease_seconds / 4):
+                with suppress(Unavailable, LeaseLost), holding(self.store, lease):
                     pass
 
         thread = threading.Thread(target=renew, name="lease", daemon=True)
@@ -108,7 +102,7 @@ class Supervisor:
     def _patiently(self, transaction: Callable[..., Result], *arguments: object) -> Result:
         """Wait out a database outage. A worker that is shutting down soon gives up, and lets the lease run out."""
         with suppress(Unavailable):
-            return through_outage(stop_when_event_set(self._shutdown))(transaction, *arguments)
+            return through_outage(stop_when_event_set(self.shutdown))(transaction, *arguments)
         try:
             return through_outage(stop_after_delay(_PATIENCE_AT_SHUTDOWN_SECONDS))(transaction, *arguments)
         except Unavailable as error:

@@ -34,7 +34,7 @@ def _outcome(context: Context, objective: Any) -> Finished | Stopped:
     except Interrupted:
         return Stopped()
     except RowTooLarge as error:
-        raise error.error from error
+        raise OutOfMemory(str(error)) from error
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise

@@ -1,7 +1,7 @@
 """The table of job kinds. The API, the commands, the trainer, the model card and the dashboard all read it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 
 from pydantic import Field
@@ -10,12 +10,45 @@ from prefloop.errors import SpecError
 from prefloop.spec.base import suggest, validate
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.kinds.evaluate import EvaluateJob
-from prefloop.spec.kinds.figures import Chart, Curve, Figure, both, one_colour
 from prefloop.spec.kinds.kto import KtoJob
 from prefloop.spec.kinds.ppo import PpoJob
 from prefloop.spec.kinds.reward_model import RewardModelJob
 from prefloop.spec.model import ModelKind
 from prefloop.spec.rows import ROW_TYPES, DatasetKind
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    """A metric of the job's result."""
+    label: str
+    remark: str | None = None
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    label: str
+    colour: int | str
+    dashed: bool = False
+
+
+@dataclass(frozen=True)
+class Chart:
+    """The dashboard shows it once any of its curves has a point."""
+
+    title: str
+    hint: str
+    lines: list[Curve]
+
+
+def both(metric: str) -> list[Curve]:
+    return [Curve(f"eval/{metric}", "Held out", 0), Curve(f"train/{metric}", "Training", 1)]
+
+
+def one_colour(metric: str, label: str, colour: int) -> list[Curve]:
+    training = Curve(f"train/{metric}", label, colour)
+    return [training, replace(training, name=f"eval/{metric}", label="held out", dashed=True)]
 
 
 @dataclass(frozen=True)

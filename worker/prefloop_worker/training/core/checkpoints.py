@@ -1,7 +1,7 @@
 """Checkpoints: a model folder ready to publish, and everything that an exact resume needs."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel
 from safetensors import SafetensorError
@@ -44,30 +44,24 @@ class CheckpointRecord(BaseModel):
     loop: LoopState
     objective: dict[str, Any]
 
+    def write(
+        self, destination: Path, manifest: Manifest, network: Network, optimizer: Optimizer, devices: Devices
+    ) -> None:
+        devices.release(network)
+        weights = devices.collect(weights_to_save(network))
+        state = devices.collect(optimizer.tensors())
+        if devices.is_main:
+            with staged_folder(destination) as folder:
+                save_model(network, manifest, checkpoint_model(folder), weights)
+                save_file({name: tensor.detach().contiguous() for name, tensor in state.items()}, folder / _STATE_FILE)
+                write_record(folder / _RECORD_FILE, self)
 
-def write_checkpoint(
-    destination: Path,
-    checkpoint: CheckpointRecord,
-    manifest: Manifest,
-    network: Network,
-    optimizer: Optimizer,
-    devices: Devices,
-) -> None:
-    devices.release(network)
-    weights = devices.collect(weights_to_save(network))
-    state = devices.collect(optimizer.tensors())
-    if devices.is_main:
-        with staged_folder(destination) as folder:
-            save_model(network, manifest, checkpoint_model(folder), weights)
-            save_file({name: tensor.detach().contiguous() for name, tensor in state.items()}, folder / _STATE_FILE)
-            write_record(folder / _RECORD_FILE, checkpoint)
-
-
-def read_checkpoint(folder: Path) -> CheckpointRecord:
-    try:
-        return read_record(folder / _RECORD_FILE, CheckpointRecord)
-    except (OSError, ValueError) as error:
-        raise _damaged(folder, error) from error
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            return read_record(folder / _RECORD_FILE, cls)
+        except (OSError, ValueError) as error:
+            raise _damaged(folder, error) from error
 
 
 def restore_optimizer(folder: Path, optimizer: Optimizer) -> None:

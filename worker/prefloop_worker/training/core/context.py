@@ -7,7 +7,6 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from prefloop.errors import OutOfMemory
 from prefloop.modeling.forward.micro_batches import Rows, shared_micro_batches
 from prefloop.modeling.forward.network import Network
 from prefloop.modeling.precision import is_out_of_memory
@@ -117,14 +116,11 @@ class Context:
             if not is_out_of_memory(error) or len(batch) > 1:
                 raise
             tokens = max(len(text.ids) for text in rows[batch[0]])
-            raise RowTooLarge(tokens) from error
+            raise RowTooLarge(
+                f"A single row of {tokens:,} tokens does not fit in memory. Lower `data.max_length`, or set "
+                "`model.gradient_checkpointing`, `model.lora` or `model.quantization`."
+            ) from error
 
 
 class RowTooLarge(Exception):
     """One row alone exhausted the memory. Not a PrefloopError, so that no rank waits for the others to agree."""
-
-    def __init__(self, tokens: int) -> None:
-        self.error = OutOfMemory(
-            f"A single row of {tokens:,} tokens does not fit in memory. Lower `data.max_length`, or set "
-            "`model.gradient_checkpointing`, `model.lora` or `model.quantization`.",
-        )

@@ -10,14 +10,7 @@ import torch
 from prefloop.errors import Unavailable
 from prefloop.spec.train import TrainSpec
 from prefloop_worker.protocol import CheckpointSaved, Finished, Progress, Stopped
-from prefloop_worker.training.core.checkpoints import (
-    CheckpointRecord,
-    Evaluated,
-    LoopState,
-    read_checkpoint,
-    restore_optimizer,
-    write_checkpoint,
-)
+from prefloop_worker.training.core.checkpoints import CheckpointRecord, Evaluated, LoopState, restore_optimizer
 from prefloop_worker.training.core.devices import Interrupted
 from prefloop_worker.training.core.models import find_starting_model
 from prefloop_worker.training.core.objective import Objective
@@ -56,7 +49,7 @@ class Loop:
     def prepare(self) -> None:
         """Nothing else reads a checkpoint."""
         context, objective, folder = self.context, self.objective, self.context.task.resume_from
-        checkpoint = read_checkpoint(folder) if folder else None
+        checkpoint = CheckpointRecord.read(folder) if folder else None
         if checkpoint:
             objective.restore(checkpoint.objective)
         objective.prepare(find_starting_model(context, checkpoint.base if checkpoint else None))
@@ -143,7 +136,7 @@ class Loop:
             manifest.metrics = state.latest.metrics
         checkpoint = CheckpointRecord(base=objective.start.source.ref, loop=state, objective=objective.state())
         folder = context.folder.checkpoint(state.step)
-        write_checkpoint(folder, checkpoint, manifest, objective.network, objective.optimizer, context.devices)
+        checkpoint.write(folder, manifest, objective.network, objective.optimizer, context.devices)
         context.report.send(CheckpointSaved(step=state.step, best_step=self._best_step()))
         self._saved_step, self._saved_at = state.step, time.monotonic()
 

@@ -83,7 +83,7 @@ class PolicyEvaluator:
         for name in self._prompts:
             before = self._baseline(name, reference)
             after, kl = (before, 0.0) if untrained else self._outcome(name, policy, reference)
-            outcomes[name], metrics[name] = after, {"kl": kl} | _metrics(before, after)
+            outcomes[name], metrics[name] = after, {"kl": kl} | _metrics(after, before)
             both = {"before": before, "after": after}
             texts = {when: [reply.text for reply in each.sampled.replies] for when, each in both.items()}
             scores = {
@@ -98,15 +98,15 @@ class PolicyEvaluator:
         metrics = {}
         for name in self._prompts:
             outcome = self._outcome(name, policy, None)[0]
-            metrics[name] = {key: value for key, value in _metrics(outcome, outcome).items() if "win_rate" not in key}
+            metrics[name] = _metrics(outcome)
             scores = {role: each.total.tolist() for role, each in outcome.scores.items()}
             self._save_table(name, 0, {"reply": [reply.text for reply in outcome.sampled.replies]} | scores)
         return merge_sets(metrics)
 
     def start_metrics(self, reference: Reference) -> dict[str, float]:
-        """The starting policy's own figures. They cost nothing after an `evaluate`."""
-        baselines = {name: self._baseline(name, reference) for name in self._prompts}
-        return merge_sets({name: _metrics(each, each) for name, each in baselines.items()})
+        """The starting policy's figures, named as in a training job's result. They cost nothing after `evaluate`."""
+        metrics = merge_sets({name: _metrics(self._baseline(name, reference)) for name in self._prompts})
+        return {f"start_{name}": value for name, value in metrics.items()}
 
     def state(self) -> dict[str, Any]:
         """The starting policy's replies are left out: after a resume the same seeds give them again."""
@@ -176,11 +176,12 @@ class PolicyEvaluator:
             self._peak = _Peak(step=step, reward=reward, judge=judge.tolist())
 
 
-def _metrics(before: _Outcome, after: _Outcome) -> dict[str, float]:
+def _metrics(after: _Outcome, before: _Outcome | None = None) -> dict[str, float]:
     metrics = after.sampled.metrics()
     for role, scores in after.scores.items():
         metrics[role] = scores.total.mean().item()
-        metrics[_WIN_RATES[role]] = win_rate(scores.total, before.scores[role].total)
+        if before is not None:
+            metrics[_WIN_RATES[role]] = win_rate(scores.total, before.scores[role].total)
         if scores.positive is not None:
             metrics[f"{role}_positive_share"] = scores.positive.double().mean().item()
         if len(scores.parts) > 1:

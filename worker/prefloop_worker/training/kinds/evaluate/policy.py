@@ -8,10 +8,15 @@ from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop.storage.sources import resolve_base
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource
-from prefloop_worker.training.core.models import StartingModel, load_network, report_path
+from prefloop_worker.training.core.models import (
+    StartingModel,
+    find_finished_model,
+    load_finished,
+    load_network,
+    report_path,
+)
 from prefloop_worker.training.core.objective import merge_sets
 from prefloop_worker.training.core.reporter import RowProgress
-from prefloop_worker.training.kinds.evaluate.loading import find_model, load_finished
 from prefloop_worker.training.kinds.reward_model.evaluation import warn_of_few_prompts
 from prefloop_worker.training.kinds.reward_model.statistics import wilson_interval
 from prefloop_worker.training.policy.evaluation import PolicyEvaluator
@@ -19,7 +24,7 @@ from prefloop_worker.training.policy.reference import Reference
 
 
 def evaluate_policy(context: Context, spec: EvaluateJob) -> dict[str, float]:
-    base, generation = find_model(context), spec.generation
+    base, generation = find_finished_model(context), spec.generation
     check_is_policy(base.source, base.renderer)
     if base.source.manifest is not None and generation.system_prompt is None:
         generation = generation.model_copy(update={"system_prompt": base.source.manifest.system_prompt})
@@ -37,7 +42,7 @@ def evaluate_policy(context: Context, spec: EvaluateJob) -> dict[str, float]:
     metrics = evaluator.evaluate_alone(policy) if reference is None else evaluator.evaluate(policy, reference, 0)
     progress.advance(sum(prompts.values()))
     if reference is not None:
-        metrics |= _start_metrics(evaluator.start_metrics(reference))
+        metrics |= evaluator.start_metrics(reference)
     sizes = {name: _size_and_interval(metrics, name, count) for name, count in prompts.items()}
     return metrics | merge_sets(sizes)
 
@@ -62,11 +67,6 @@ def _starting_model(context: Context, spec: EvaluateJob, base: StartingModel, po
             load_network(context, Policy, StartingModel(start, base.renderer), spec.model, seed=0, frozen=True)
         )
     return Reference(load_finished(context, load_policy, start, base.renderer))
-
-
-def _start_metrics(metrics: dict[str, float]) -> dict[str, float]:
-    """Named as in a training job's result. The starting model's win rate against itself says nothing."""
-    return {f"start_{name}": value for name, value in metrics.items() if not name.endswith("judge_win_rate")}
 
 
 def _size_and_interval(metrics: dict[str, float], name: str, prompts: int) -> dict[str, float]:

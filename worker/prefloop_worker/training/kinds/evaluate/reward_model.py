@@ -1,8 +1,5 @@
 """Evaluating a published reward model, or any classifier, on pairs."""
 
-import torch
-from torch import Tensor
-
 from prefloop.errors import ModelError
 from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.loading.inference import load_reward_model
@@ -10,19 +7,15 @@ from prefloop.modeling.scorer import Scorer, check_probes
 from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource
-from prefloop_worker.training.core.models import StartingModel, report_path
+from prefloop_worker.training.core.models import StartingModel, find_finished_model, load_finished, report_path
 from prefloop_worker.training.core.objective import merge_sets
 from prefloop_worker.training.core.reporter import RowProgress
-from prefloop_worker.training.core.splits import Split
-from prefloop_worker.training.kinds.evaluate.loading import find_model, load_finished
 from prefloop_worker.training.kinds.reward_model.evaluation import PairEvaluator, pair_facts
 from prefloop_worker.training.kinds.reward_model.pairs import score_pairs
 
-_PAIRS_BETWEEN_PROGRESS_REPORTS = 512
-
 
 def evaluate_reward_model(context: Context, spec: EvaluateJob) -> dict[str, float]:
-    base = find_model(context)
+    base = find_finished_model(context)
     if base.source.manifest is not None and base.source.manifest.kind == "policy":
         raise ModelError(f"{base.source.name} is a policy. Add a `judge` to score its replies.", param="judge")
     facts = pair_facts(spec.evaluation.subset_column)
@@ -33,7 +26,8 @@ def evaluate_reward_model(context: Context, spec: EvaluateJob) -> dict[str, floa
     progress = RowProgress(context.report, sum(map(len, splits)))
     metrics = {}
     for each in evaluators:
-        metrics[each.split.name] = each.evaluate(_scores(context, network, each.split, label, progress), 0, save=True)
+        scores = score_pairs(context, network, each.split, label, progress)
+        metrics[each.split.name] = each.evaluate(scores, 0, save=True)
     return merge_sets(metrics)
 
 
@@ -46,12 +40,3 @@ def _load(context: Context, spec: EvaluateJob, base: StartingModel) -> RewardMod
         if same_text and model.tokenizer is None and model.quantization in (None, manifest.quantization):
             check_probes(network, manifest, base.source.name)
     return network
-
-
-def _scores(context: Context, network: RewardModel, split: Split, label: int, progress: RowProgress) -> Tensor:
-    size, scores = _PAIRS_BETWEEN_PROGRESS_REPORTS * context.devices.count, []
-    for start in range(0, len(split), size):
-        part = Split(split.name, split.rows, split.indices[start : start + size])
-        scores.append(score_pairs(context, network, part, label))
-        progress.advance(len(part))
-    return torch.cat(scores)

@@ -14,6 +14,7 @@ from prefloop_worker.training.core.objective import Evaluation, Objective, merge
 from prefloop_worker.training.core.tokenized import Facts
 from prefloop_worker.training.kinds.reward_model.evaluation import PairEvaluator, pair_facts
 from prefloop_worker.training.kinds.reward_model.pairs import score_pairs
+from prefloop_worker.training.kinds.reward_model.statistics import outcomes
 
 _PAIRS_FOR_STATISTICS = 64
 
@@ -25,11 +26,6 @@ def bradley_terry_loss(chosen: Tensor, rejected: Tensor, margins: Tensor, center
     first term leaves free.
     """
     return -logsigmoid(chosen - rejected - margins) + center_coef * (chosen + rejected).square()
-
-
-def wins(gaps: Tensor) -> Tensor:
-    """1 where the chosen reply scores higher, 0 where lower, and one half for a tie."""
-    return (gaps.sign() + 1) / 2
 
 
 class RewardModelObjective(Objective[RewardModelJob]):
@@ -60,7 +56,7 @@ class RewardModelObjective(Objective[RewardModelJob]):
         self._recent_scores = results[:, 1:]
         return {
             "loss": losses.mean().item(),
-            "accuracy": wins(chosen - rejected).mean().item(),
+            "accuracy": float(outcomes((chosen - rejected).numpy()).mean()),
             "score_gap": (chosen - rejected).mean().item(),
             "score_mean": self._recent_scores.mean().item(),
         } | norms

@@ -1,18 +1,22 @@
 """Scoring a split's pairs, and the way back from each to its row."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from prefloop.modeling.forward.micro_batches import Rows
 from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.reporter import RowProgress
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.kinds.reward_model.statistics import Floats, outcomes, share_interval
 
 _ROWS_IN_MEMORY = 2048
+_PAIRS_BETWEEN_PROGRESS_REPORTS = 512
 
 
 @dataclass(frozen=True)
@@ -46,18 +50,19 @@ class ScoredPairs:
         }
 
 
-def score_pairs(context: Context, network: RewardModel, split: Split, label: int = 0) -> Tensor:
+def score_pairs(
+    context: Context, network: RewardModel, split: Split, label: int = 0, progress: RowProgress | None = None
+) -> Tensor:
     """[pairs, 2]: the scores of chosen and rejected, on the CPU."""
-    scores: list[list[float]] = []
-    for start in range(0, len(split), _ROWS_IN_MEMORY):
-        scores += _score_chunk(context, network, split, start, label)
-    return torch.tensor(scores)
 
-
-def _score_chunk(context: Context, network: RewardModel, split: Split, start: int, label: int) -> list[list[float]]:
-    rows = [split.rows[index] for index in split.indices[start : start + _ROWS_IN_MEMORY].tolist()]
-
-    def score(batch: list[int]) -> list[list[float]]:
+    def score(rows: Rows, batch: list[int]) -> list[list[float]]:
         return network.logits([text for index in batch for text in rows[index]])[:, label].view(-1, 2).tolist()
 
-    return context.map(network, rows, score)
+    size = _PAIRS_BETWEEN_PROGRESS_REPORTS * context.devices.count if progress else _ROWS_IN_MEMORY
+    scores: list[list[float]] = []
+    for start in range(0, len(split), size):
+        rows = [split.rows[index] for index in split.indices[start : start + size].tolist()]
+        scores += context.map(network, rows, partial(score, rows))
+        if progress:
+            progress.advance(len(rows))
+    return torch.tensor(scores)
