@@ -55,9 +55,11 @@ def ingest_source(source: Source, destination: Path, options: IntakeOptions, lim
 
 def encode_row(row: Row) -> bytes:
     """A row as one line of JSON, with `margin` and `meta` only where they hold something."""
-    fields = {name: value for name, value in vars(row).items() if name != "meta" and value is not None}
-    if row.meta:
-        fields["meta"] = row.meta
+    fields = vars(row).copy()
+    if (margin := fields.pop("margin", None)) is not None:
+        fields["margin"] = margin
+    if meta := fields.pop("meta"):
+        fields["meta"] = meta  # now the last
     return to_json(fields, bytes_mode="base64", inf_nan_mode="null", fallback=str)
 
 

@@ -41,7 +41,7 @@ class Limits:
     def check_expansion(self, compressed: int, expanded: int) -> None:
         if expanded > self.expanded_bytes:
             raise TooLarge(f"The data expands past {describe_size(self.expanded_bytes)}. Split it.", param="file")
-        if expanded > max(64 * MIB, compressed * self.expansion_ratio):
+        if expanded > 64 * MIB and expanded > compressed * self.expansion_ratio:
             raise TooLarge(
                 f"The file expands to over {self.expansion_ratio} times its size, which real text does not. "
                 "If it is sound, send it as uncompressed JSON Lines or CSV.",

@@ -47,7 +47,7 @@ class Tally:
         """The row's prompt, subject and verdict."""
         prompt = prompt_hash(row.prompt)
         if isinstance(row, PairRow):
-            return prompt, hash((prompt, *sorted((row.chosen, row.rejected)))), row.chosen < row.rejected
+            return prompt, hash((prompt, hash(row.chosen) + hash(row.rejected))), row.chosen < row.rejected
         if isinstance(row, LabelRow):
             return prompt, hash((prompt, row.completion)), row.label
         return prompt, prompt, True
@@ -74,7 +74,6 @@ class Tally:
         _, first, group = np.unique(subjects, return_index=True, return_inverse=True)
         is_repeat = np.ones(self.rows, dtype=bool)
         is_repeat[np.unique(2 * group + verdicts, return_index=True)[1]] = False
-        report.rows = self.rows
         report.prompts = len(np.unique(self._prompts))
         report.duplicates = self._finding(np.flatnonzero(is_repeat))
         report.contradictory = self._finding(np.flatnonzero(verdicts != verdicts[first][group]))

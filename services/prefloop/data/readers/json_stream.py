@@ -20,10 +20,11 @@ Event = tuple[str, Any]
 
 # ijson refuses NaN, a line break in a string and a comma too many, respells 1e5, and turns half an emoji into "?".
 # Exports hold all of these. This matches a stretch that ijson reads rightly, and then the next thing that it does not.
+# A string's class is all but quotes, backslashes, controls and surrogates; `re` is a quarter slower if it is negated.
 _LIBERTY = re.compile(
     r"""(?P<strict>(?:
-        "(?!\\u0000)(?:[^"\\\0-\x1f\ud800-\udfff]++|(?!\\u[dD][89a-fA-F])\\.)*+" | -?[0-9.]{1,99}+(?![0-9.eE])
-        | [ \t\r\n:\[{a-z]++ | ,(?!\s*+[\]}]) | [\]}](?![\s\ufeff]*+[\[{])
+        "(?!\\u0000)(?:[ !#-\[\]-\ud7ff\ue000-\U0010ffff]++|(?!\\u[dD][89a-fA-F])\\.)*+"
+        | -?[0-9.]{1,99}+(?![0-9.eE]) | [ \t\r\n:\[{a-z]++ | ,(?!\s*+[\]}]) | [\]}](?![\s\ufeff]*+[\[{])
     ){0,1000})(?:
         (?P<scalar>"(?:[^"\\]++|\\.)*+" | NaN | -?Infinity | -?[0-9][0-9.eE+-]*+) | (?P<unfinished>".*)
         | (?P<lacks_comma>[\]}](?=[\s\ufeff]*+[\[{])) | (?P<needless>,(?=\s*+[\]}]) | [^\S \t\r\n] | \ufeff) | .?
@@ -79,11 +80,10 @@ class JsonStream:
             if type(value) is str:
                 if value and value[0] == "\0":
                     value = DECODER.decode(bytes.fromhex(value[1:]).decode(errors="surrogatepass"))
-                size += len(value) if type(value) is str else 0
             elif type(value) is Decimal:
                 value = WrittenFloat(f"{value:f}")
             add(kind, value)
-            size += 1
+            size += len(value) + 1 if type(value) is str else 1
             if not containers or len(containers) > nesting or size > most:
                 break
         limits.check_row(size, "the record on line", self._record_line)

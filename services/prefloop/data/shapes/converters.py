@@ -43,13 +43,13 @@ def require_text(reply: str) -> str:
 
 def split_fields(fields: Record, *parts: str) -> tuple[Prompt, list[str]]:
     prompt, replies = turns.split_replies(fields, [turns.read_reply(fields[part], part) for part in parts])
-    return prompt, [require_text(reply) for reply in replies]
+    return prompt, list(map(require_text, replies))
 
 
 class Pairs(Converter):
     def convert(self, line: int, fields: Record, meta: Record) -> Iterator[Outcome]:
         prompt, (chosen, rejected) = split_fields(fields, "chosen", "rejected")
-        margin = as_number(fields.get("margin"), "margin")
+        margin = as_number(fields["margin"], "margin") if "margin" in fields else None
         yield PairRow(prompt=prompt, chosen=chosen, rejected=rejected, margin=margin, meta=meta)
 
 

@@ -121,11 +121,11 @@ def as_messages(prompt: Prompt) -> list[Message]:
 
 def with_context(prompt: Prompt, fields: Record) -> Prompt:
     """Add the row's system prompt and earlier turns, if it has any."""
-    if not is_blank(fields.get("history")):
+    if "history" in fields and not is_blank(fields["history"]):
         history = as_messages(read_turns(fields["history"], "history"))
         turns = as_messages(prompt)
         prompt = turns if turns[: len(history)] == history else history + turns
-    if not is_blank(fields.get("system")):
+    if "system" in fields and not is_blank(fields["system"]):
         turns = as_messages(prompt)
         prompt = turns if turns and turns[0].role == "system" else [_system(fields["system"]), *turns]
     return prompt or ""
@@ -133,7 +133,7 @@ def with_context(prompt: Prompt, fields: Record) -> Prompt:
 
 def read_prompt(fields: Record) -> Prompt:
     prompt = read_turns(fields["prompt"], "prompt")
-    if isinstance(prompt, str) and not is_blank(fields.get("input")):
+    if "input" in fields and isinstance(prompt, str) and not is_blank(fields["input"]):
         return "\n\n".join(filter(None, [prompt, as_text(fields["input"], "input")]))
     return prompt
 

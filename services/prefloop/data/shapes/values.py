@@ -19,7 +19,7 @@ def is_missing(value: Any) -> bool:
 
 
 def is_blank(value: Any) -> bool:
-    return is_missing(value) or value == [] or (isinstance(value, str) and not value.strip())
+    return not value.strip() if isinstance(value, str) else is_missing(value) or value == []
 
 
 def as_text(value: Any, part: str) -> str:
