@@ -103,9 +103,9 @@ class Transport:
         return retrying(self._send_once, method, path, **options)
 
     @contextmanager
-    def stream(self, path: str, **options: Any) -> Iterator[httpx.Response]:
+    def stream(self, path: str) -> Iterator[httpx.Response]:
         """A GET whose body is read by the caller."""
-        with closing(self.send("GET", path, stream=True, **options)) as response, self._network_errors():
+        with closing(self.send("GET", path, stream=True)) as response, self._network_errors():
             yield response
 
     def close(self) -> None:

@@ -13,7 +13,7 @@ from typing import IO, Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from prefloop.data.records import name_classes
+from prefloop.data.records import with_class_names
 from prefloop.errors import DataError, NotFound, SpecError
 from prefloop.spec.base import validate
 from prefloop.spec.intake import IntakeOptions
@@ -38,7 +38,7 @@ def open_data(data: Data) -> Iterator[tuple[str, IO[bytes]]]:
             yield path.name, source
         return
     with tempfile.TemporaryFile() as file:
-        for index, row in enumerate(_with_class_names(data)):
+        for index, row in enumerate(with_class_names(data)):  # the server could not tell what class 0 stands for
             file.write(_row_line(index, row))
         file.seek(0)
         yield "rows.jsonl", file
@@ -93,14 +93,6 @@ def _local_data(field: str, source: Any, folder: Path) -> LocalData | None:
             param=field,
         )
     return LocalData(path, options)
-
-
-def _with_class_names(rows: Iterable[Any]) -> Iterable[Any]:
-    """A data set gives a `ClassLabel` as its number, and the server could not know that 0 stands for "good"."""
-    features = getattr(rows, "features", None)
-    columns = features.items() if isinstance(features, Mapping) else ()
-    classes = {column: feature.names for column, feature in columns if hasattr(feature, "int2str")}
-    return name_classes(rows, classes) if classes else rows
 
 
 def _row_line(index: int, row: object) -> bytes:

@@ -8,7 +8,7 @@ from typing import Any
 
 from prefloop.data.intake import ingest_source
 from prefloop.data.limits import DEFAULT_LIMITS
-from prefloop.data.records import Numbered, Source, name_classes, quote, quote_all
+from prefloop.data.records import Numbered, Source, quote, quote_all, with_class_names
 from prefloop.errors import DataError, Forbidden, NotFound, PrefloopError, Unavailable
 from prefloop.settings import Settings
 from prefloop.spec.data import HubDataset
@@ -84,12 +84,8 @@ def _split(builder: Any, source: HubDataset, *, local: bool) -> Any:
 
 
 def _records(rows: Any, source: HubDataset) -> Iterator[Numbered]:
-    import datasets
-
-    features = (rows.features or {}).items()
-    classes = {column: feature.names for column, feature in features if isinstance(feature, datasets.ClassLabel)}
     with _explained(source):
-        for number, record in enumerate(name_classes(islice(rows, source.max_rows), classes), 1):
+        for number, record in enumerate(islice(with_class_names(rows), source.max_rows), 1):
             DEFAULT_LIMITS.check_nesting(record, "record", number)
             yield number, record
 

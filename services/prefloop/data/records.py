@@ -1,6 +1,6 @@
 """What readers hand to shapes: numbered records, each a mapping of columns or the reason that it is not one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,6 +50,14 @@ def name_classes(records: Iterable[Record], classes: dict[str, list[str]]) -> It
             if isinstance(number := value.tolist() if hasattr(value, "tolist") else value, int):  # NumPy, torch
                 record[column] = names[number] if 0 <= number < len(names) else None
         yield record
+
+
+def with_class_names(rows: Iterable[Any]) -> Iterable[Any]:
+    """A `datasets` data set gives a `ClassLabel` as its number. Any other rows are returned as they are."""
+    features = getattr(rows, "features", None)
+    columns = features.items() if isinstance(features, Mapping) else ()
+    classes = {column: feature.names for column, feature in columns if hasattr(feature, "int2str")}
+    return name_classes(rows, classes) if classes else rows
 
 
 def quote(value: Any) -> str:

@@ -44,7 +44,7 @@ Given = tuple[tuple[str, str], ...]
 @dataclass
 class Row:
     place: str
-    """Such as `line 7`."""
+    """Such as `Line 7`."""
     record: Record
     inputs: dict[str, ScoreInput] = field(default_factory=dict)
     """By the name of the column that each one's score goes in."""
@@ -80,15 +80,15 @@ class Rows:
             sample = [record for _, record in head if not isinstance(record, BadRow)]
             lists = structured_columns(sample, {}) if source.cells_are_text else []
             for number, record in chain(head, source.records):
-                place = f"{source.origin.position} {number}"
+                place = f"{source.origin.position.capitalize()} {number}"
                 if isinstance(record, BadRow):
-                    yield Row(place, {}, error=f"{place.capitalize()}: {record.detail}")
+                    yield Row(place, {}, error=f"{place}: {record.detail}")
                     continue
                 row = Row(place, {"text": record["prompt"]} if source.origin.format == "text" else record)
                 try:
                     row.inputs = _inputs(decode_cells(dict(row.record), lists, number, _LIMITS), self._given)
                 except BadRow as problem:
-                    row.error = f"{place.capitalize()}: {problem.detail}"
+                    row.error = f"{place}: {problem.detail}"
                 yield row
 
     def _list_columns(self) -> str:

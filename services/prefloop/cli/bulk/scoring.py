@@ -41,7 +41,7 @@ class _Run:
                 self.score(rows[: len(rows) // 2])
                 self.score(rows[len(rows) // 2 :])
             else:
-                rows[0].error = f"{rows[0].place.capitalize()}: {_reason(error)}"
+                rows[0].error = f"{rows[0].place}: {_reason(error)}"
             return
         scores = iter(answer.scores)
         for row in rows:

@@ -7,7 +7,7 @@ import json
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,7 +25,6 @@ class Writer:
     def __init__(self, stream: IO[str], rows: Rows, is_csv: bool) -> None:
         self._stream = stream
         self._is_terminal = stream.isatty()
-        self._score_columns = list(rows.score_columns)
         self.names = {name: _unused(name, rows.columns) for name in [*rows.score_columns, "error"]}
         """The added columns' names, changed where the file has a column of that name already."""
         self._columns = [*rows.columns, *self.names.values()]
@@ -35,7 +34,7 @@ class Writer:
 
     def write(self, rows: Sequence[Row]) -> None:
         for row in rows:
-            added = row.scores if row.error is None else dict.fromkeys(self._score_columns) | {"error": row.error}
+            added = row.scores if row.error is None else dict.fromkeys(self.names) | {"error": row.error}
             record = row.record | {self.names[name]: value for name, value in added.items()}
             if self._table:
                 self._table.writerow(self._cell(record.get(column)) for column in self._columns)
@@ -55,15 +54,12 @@ class Writer:
 @contextmanager
 def open_output(path: Path | None) -> Iterator[IO[str]]:
     """UTF-8 whatever the locale. Bytes that were not text are spelt out."""
-    if path is not None:
-        with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            yield file
-        return
-    stream = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8", errors="backslashreplace", newline="")
-    try:
-        yield stream
-    finally:
-        stream.detach()
+    with path.open("wb") if path else nullcontext(sys.stdout.buffer) as file:
+        stream = io.TextIOWrapper(file, encoding="utf-8", errors="backslashreplace", newline="")
+        try:
+            yield stream
+        finally:
+            stream.detach()
 
 
 def _unused(name: str, taken: dict[str, None]) -> str:

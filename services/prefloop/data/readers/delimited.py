@@ -42,11 +42,13 @@ def sniff_dialect(head: str, options: IntakeOptions) -> Dialect:
 
 
 def _try_delimiter(head: str, delimiter: str, options: IntakeOptions) -> Dialect:
-    rows = _sample(head, delimiter)
+    rows: list[Cells] = []
+    reader = csv.reader(io.StringIO(head, newline=""), delimiter=delimiter, skipinitialspace=delimiter != " ")
+    with suppress(csv.Error):
+        rows.extend(islice((row for row in reader if not is_blank_row(row)), SAMPLE_ROWS))
     if not rows:
         return Dialect(delimiter, False, Header(0, 0, 0, 0))
-    header = find_header(rows, options)
-    return Dialect(delimiter, delimiter != " " and _is_padded(head, delimiter), header)
+    return Dialect(delimiter, delimiter != " " and _is_padded(head, delimiter), find_header(rows, options))
 
 
 def _is_padded(head: str, delimiter: str) -> bool:
@@ -54,14 +56,6 @@ def _is_padded(head: str, delimiter: str) -> bool:
     outside_quotes = "_".join(head.split('"')[::2])
     lines = [line for line in outside_quotes.splitlines()[:SAMPLE_ROWS] if delimiter in line]
     return len(lines) > 1 and not any(re.search(re.escape(delimiter) + r"(\S|  )", line) for line in lines)
-
-
-def _sample(head: str, delimiter: str) -> list[Cells]:
-    rows: list[Cells] = []
-    reader = csv.reader(io.StringIO(head, newline=""), delimiter=delimiter, skipinitialspace=delimiter != " ")
-    with suppress(csv.Error):
-        rows.extend(islice((row for row in reader if not is_blank_row(row)), SAMPLE_ROWS))
-    return rows
 
 
 def read_rows(text: TextFile, dialect: Dialect) -> Iterator[NumberedCells]:

@@ -83,7 +83,7 @@ def _read(file: IO[bytes], suffix: str, options: IntakeOptions, limits: Limits) 
     if options.format == "parquet" or (options.format is None and re.match(rb"PAR1[\x00-\x1f]", magic)):
         from prefloop.data.readers.parquet import read_parquet
 
-        return read_parquet(file, limits)
+        return Source(Origin(format="parquet", position="record"), read_parquet(file, limits))
     if options.format == "xlsx" or (options.format is None and magic.startswith(b"PK\x03\x04")):
         from prefloop.data.readers.workbook import read_workbook
 

@@ -8,24 +8,18 @@ import pyarrow
 import pyarrow.parquet
 
 from prefloop.data.limits import MIB, Limits
-from prefloop.data.records import Numbered, Record, Source, name_classes
+from prefloop.data.records import Numbered, Record, name_classes
 from prefloop.errors import DataError
-from prefloop.spec.report import Origin
 
 # Small, because a dictionary can repeat one very long text in every row at no cost in the file.
 _BATCH_ROWS = 64
 
 
-def read_parquet(file: IO[bytes], limits: Limits) -> Source:
-    return Source(Origin(format="parquet", position="record"), _numbered(file, limits))
-
-
-def _numbered(file: IO[bytes], limits: Limits) -> Iterator[Numbered]:
+def read_parquet(file: IO[bytes], limits: Limits) -> Iterator[Numbered]:
     try:
         table = pyarrow.parquet.ParquetFile(file, buffer_size=MIB, pre_buffer=False)
         groups = [table.metadata.row_group(index) for index in range(table.metadata.num_row_groups)]
-        size = file.seek(0, 2)
-        limits.check_expansion(size, sum(group.total_byte_size for group in groups))
+        limits.check_expansion(file.seek(0, 2), sum(group.total_byte_size for group in groups))
         yield from enumerate(name_classes(_records(table, limits), _class_names(table.schema_arrow)), 1)
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise DataError("The Parquet file is damaged or cut short. Export it again.", param="file") from error

@@ -48,9 +48,9 @@ class TextFile:
             if not self.file.closed:
                 stream.detach()
 
-    def head(self, size: int = MIB) -> str:
+    def head(self) -> str:
         with self.open() as stream:
-            return stream.read(size)
+            return stream.read(MIB)
 
     def lines(self) -> Iterator[str]:
         """Each line with its ending, which is LF, CRLF or CR."""

@@ -241,7 +241,7 @@ def _prompts(columns: Columns, options: IntakeOptions, limits: Limits) -> Shape 
 
 def _incomplete(columns: Columns) -> tuple[str, str] | None:
     """A column that was found, and the part that it lacks."""
-    if "prompt" in columns.given and len(columns.given.keys() - _CONTEXT) == 0:
+    if "prompt" in columns.given and columns.given.keys() <= _CONTEXT:
         return None
     for part, other in (("chosen", "rejected"), ("rejected", "chosen")):
         if column := columns.find(part, [name for name in PART_NAMES[part] if part in name or "preferred" in name]):
