@@ -42,7 +42,7 @@ Given = tuple[tuple[str, str], ...]
 
 
 @dataclass
-class Row:
+class InputRow:
     place: str
     """Such as `Line 7`."""
     record: Record
@@ -52,7 +52,7 @@ class Row:
     error: str | None = None
 
 
-class Rows:
+class InputFile:
     """Reads the file once to count its rows and learn its columns, and again for each iteration."""
 
     def __init__(self, file: IO[bytes], filename: str, given: Given, options: IntakeOptions) -> None:
@@ -73,7 +73,7 @@ class Rows:
         if not self.score_columns:
             raise DataError(f"No row can be scored. {first_error or 'The file has none.'} {self._list_columns()}")
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[InputRow]:
         with open_source(self._file, self._filename, self._options, _LIMITS) as source:
             self.notes = source.notes
             head = list(islice(source.records, _SAMPLE_ROWS))
@@ -82,9 +82,9 @@ class Rows:
             for number, record in chain(head, source.records):
                 place = f"{source.origin.position.capitalize()} {number}"
                 if isinstance(record, BadRow):
-                    yield Row(place, {}, error=f"{place}: {record.detail}")
+                    yield InputRow(place, {}, error=f"{place}: {record.detail}")
                     continue
-                row = Row(place, {"text": record["prompt"]} if source.origin.format == "text" else record)
+                row = InputRow(place, {"text": record["prompt"]} if source.origin.format == "text" else record)
                 try:
                     row.inputs = _inputs(decode_cells(dict(row.record), lists, number, _LIMITS), self._given)
                 except BadRow as problem:
@@ -96,10 +96,10 @@ class Rows:
 
 
 @contextmanager
-def open_rows(path: Path, columns: str, options: IntakeOptions) -> Iterator[Rows]:
+def open_rows(path: Path, columns: str, options: IntakeOptions) -> Iterator[InputFile]:
     given = _given_columns(columns)
     with open_seekable(sys.stdin.buffer if str(path) == "-" else path) as file:
-        yield Rows(file, path.name, given, options)
+        yield InputFile(file, path.name, given, options)
 
 
 def _given_columns(text: str) -> Given:

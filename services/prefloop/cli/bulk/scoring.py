@@ -10,7 +10,7 @@ from typing import Unpack
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from prefloop.cli.bulk.reading import Row, Rows
+from prefloop.cli.bulk.reading import InputFile, InputRow
 from prefloop.cli.bulk.writing import Writer, open_output
 from prefloop.cli.output import err
 from prefloop.client.scoring import RewardClient, ScoreOptions
@@ -30,7 +30,7 @@ class _Run:
     prompts_cut: int = 0
     responses_cut: int = 0
 
-    def score(self, rows: Sequence[Row]) -> None:
+    def score(self, rows: Sequence[InputRow]) -> None:
         """The server refuses a whole request for one bad input, so a refused batch is halved until it is alone."""
         try:
             answer = self.client.score(self.model, [i for row in rows for i in row.inputs.values()], **self.options)
@@ -51,7 +51,7 @@ class _Run:
 
 
 def score_rows(
-    rows: Rows, model: str, output: Path | None, is_csv: bool, batch_size: int, **options: Unpack[ScoreOptions]
+    rows: InputFile, model: str, output: Path | None, is_csv: bool, batch_size: int, **options: Unpack[ScoreOptions]
 ) -> None:
     settings = ClientSettings()
     with RewardClient(settings.reward_url, settings.key_for(settings.reward_url), retries=5) as client:
@@ -90,7 +90,7 @@ def _reason(error: InvalidInput | TooLarge) -> str:
     return reason
 
 
-def _remarks(rows: Rows, writer: Writer, run: _Run, *, scored: int) -> list[str]:
+def _remarks(rows: InputFile, writer: Writer, run: _Run, *, scored: int) -> list[str]:
     remarks = [*rows.notes, f"Scored {scored:,} of {rows.count:,} rows with {run.model}."]
     if run.prompts_cut or run.responses_cut:
         remarks.append(f"Cut to fit: {run.prompts_cut:,} at the start, {run.responses_cut:,} at the response's end.")

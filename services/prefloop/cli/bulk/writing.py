@@ -11,7 +11,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
-from prefloop.cli.bulk.reading import Row, Rows
+from prefloop.cli.bulk.reading import InputFile, InputRow
 from prefloop.terminal import plain
 
 # A spreadsheet that parts cells at semicolons or tabs ignores these quotes, so a cell may begin after either.
@@ -22,7 +22,7 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 class Writer:
     """Writes each row as it was read, followed by its scores, or by the reason that it has none."""
 
-    def __init__(self, stream: IO[str], rows: Rows, is_csv: bool) -> None:
+    def __init__(self, stream: IO[str], rows: InputFile, is_csv: bool) -> None:
         self._stream = stream
         self._is_terminal = stream.isatty()
         self.names = {name: _unused(name, rows.columns) for name in [*rows.score_columns, "error"]}
@@ -32,7 +32,7 @@ class Writer:
         if self._table:
             self._table.writerow(map(self._cell, self._columns))
 
-    def write(self, rows: Sequence[Row]) -> None:
+    def write(self, rows: Sequence[InputRow]) -> None:
         for row in rows:
             added = row.scores if row.error is None else dict.fromkeys(self.names) | {"error": row.error}
             record = row.record | {self.names[name]: value for name, value in added.items()}
