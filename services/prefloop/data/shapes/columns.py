@@ -103,10 +103,10 @@ class Picker:
     def pick(self, record: Record) -> tuple[Record, Record]:
         keys = tuple(record)
         columns, others = self._plans.get(keys) or self._plan(keys)
-        meta = {name: record[name] for name in others}
+        meta = {name: record[name] for name in others} if others else {}
         if isinstance(meta.get("meta"), dict):  # a canonical row, read again
             meta = meta.pop("meta") | meta
-        return {part: reach(record, column) for part, column in columns.items()}, meta
+        return {part: record[name] if name in record else reach(record, name) for part, name in columns.items()}, meta
 
     def _plan(self, keys: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
         spellings = {normalize(key): key for key in reversed(keys) if key not in self._fixed.values()}
