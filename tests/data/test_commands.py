@@ -66,6 +66,6 @@ def test_a_missing_or_wrong_flag_is_explained(run, flags, message):
 
 
 def test_starting_the_commands_imports_no_heavy_library():
-    code = "import sys, prefloop.cli.data, prefloop.data.intake; print(*sys.modules)"
+    code = "import sys, prefloop.cli.commands.data, prefloop.data.intake; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "pyarrow", "openpyxl", "datasets", "torch"} & set(loaded)
