@@ -87,7 +87,7 @@ def write_dataset(
     """Store (line, row as JSON) pairs. `report` is called after the last row; if anything raises, nothing is left."""
     digest, end = hashlib.sha256(), 0
     with staged_folder(destination) as folder:
-        with (folder / ROWS_FILE).open("wb") as rows_file, (folder / INDEX_FILE).open("wb") as index_file:
+        with (folder / ROWS_FILE).open("wb", 2**20) as rows_file, (folder / INDEX_FILE).open("wb") as index_file:
             for line, row in rows:
                 row += b"\n"
                 digest.update(row)
