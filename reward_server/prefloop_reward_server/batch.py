@@ -23,7 +23,7 @@ class Ticket:
         self.scorer = scorer
         self.texts = texts
         self.future: Future[Logits] = Future()
-        self.waiting = _group(texts, packed=scorer.path == "packed")
+        self.waiting = _group(texts, packed=scorer.network.packed)
         """The indices of the texts that no batch has taken, by prompt."""
         self._logits: dict[int, list[float]] = {}
 
@@ -60,7 +60,7 @@ class Batch:
         self.entries: list[Entry] = []
         self.positions = 0
         self._token_budget = token_budget
-        self._prefixes = PrefixCounter() if self.scorer.path == "packed" else None
+        self._prefixes = PrefixCounter() if self.scorer.network.packed else None
         self._fill([ticket for ticket in tickets if ticket.scorer is self.scorer])
 
     def _fill(self, tickets: Sequence[Ticket]) -> None:

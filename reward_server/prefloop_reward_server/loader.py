@@ -59,7 +59,7 @@ class Loader:
             logger.exception("Loading %s failed", name)
             failure = _load_failure(name, error)
         else:
-            logger.info("Loaded %s on %s; it runs on the %s path", name, ", ".join(devices), scorer.path)
+            logger.info("Loaded %s on %s; it runs on the %s path", name, ", ".join(devices), scorer.network.path)
             return LoadedModel(name, scorer, self._batcher_for(devices), devices, scorer.storages(), need.base)
         self.release_memory()  # outside the handler, whose traceback holds the half-loaded weights
         raise failure

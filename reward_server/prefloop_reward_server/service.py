@@ -146,16 +146,14 @@ class ScoringService:
             labels=model.scorer.labels,
             max_length=model.scorer.renderer.max_length,
             score_stats=_statistics(model),
-            packed=model.scorer.path == "packed",
+            packed=model.scorer.network.packed,
             max_inputs=self._settings.reward_max_inputs,
         )
 
 
 def _statistics(model: LoadedModel) -> ScoreStatistics | None:
     stats = model.scorer.manifest.score_stats if model.scorer.manifest else None
-    if stats is None or not (math.isfinite(stats.mean) and 0 < stats.std < math.inf):
-        return None
-    return ScoreStatistics(mean=stats.mean, std=stats.std)
+    return stats if stats and stats.std > 0 else None
 
 
 def _required_statistics(model: LoadedModel) -> ScoreStatistics:

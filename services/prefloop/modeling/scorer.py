@@ -30,7 +30,6 @@ class Scorer:
         self.network = network
         self.manifest = manifest
         self.renderer = network.renderer
-        self.path = network.path
         config = network.model.config
         self.labels = [str(config.id2label[index]) for index in range(config.num_labels)]
 

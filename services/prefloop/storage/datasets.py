@@ -43,15 +43,11 @@ class StoredDataset:
                 code="dataset_not_found",
             ) from None
         self.folder = folder
+        self.rows_file = folder / ROWS_FILE
         self.report = record.report
         self.digest = record.digest
         """The SHA-256 of the rows: equal for the same rows, however their file was saved."""
         self.kind: DatasetKind = record.report.kind
-
-    @property
-    def rows_file(self) -> Path:
-        """The rows as JSON Lines."""
-        return self.folder / ROWS_FILE
 
     def __len__(self) -> int:
         return self.report.rows

@@ -31,6 +31,7 @@ _WITHHELD = re.compile(r"(PREFLOOP_)?(DATABASE|BROKER)_|(POSTGRES|REDIS|REDISCLI
 
 class TrainerProcess:
     def __init__(self, task: Task, settings: WorkerSettings, devices: list[Device], log: Path, module: str) -> None:
+        self.task, self.devices = task, devices
         log.parent.mkdir(parents=True, exist_ok=True)
         log.touch()
         self._oom_kills = _oom_kills()

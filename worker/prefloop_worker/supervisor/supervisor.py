@@ -71,7 +71,7 @@ class Supervisor:
         devices = self.devices[: task.spec.resources.devices]
         log = self.store.layout.attempt(task.job_id, task.attempt).log
         trainer = TrainerProcess(task, self.settings, devices, log, self.trainer_module)
-        ending = Watch(attempt, task, trainer, self.settings, devices, self.shutdown).until_ended()
+        ending = Watch(attempt, trainer, self.settings, self.shutdown).until_ended()
         remove_folders(self._patiently(attempt.flush))
         return ending
 

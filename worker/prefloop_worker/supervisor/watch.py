@@ -7,9 +7,8 @@ import time
 from contextlib import suppress
 
 from prefloop.errors import Unavailable
-from prefloop.spec.records import Device
 from prefloop_worker.failures import INTERNAL_ERROR
-from prefloop_worker.protocol import Alive, CheckpointSaved, Failed, Finished, Progress, Report, Stopped, Task
+from prefloop_worker.protocol import Alive, CheckpointSaved, Failed, Finished, Progress, Report, Stopped
 from prefloop_worker.settings import WorkerSettings
 from prefloop_worker.supervisor.attempt import Attempt, remove_folders
 from prefloop_worker.supervisor.hardware import is_gpu
@@ -28,19 +27,11 @@ logger = logging.getLogger(__name__)
 
 class Watch:
     def __init__(
-        self,
-        attempt: Attempt,
-        task: Task,
-        trainer: TrainerProcess,
-        settings: WorkerSettings,
-        devices: list[Device],
-        shutdown: threading.Event,
+        self, attempt: Attempt, trainer: TrainerProcess, settings: WorkerSettings, shutdown: threading.Event
     ) -> None:
         self._attempt = attempt
-        self._task = task
         self._trainer = trainer
         self._settings = settings
-        self._devices = devices
         self._shutdown = shutdown
         self._loaded = False
         self._last_word: Finished | Stopped | Failed | None = None
@@ -127,7 +118,7 @@ class Watch:
         return None
 
     def _reason_to_stop(self) -> StopReason | None:
-        limit = self._task.spec.time_limit_seconds
+        limit = self._trainer.task.spec.time_limit_seconds
         if self._attempt.cancelled:
             return "cancel"
         if limit is not None and self._attempt.run_seconds > limit:
@@ -136,16 +127,16 @@ class Watch:
 
     def _lost_rank(self, failure: Failed) -> Crashed | None:
         """When one rank is killed, the others fail on their next collective. That is a crash, not a bug."""
-        if len(self._devices) == 1 or failure.code != INTERNAL_ERROR:
+        if len(self._trainer.devices) == 1 or failure.code != INTERNAL_ERROR:
             return None
         time.sleep(_SETTLE_SECONDS)
         return self._crash() if self._trainer.channel.ranks_gone else None
 
     def _crash(self) -> Crashed:
         code = self._trainer.exit_code()
-        if (code == -signal.SIGKILL or len(self._devices) > 1) and self._trainer.was_killed_for_memory():
+        if (code == -signal.SIGKILL or len(self._trainer.devices) > 1) and self._trainer.was_killed_for_memory():
             return Crashed("out_of_memory", "The system killed the trainer for lack of memory.", self._token_budget())
-        if len(self._devices) > 1:
+        if len(self._trainer.devices) > 1:
             return Crashed("trainer_crashed", "One of the trainer's processes died.")
         cause = f"exited with status {code}"
         with suppress(ValueError):
@@ -153,4 +144,4 @@ class Watch:
         return Crashed("trainer_crashed", f"The trainer {cause}.")
 
     def _token_budget(self) -> int:
-        return self._task.budget_in_force("cuda" if is_gpu(self._devices[0]) else "cpu")
+        return self._trainer.task.budget_in_force("cuda" if is_gpu(self._trainer.devices[0]) else "cpu")

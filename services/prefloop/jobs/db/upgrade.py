@@ -16,7 +16,11 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 def migrate(database: Database) -> None:
     """Safe to call from several processes at once."""
     with database.write() as connection:
-        if stored_revision(connection) != REVISION:
+        revision = stored_revision(connection)
+        if revision and revision > REVISION:
+            message = f"The database has schema {revision}, and this release knows up to {REVISION}. Upgrade Prefloop."
+            raise Conflict(message, code="newer_format")
+        if revision != REVISION:
             _upgrade(connection)
 
 
@@ -27,11 +31,6 @@ def stored_revision(connection: Connection) -> str | None:
 
 
 def _upgrade(connection: Connection) -> None:
-    if (revision := stored_revision(connection)) and revision > REVISION:
-        raise Conflict(
-            f"The database has schema {revision}, and this release knows up to {REVISION}. Upgrade Prefloop.",
-            code="newer_format",
-        )
     from alembic import command, config
 
     if connection.dialect.name == "postgresql":

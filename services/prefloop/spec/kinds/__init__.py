@@ -76,6 +76,7 @@ PAIR_FIGURES = [
     LOSS,
 ]
 JUDGE_WIN_RATE = Figure("judge_win_rate", "Judge win rate", "against the starting model")
+WIN_RATE = Figure("win_rate", "Reward win rate", "against the starting model")
 JUDGE = Figure("judge", "Judge")
 JUDGED = [JUDGE_WIN_RATE, JUDGE]
 KL = Figure("kl", "KL", "nats a reply from the start")
@@ -111,14 +112,7 @@ KINDS = {
         title="PPO",
         summary="Tune a language model to please a reward model.",
         method="A language model, tuned with PPO",
-        figures=[
-            JUDGE_WIN_RATE,
-            Figure("win_rate", "Reward win rate", "against the starting model"),
-            Figure("reward", "Reward"),
-            JUDGE,
-            KL,
-            REPLY_LENGTH,
-        ],
+        figures=[JUDGE_WIN_RATE, WIN_RATE, Figure("reward", "Reward"), JUDGE, KL, REPLY_LENGTH],
         charts=[
             Chart("Reward", "What the policy is trained to raise.", both("reward")),
             Chart("Judge", "Never trained on. If it falls while the reward rises, read the replies.", both("judge")),

@@ -38,6 +38,7 @@ class DataSource:
             for split in evaluation:
                 self._warn_of_overlap(train, split)
             return train, evaluation
+        most = self.context.task.spec.evaluation.max_rows
         kept, held_out = split_by_prompt(train.rows.groups, spec.eval_fraction, seed)
         if not len(held_out):
             if spec.eval_fraction:
@@ -46,13 +47,13 @@ class DataSource:
             return train, []
         message = f"Holding out {len(held_out):,} of {len(train):,} rows, by prompt, for evaluation."
         self.context.report.info("data_split", message, train_rows=len(kept), eval_rows=len(held_out))
-        return Split("train", train.rows, kept), [self._limited(Split("eval", train.rows, held_out), seed)]
+        return Split("train", train.rows, kept), [Split("eval", train.rows, held_out).sample(most, seed)]
 
     def evaluation_splits(self, seed: int) -> list[Split]:
         spec = self.context.task.spec
         fields = [field for field, _ in spec.datasets() if field != "data.train"]
         sets = zip(fields, spec.data.eval_sets.items(), strict=True)
-        return [self._limited(self._load(field, name, source), seed) for field, (name, source) in sets]
+        return [self._load(field, *named).sample(spec.evaluation.max_rows, seed) for field, named in sets]
 
     def prompts_of(self, split: Split) -> Split:
         """The distinct prompts of a split whose rows have replies.
@@ -67,9 +68,6 @@ class DataSource:
             message = f"Prompts of `{split.name}` for sampling replies: {lengths.sentence()}"
             self.context.report.info("prompts_prepared", message, **lengths.model_dump())
         return Split(split.name, prompts, np.arange(len(prompts)))
-
-    def _limited(self, split: Split, seed: int) -> Split:
-        return split.sample(self.context.task.spec.evaluation.max_rows, seed)
 
     def _tokenizer(self) -> Callable[..., TokenizedRows]:
         context, sampling = self.context, self.sampling

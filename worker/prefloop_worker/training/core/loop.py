@@ -79,12 +79,10 @@ class Loop:
         if step % self.spec.log_every == 0 or step == self.total_steps or self.objective.ended_early():
             state.train_metrics = {name: fmean(values) for name, values in state.unlogged.items()}
             state.unlogged = {}
-            position = {"learning_rate": self.objective.optimizer.learning_rate, "epoch": self._epoch()}
+            epoch = step / self.objective.batches.steps_per_epoch
+            position = {"learning_rate": self.objective.optimizer.learning_rate, "epoch": epoch}
             self.context.report.metrics(step, "train", state.train_metrics | position)
         self._report_progress(metrics.get("loss"))
-
-    def _epoch(self) -> float:
-        return self.state.step / self.objective.batches.steps_per_epoch
 
     def _report_progress(self, loss: float | None = None) -> None:
         step, eta = self.state.step, None

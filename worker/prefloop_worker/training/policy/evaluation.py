@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import torch
@@ -84,24 +85,16 @@ class PolicyEvaluator:
             before = self._baseline(name, reference)
             after, kl = (before, 0.0) if untrained else self._outcome(name, policy, reference)
             outcomes[name], metrics[name] = after, {"kl": kl} | _metrics(after, before)
-            both = {"before": before, "after": after}
-            texts = {when: [reply.text for reply in each.sampled.replies] for when, each in both.items()}
-            scores = {
-                f"{role}_{when}": both[when].scores[role].total.tolist() for role in after.scores for when in both
-            }
-            self._save_table(name, step, texts | scores)
+            self._save_table(name, step, {"before": before, "after": after})
         self._watch_for_hacking(step, next(iter(outcomes.values())))
         return merge_sets(metrics)
 
     def evaluate_alone(self, policy: Policy) -> dict[str, float]:
         """For a policy that has no starting one to be compared with."""
-        metrics = {}
-        for name in self._prompts:
-            outcome = self._outcome(name, policy, None)[0]
-            metrics[name] = _metrics(outcome)
-            scores = {role: each.total.tolist() for role, each in outcome.scores.items()}
-            self._save_table(name, 0, {"reply": [reply.text for reply in outcome.sampled.replies]} | scores)
-        return merge_sets(metrics)
+        outcomes = {name: self._outcome(name, policy, None)[0] for name in self._prompts}
+        for name, outcome in outcomes.items():
+            self._save_table(name, 0, {"reply": outcome})
+        return merge_sets({name: _metrics(outcome) for name, outcome in outcomes.items()})
 
     def start_metrics(self, reference: Reference) -> dict[str, float]:
         """The starting policy's figures, named as in a training job's result. They cost nothing after `evaluate`."""
@@ -152,8 +145,11 @@ class PolicyEvaluator:
         start = reference.log_probs(context, sampled.texts, temperature)
         return (torch.cat(own) - torch.cat(start)).sum().item() / len(own)
 
-    def _save_table(self, name: str, step: int, columns: dict[str, list[Any]]) -> None:
-        columns = {"prompt": [prompt_text(row.prompt) for row in self._prompts[name].rows]} | columns
+    def _save_table(self, name: str, step: int, outcomes: dict[str, _Outcome]) -> None:
+        columns: dict[str, list[Any]] = {"prompt": [prompt_text(row.prompt) for row in self._prompts[name].rows]}
+        columns |= {when: [reply.text for reply in each.sampled.replies] for when, each in outcomes.items()}
+        for role, when in product(self._scorers, outcomes):
+            columns[f"{role}_{when}" if len(outcomes) > 1 else role] = outcomes[when].scores[role].total.tolist()
         if rows := list(zip(*columns.values(), strict=True))[: self._options.samples]:
             self._context.report.table(f"replies-{name}-step-{step}", step, list(columns), rows)
 

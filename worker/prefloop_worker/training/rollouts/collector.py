@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from prefloop_worker.training.policy.replies import PromptBatch, Sampled, Stream
 from prefloop_worker.training.policy.scoring import Rewards, Scores
 
 _CALIBRATION_EPISODES = 64
+_padded = partial(pad_sequence, batch_first=True)
 
 
 class PromptStream:
@@ -124,7 +126,3 @@ class Collector:
 
         results = self.context.map(self.policy, [[text] for text in texts], compute)
         return [each[:, 0] for each in results], [each[:, 1] for each in results]
-
-
-def _padded(replies: list[Tensor]) -> Tensor:
-    return pad_sequence(replies, batch_first=True)

@@ -7,14 +7,8 @@ from torch import Tensor
 
 from prefloop.spec.kinds.kto import KtoJob
 from prefloop_worker.training.core.objective import Evaluation, merge_sets
-from prefloop_worker.training.kinds.kto.loss import (
-    Baseline,
-    ClassWeights,
-    class_weights,
-    kl_baseline,
-    kto_losses,
-    row_metrics,
-)
+from prefloop_worker.training.kinds.kto import loss
+from prefloop_worker.training.kinds.kto.loss import Baseline, ClassWeights
 from prefloop_worker.training.kinds.kto.reference_cache import MATCHED, MISMATCHED
 from prefloop_worker.training.kinds.kto.rows import LabelledRows
 from prefloop_worker.training.policy.objective import PolicyObjective
@@ -36,7 +30,7 @@ class KtoObjective(PolicyObjective[KtoJob]):
         split, report = self.train, self.context.report
         desirable = int(split.rows.labels[split.indices].sum())
         undesirable = len(split) - desirable
-        weights = class_weights(self.spec.kto, desirable, undesirable)
+        weights = loss.class_weights(self.spec.kto, desirable, undesirable)
         report.info(
             "class_weights",
             f"Training on {desirable:,} desirable rows at weight {weights.desirable:.3g} and {undesirable:,} "
@@ -69,16 +63,16 @@ class KtoObjective(PolicyObjective[KtoJob]):
         losses, log_probs, log_ratios = results.unbind(1)
         if reference is None:
             self.rows.cache.values[indices, MATCHED] = log_probs.numpy()
-        return row_metrics(losses, log_probs, self.spec.kto.beta * log_ratios, desirable, baseline) | norms
+        return loss.row_metrics(losses, log_probs, self.spec.kto.beta * log_ratios, desirable, baseline) | norms
 
     def _baseline(self, indices: list[int], reference: Tensor | None) -> Baseline:
         """One value for the whole step on all ranks. Every loss needs it, so it has an earlier pass of its own."""
         if reference is None or not self.rows.has_partners:
             return Baseline(0.0, 0.0)
-        return kl_baseline(self.rows.policy_log_probs(indices, [MISMATCHED])[:, 0] - reference[:, MISMATCHED])
+        return loss.kl_baseline(self.rows.policy_log_probs(indices, [MISMATCHED])[:, 0] - reference[:, MISMATCHED])
 
     def _losses(self, log_ratios: Tensor, desirable: Tensor, baseline: Baseline) -> Tensor:
-        return kto_losses(log_ratios, desirable, baseline.clamped, self.spec.kto.beta, self.weights)
+        return loss.kto_losses(log_ratios, desirable, baseline.clamped, self.spec.kto.beta, self.weights)
 
     def evaluate(self, step: int) -> Evaluation:
         metrics = merge_sets({rows.split.name: self._evaluate_rows(rows, step) for rows in self.held_out_rows})
@@ -91,10 +85,10 @@ class KtoObjective(PolicyObjective[KtoJob]):
         desirable, reference = rows.desirable(indices), rows.reference_log_probs(indices)
         log_probs = rows.policy_log_probs(indices, rows.columns) if step else reference
         log_ratios = log_probs - reference
-        baseline = kl_baseline(log_ratios[:, MISMATCHED:].flatten())
+        baseline = loss.kl_baseline(log_ratios[:, MISMATCHED:].flatten())
         losses = self._losses(log_ratios[:, MATCHED], desirable, baseline)
         rewards = self.spec.kto.beta * log_ratios[:, MATCHED]
-        return row_metrics(losses, log_probs[:, MATCHED], rewards, desirable, baseline)
+        return loss.row_metrics(losses, log_probs[:, MATCHED], rewards, desirable, baseline)
 
     def state(self) -> dict[str, Any]:
         """Also saves the reference's log-probs, which belong to the job and not to one checkpoint."""

@@ -49,7 +49,7 @@ class ReferenceCache:
         self._path = folder / f"reference-{key}.bin"
         self._devices = devices
         # Read by one rank, since all must agree on what is left to compute.
-        self._saved = devices.gather(self._read() if devices.is_main else b"")[0]
+        self._saved = devices.gather(self._path.read_bytes() if devices.is_main and self._path.is_file() else b"")[0]
         self.values = np.full((rows, 2), np.nan, _DTYPE)
         if len(self._saved) == self.values.nbytes:
             self.values[:] = np.frombuffer(self._saved, _DTYPE).reshape(rows, 2)
@@ -58,6 +58,3 @@ class ReferenceCache:
         if self._devices.is_main and (content := self.values.tobytes()) != self._saved:
             write_file(self._path, content)
             self._saved = content
-
-    def _read(self) -> bytes:
-        return self._path.read_bytes() if self._path.is_file() else b""
