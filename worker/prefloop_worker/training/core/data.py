@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from prefloop.data.hub import ingest_hub
 from prefloop.data.unpair import unpair
 from prefloop.errors import DataError, InvalidInput
 from prefloop.rendering.renderer import Renderer, generation_prompt_limit
@@ -17,6 +16,7 @@ from prefloop.spec.train import GenerationSpec
 from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.layout import Layout
 from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.hub_data import ingest_hub
 from prefloop_worker.training.core.splits import Split, split_by_prompt
 from prefloop_worker.training.core.tokenized import Facts, TokenizedRows, tokenize_dataset
 
