@@ -16,7 +16,7 @@ from prefloop.spec.data import LongRows
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.kinds import KINDS, unpairs
 from prefloop.spec.preview import DatasetPreview, LengthReport, Preview, RenderedRow, RenderedText
-from prefloop.spec.requests import DryRun
+from prefloop.spec.records import DryRun
 from prefloop.spec.rows import LabelRow, Row
 from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.sources import resolve_model

@@ -7,8 +7,7 @@ from fastapi.responses import EventSourceResponse, FileResponse, PlainTextRespon
 
 from prefloop.jobs.queue import checkpoints, events, metrics, outputs, queries
 from prefloop.jobs.registry import publications
-from prefloop.spec.records import Artifact, Checkpoint, JobEvent, MetricSeries, ModelVersion, Page
-from prefloop.spec.requests import PublishRequest
+from prefloop.spec.records import Artifact, Checkpoint, JobEvent, MetricSeries, ModelVersion, Page, PublishRequest
 from prefloop_api.dependencies import CurrentStore, Limit
 from prefloop_api.event_stream import stream_events
 

@@ -8,8 +8,7 @@ from prefloop.errors import InvalidInput
 from prefloop.jobs.queue import queries, transitions
 from prefloop.spec.documents import read_document
 from prefloop.spec.kinds import JobKind, parse_spec
-from prefloop.spec.records import Job, JobStatus, Page
-from prefloop.spec.requests import DryRun, ResumeRequest
+from prefloop.spec.records import DryRun, Job, JobStatus, Page, ResumeRequest
 from prefloop_api.checks import check_spec
 from prefloop_api.dependencies import After, CurrentStore, IdempotencyKey, Limit
 from prefloop_api.dry_run import dry_run

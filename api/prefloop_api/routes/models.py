@@ -9,8 +9,7 @@ from prefloop.client.transport import BadAnswer
 from prefloop.errors import ModelError, NotFound, Unauthorized
 from prefloop.jobs.registry import pushes, versions
 from prefloop.spec.model import ModelKind
-from prefloop.spec.records import Model, ModelVersion, Page
-from prefloop.spec.requests import TrialRequest
+from prefloop.spec.records import Model, ModelVersion, Page, TrialRequest
 from prefloop.spec.scoring import RankResponse
 from prefloop.spec.train import HubPushSpec
 from prefloop_api.archive import Archive

@@ -26,6 +26,7 @@ from prefloop.spec.records import (
     Artifact,
     Checkpoint,
     Dataset,
+    DryRun,
     Job,
     JobEvent,
     JobStatus,
@@ -35,7 +36,6 @@ from prefloop.spec.records import (
     Page,
     Worker,
 )
-from prefloop.spec.requests import DryRun
 from prefloop.spec.scoring import RankResponse, ScoreResponse
 
 Item = TypeVar("Item")

@@ -1,14 +1,16 @@
-"""What the store returns and the API serves."""
+"""What the API serves, and its small request bodies."""
 
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
-from prefloop.spec.base import Described
+from prefloop.spec.base import Count, Described, Name, Strict
 from prefloop.spec.kinds import KINDS
 from prefloop.spec.model import ModelKind
+from prefloop.spec.preview import Preview
 from prefloop.spec.report import DatasetReport
+from prefloop.spec.rows import Prompt
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 EventLevel = Literal["info", "warning", "error"]
@@ -169,3 +171,34 @@ class Worker(Described):
     jobs: list[str]
     started_at: datetime
     seen_at: datetime
+
+
+class ResumeRequest(Strict):
+    model_config = ConfigDict(json_schema_extra={"examples": [{}]})
+
+    max_steps: Count | None = None
+    """Train until this many steps in all. It can only rise; with it, a succeeded job can go on too."""
+
+
+class PublishRequest(Strict):
+    model_config = ConfigDict(json_schema_extra={"examples": [{}]})
+
+    step: int | None = Field(None, ge=0, le=1_000_000_000)
+    """The checkpoint's step. Left out: the best one, or else the newest."""
+    name: Name | None = None
+    """Left out: the job's name."""
+
+
+class TrialRequest(Strict):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"prompt": "What is 2 + 2?", "responses": ["5", "4"]}]})
+
+    prompt: Prompt
+    responses: list[str] = Field(min_length=1, max_length=64)
+
+
+class DryRun(Described):
+    spec: dict[str, Any]
+    """The spec, with its defaults filled in."""
+    preview: Preview | None
+    """What the model will see. Null where the model cannot be read yet, and `warnings` then says why."""
+    warnings: list[str] = []

@@ -10,8 +10,7 @@ from prefloop.cli.commands.jobs import watch_to_the_end
 from prefloop.cli.commands.remote import connect
 from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json
 from prefloop.spec.preview import DatasetPreview
-from prefloop.spec.records import Dataset
-from prefloop.spec.requests import DryRun
+from prefloop.spec.records import Dataset, DryRun
 from prefloop.terminal import plain
 
 
