@@ -251,6 +251,12 @@ def test_a_stray_byte_in_utf8_costs_only_its_row(tmp_path, text):
     assert ([row.prompt for row in dataset], skipped_lines(dataset)) == ([text], {"invalid_text": [2]})
 
 
+def test_utf8_after_megabytes_of_windows_1252_is_not_garbled(tmp_path):
+    line = "très élevé, déjà " * 50 + "\n"
+    dataset = ingest(tmp_path, line.encode("cp1252") * 3000 + line.encode() * 1000, "prompts.txt")
+    assert ({row.prompt.strip() for row in dataset}, dataset.report.skipped) == ({line.strip()}, 3000)
+
+
 def test_a_stray_byte_in_windows_1252_costs_only_its_row(tmp_path):
     line = CODE_PAGES["cp1252"]
     dataset = ingest(tmp_path, f"{line}\n".encode("cp1252") * 99 + "”".encode(), "prompts.txt")

@@ -95,12 +95,12 @@ def open_text(file: IO[bytes], encoding: str | None, limits: Limits) -> TextFile
 
 
 def _non_ascii_lines(file: IO[bytes]) -> bytes:
-    """The first MiB or so of them, from anywhere in the file: its first accent may be on its last line."""
+    """The first MiB of them, from anywhere in the file, and then those in UTF-8: two exports may have been joined."""
     file.seek(0)
     sample = b""
-    while len(sample) < MIB and (chunk := file.read(MIB) + file.readline(MIB)):
-        if not chunk.isascii():
-            sample += b"".join(line for line in _LINE.findall(chunk) if not line.isascii())
+    while len(sample) < 2 * MIB and (chunk := file.read(MIB) + file.readline(MIB)):
+        lines = [] if chunk.isascii() else [line for line in _LINE.findall(chunk) if not line.isascii()]
+        sample += b"".join(line for line in lines if len(sample) < MIB or "\ufffd" not in line.decode(errors="replace"))
     return sample
 
 
