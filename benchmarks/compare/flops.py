@@ -36,14 +36,14 @@ class Shape:
         return sum(rows * columns for rows, columns in self.matrices)
 
     def forward(self, texts: Texts, predicted: float = 0) -> float:
-        """2 N T + 4 L d A + 2 V d R. A position that texts share counts once; LoRA's small products do not count."""
-        products, attention = self._blocks(texts)
-        return products + attention + 2 * self.vocabulary * self.width * predicted
+        """2 N T + 4 L d A + 2 V d R. A position that texts share counts once; LoRA's small matmuls do not count."""
+        matmuls, attention = self._blocks(texts)
+        return matmuls + attention + 2 * self.vocabulary * self.width * predicted
 
     def backward(self, texts: Texts, predicted: float = 0) -> float:
         """Frozen weights need the gradient of their input alone, and trained ones their own as well."""
-        products, attention = self._blocks(texts)
-        return (products + 2 * self.vocabulary * self.width * predicted) * (1 if self.lora_rank else 2) + 2 * attention
+        matmuls, attention = self._blocks(texts)
+        return (matmuls + 2 * self.vocabulary * self.width * predicted) * (1 if self.lora_rank else 2) + 2 * attention
 
     def _blocks(self, texts: Texts) -> tuple[float, float]:
         positions = pack([tuple(text) for text in texts]).positions

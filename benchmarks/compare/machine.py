@@ -1,4 +1,4 @@
-"""Clocks, peak memory and the machine's matrix-product peak."""
+"""Clocks, peak memory and the machine's best matmul rate."""
 
 import platform
 import re
@@ -45,14 +45,14 @@ def free_memory_bytes() -> int:
     return torch.cuda.mem_get_info()[0] if on_gpu() else psutil.virtual_memory().available
 
 
-def peak_flops(device: str, dtype: str, seconds_per_size: float, product: Callable[..., object]) -> float:
-    """The best rate of any one product of square matrices, of several sizes."""
+def peak_flops(device: str, dtype: str, seconds_per_size: float, matmul: Callable[..., object]) -> float:
+    """The best rate of any one matmul of square matrices, of several sizes."""
     best = 0.0
     for size in (4096, 8192) if on_gpu() else (512, 1024, 2048):
         left, right = torch.randn(2, size, size, device=device, dtype=getattr(torch, dtype))
         deadline = now() + seconds_per_size
         while (started := now()) < deadline or not best:
-            product(left, right)
+            matmul(left, right)
             best = max(best, 2 * size**3 / (now() - started))
     return best
 

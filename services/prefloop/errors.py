@@ -14,6 +14,10 @@ class PrefloopError(Exception):
         if code is not None:
             self.code = code
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Ranks send each other their errors, and a subclass's constructor may not take the finished message."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
+
 
 class InvalidInput(PrefloopError):
     code = "invalid_input"

@@ -102,6 +102,13 @@ def test_each_dataset_and_subset_has_its_own_accuracy(settings, classifier, no_p
     assert [(each.step, each.total_steps) for each in job.of("progress")] == [(0, 6), (5, 6), (6, 6)]
 
 
+def test_of_many_subsets_the_largest_are_reported_and_then_the_first_by_name(settings, classifier, no_plots):
+    rows = [row for number in [*range(60, 0, -1), 60] for row in pairs(("d", "a"), topic=f"t{number:02}")]
+    job = evaluate(settings, classifier, rows, label="GOOD", evaluation={"subset_column": "topic"})
+    assert [row["subset"] for row in job.table("subsets-eval-step-0")] == [f"t{n:02}" for n in (60, *range(1, 50))]
+    assert job.events("many_subsets")[0].data["subsets"] == 60
+
+
 def test_a_zero_head_scores_one_half_and_the_untrained_model_gets_no_plots(settings, tmp_path, no_plots):
     model = {"base": str(tiny_model(tmp_path / "base")), "head_init_scale": 0}
     data = {"train": store_rows(settings, pair_rows(8)), "eval": store_rows(settings, pair_rows(4))}

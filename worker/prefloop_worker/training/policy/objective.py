@@ -33,7 +33,7 @@ class PolicyObjective(Objective[Spec]):
         self._evaluator.restore(state)
 
     def facts(self) -> Facts:
-        return self._evaluator.facts()
+        return self._evaluator.facts() if self.spec.prompt_sampling() else {}
 
     def read_data(self) -> None:
         renderer, generation = self.start.renderer, self.spec.generation
@@ -43,7 +43,7 @@ class PolicyObjective(Objective[Spec]):
         super().read_data()
         if self._rewards:
             self._rewards.check_prompts([self.train, *self.held_out], generation.max_new_tokens)
-        source = DataSource(self.context, renderer, generation, self.facts())
+        source = DataSource(self.context, renderer, generation, self._evaluator.facts())
         prompts = self.held_out if self.spec.prompt_sampling() else [source.prompts_of(each) for each in self.held_out]
         self._evaluator.prepare(prompts, renderer)
 

@@ -19,7 +19,7 @@ from prefloop_worker.training.policy.scoring import Scoring
 
 
 class Stream(IntEnum):
-    """ParameterGroup of every seed, so that no two uses draw the same random numbers."""
+    """Part of every seed, so that no two uses draw the same random numbers."""
 
     ROLLOUT = 1
     EVALUATION = 2

@@ -7,7 +7,7 @@ import { notice, select } from "../parts/basics.js";
 import { drawTable } from "./tables.js";
 
 const NAME = /^([a-z]+)(?:-(.+))?-step-\d+\.\w+$/;
-const KINDS = {
+const TITLES = {
   calibration: ["Calibration", "On the grey curve, a score gap reads as a probability."],
   gaps: ["Score gaps", "Pairs to the left of zero are ranked wrongly."],
   subsets: ["Accuracy by subset"],
@@ -27,7 +27,7 @@ async function content(url, artifact, title) {
 }
 
 function artifactCard(url, kind, set) {
-  const [name, hint] = KINDS[kind];
+  const [name, hint] = TITLES[kind];
   const title = set && set !== "eval" ? `${name}: ${set}` : name;
   const [picker, body] = [h("div"), h("div")];
   const card = h(

@@ -1,4 +1,4 @@
-"""Alembic's entry point. It runs inside the transaction that `prefloop.jobs.schema.migrate` opened."""
+"""Alembic's entry point. It runs inside the transaction that `prefloop.jobs.db.upgrade.migrate` opened."""
 
 from alembic import context
 

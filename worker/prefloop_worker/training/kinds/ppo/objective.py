@@ -50,8 +50,8 @@ class PpoObjective(PolicyObjective[PpoJob]):
         self._pinned_critic = BaseRef(**state["critic"]) if "critic" in state else None
 
     def read_data(self) -> None:
-        self._critic_source = find_critic(self.context, self.spec, self.start.renderer, self._pinned_critic)
         super().read_data()
+        self._critic_source = find_critic(self.context, self.spec, self.start.renderer, self._pinned_critic)
         self.prompts = PromptStream(self.train, self.spec.train.seed)
         if self.spec.ppo.critic_warmup_steps >= self.total_steps:
             raise SpecError(

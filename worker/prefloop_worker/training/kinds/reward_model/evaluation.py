@@ -98,9 +98,10 @@ class PairEvaluator:
         if len(sizes) > _MOST_SUBSETS:
             message = f"The column {shown} has {len(sizes):,} values. Only the {_MOST_SUBSETS} commonest are reported."
             warn("many_subsets", message, subsets=len(sizes))
-        members = [np.flatnonzero(keys == key).tolist() for key, _ in sizes.most_common(_MOST_SUBSETS)]
-        subsets = {str(_subset_of(split.row(positions[0]), column)): positions for positions in members}
-        return dict(sorted(subsets.items(), key=lambda item: (-len(item[1]), item[0])))
+        least = min((size for _, size in sizes.most_common(_MOST_SUBSETS)), default=0)
+        members = {key: at for at, key in enumerate(keys.tolist()) if key and sizes[key] >= least}
+        ranked = sorted((-sizes[key], str(_subset_of(split.row(at), column)), key) for key, at in members.items())
+        return {value: np.flatnonzero(keys == key).tolist() for _, value, key in ranked[:_MOST_SUBSETS]}
 
 
 def warn_of_few_prompts(context: Context, name: str, prompts: int) -> None:
