@@ -55,11 +55,13 @@ class ModelSpec(Strict):
     quantization: Literal["4bit", "8bit"] | None = None
     """Load the frozen weights quantised, with bitsandbytes. Needs `lora`."""
     attention: Literal["auto", "sdpa", "eager", "flash_attention_2"] = "auto"
-    """The attention kernel. Only `auto` and `sdpa` run on the packed path."""
+    """The attention kernel. `auto` is FlexAttention on a GPU and SDPA on a CPU. Only `auto` and `sdpa` run on the
+    packed path."""
     packing: bool = True
     """Compute a prefix that several texts share only once, where the model allows it."""
-    gradient_checkpointing: bool = False
-    """Compute activations again in the backward pass: less memory, more time."""
+    gradient_checkpointing: bool | Literal["auto"] = False
+    """Compute activations again in the backward pass: less memory, more time. `auto` does so only where the job's
+    estimate would not fit its device otherwise."""
     liger: bool = False
     """Use Liger's fused kernels. Without a GPU or the `liger` extra, the job warns and goes on."""
     trust_remote_code: bool = False

@@ -37,6 +37,8 @@ class TrainSpec(Strict):
     """Steps over which the rate rises to its peak."""
     warmup_ratio: float = Field(0.0, ge=0, le=1)
     """The warm-up as a share of all steps."""
+    optimizer: Literal["adamw", "adamw_8bit"] = "adamw"
+    """`adamw_8bit` keeps AdamW's two moments in one byte each instead of four."""
     adam_betas: tuple[Beta, Beta] = (0.9, 0.999)
     """AdamW's decay rates."""
     adam_epsilon: float = Field(1e-8, gt=0)
