@@ -123,6 +123,8 @@ def _arguments(options: WeightOptions, labels: Sequence[str] | None) -> dict[str
     # Safetensors only: the other weight formats are pickles. A misfit is reported, and judged by the caller.
     arguments: dict[str, Any] = {"dtype": options.dtype, "use_safetensors": True, "output_loading_info": True}
     arguments |= {"attn_implementation": options.attention, "ignore_mismatched_sizes": True}
+    # On CUDA transformers would fetch kernels from the hub: that fails offline, and some of them give no gradient.
+    arguments["use_kernels"] = False
     if len(options.devices) > 1:
         free = {device.index or 0: torch.cuda.mem_get_info(device)[0] for device in options.devices}
         arguments |= {"device_map": "balanced", "max_memory": free}
