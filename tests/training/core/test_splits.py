@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
+from prefloop.data.splitting import shuffled_order, split_by_prompt
 from prefloop.rendering.screening import shared_prompts
-from prefloop_worker.training.core.splits import shuffled_order, split_by_prompt
 
 GROUPS = np.random.default_rng(0).permutation(np.repeat(np.arange(100), 6))
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from prefloop.data.splitting import split_by_prompt
 from prefloop.data.unpair import unpair
 from prefloop.errors import DataError, InvalidInput
 from prefloop.rendering.renderer import Renderer, generation_prompt_limit
@@ -17,7 +18,7 @@ from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.layout import Layout
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.hub_data import ingest_hub
-from prefloop_worker.training.core.splits import Split, split_by_prompt
+from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.core.tokenized import Facts, TokenizedRows, tokenize_dataset
 
 
