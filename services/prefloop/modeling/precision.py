@@ -1,7 +1,7 @@
 """Devices, their memory and their number formats."""
 
 from types import MethodType
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,12 @@ from prefloop.spec.model import Dtype
 
 def default_device() -> torch.device:
     return torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """A list, an array or a CPU tensor on `device`. Only a copy from pinned memory does not wait for the GPU's work."""
+    tensor = torch.as_tensor(values, dtype=dtype).contiguous()
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 def choose_dtype(requested: Dtype, device: torch.device) -> torch.dtype:

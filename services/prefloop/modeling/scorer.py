@@ -41,8 +41,9 @@ class Scorer:
     def logits(self, texts: Sequence[Tokens], token_budget: int) -> Tensor:
         """[texts, labels], raw, in float32 on the CPU."""
         result = torch.empty(len(texts), len(self.labels), dtype=torch.float32)
-        for batch in micro_batches([(text,) for text in texts], token_budget, packed=self.network.packed):
-            result[batch] = self.network.logits([texts[index] for index in batch]).cpu()
+        network, rows = self.network, [(text,) for text in texts]
+        for batch in micro_batches(rows, token_budget, packed=network.packed, attention=network.attention):
+            result[batch] = network.logits([texts[index] for index in batch]).cpu()
         return result
 
     def storages(self) -> dict[int, int]:

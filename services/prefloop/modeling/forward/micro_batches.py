@@ -2,20 +2,23 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Literal
 
 from prefloop.modeling.forward.packing import PrefixCounter, common_prefix
 from prefloop.rendering.tokens import Tokens
 
 Rows = Sequence[Sequence[Tokens]]
+Attention = Literal["flex", "sdpa"]
 
-# Attention gathers each text's whole prefix, so a thousand short replies to one long prompt are not free.
+# SDPA copies each text's whole prefix, one layer at a time, so a thousand short replies to one prompt are not free.
 _ATTENDED_PER_BUDGET = 8
 
 
 class _Load:
     """The tokens that some rows take together."""
 
-    def __init__(self, packed: bool) -> None:
+    def __init__(self, packed: bool, attention: Attention) -> None:
+        self._copies = attention == "sdpa"
         self._counter = PrefixCounter() if packed else None
         self._seen: set[tuple[int, ...]] = set()
         self._attended = 0
@@ -29,7 +32,7 @@ class _Load:
                     self._counter.add(text.ids)
         if self._counter is None:
             return self._attended
-        return max(self._counter.total, self._attended // _ATTENDED_PER_BUDGET)
+        return max(self._counter.total, self._attended // _ATTENDED_PER_BUDGET if self._copies else 0)
 
 
 def _order(rows: Rows, packed: bool) -> list[int]:
@@ -51,9 +54,11 @@ def _trees(rows: Rows, order: Sequence[int], packed: bool) -> list[list[int]]:
     return trees
 
 
-def _cut(rows: Rows, order: Sequence[int], budget: int, packed: bool, enough: int) -> list[list[int]]:
+def _cut(
+    rows: Rows, order: Sequence[int], budget: int, packed: bool, attention: Attention, enough: int
+) -> list[list[int]]:
     batches: list[list[int]] = []
-    load = _Load(packed)
+    load = _Load(packed, attention)
     for tree in _trees(rows, order, packed):
         if batches and all(load.add(rows[index]) <= min(budget, enough) for index in tree):
             batches[-1].extend(tree)
@@ -61,19 +66,19 @@ def _cut(rows: Rows, order: Sequence[int], budget: int, packed: bool, enough: in
         for position, index in enumerate(tree):
             if position == 0 or load.add(rows[index]) > budget:
                 batches.append([])
-                load = _Load(packed)
+                load = _Load(packed, attention)
                 load.add(rows[index])
             batches[-1].append(index)
     return batches
 
 
-def micro_batches(rows: Rows, budget: int, *, packed: bool) -> list[list[int]]:
+def micro_batches(rows: Rows, budget: int, *, packed: bool, attention: Attention = "sdpa") -> list[list[int]]:
     """The rows' indices, in batches of at most `budget` tokens. A row that is larger runs alone."""
-    return _cut(rows, _order(rows, packed), budget, packed, budget)
+    return _cut(rows, _order(rows, packed), budget, packed, attention, budget)
 
 
 def shared_micro_batches(
-    rows: Rows, budget: int, *, packed: bool, shares: int, enough: int | None = None
+    rows: Rows, budget: int, *, packed: bool, attention: Attention = "sdpa", shares: int, enough: int | None = None
 ) -> list[list[list[int]]]:
     """Micro-batches for each of several devices, with about the same number of tokens for each.
 
@@ -81,13 +86,13 @@ def shared_micro_batches(
     """
     order, enough = _order(rows, packed), enough or budget
     if shares == 1:
-        return [_cut(rows, order, budget, packed, enough)]
-    load = _Load(packed)
+        return [_cut(rows, order, budget, packed, attention, enough)]
+    load = _Load(packed, attention)
     totals = [load.add(rows[index]) for index in order]
     parts: list[list[int]] = [[] for _ in range(shares)]
     for index, (before, after) in zip(order, pairwise([0, *totals]), strict=True):
         parts[min((before + after) * shares // (2 * totals[-1]), shares - 1)].append(index)
-    return [_cut(rows, part, budget, packed, enough) for part in parts]
+    return [_cut(rows, part, budget, packed, attention, enough) for part in parts]
 
 
 def length_buckets(lengths: Sequence[int], *, padding_factor: float, free_tokens: int) -> list[list[int]]:

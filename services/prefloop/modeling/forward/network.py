@@ -9,15 +9,20 @@ import torch
 from torch import Tensor, nn
 
 from prefloop.modeling.forward.attention import PackedRow
+from prefloop.modeling.forward.flex import FlexRow
 from prefloop.modeling.forward.fused import fuse_layers
-from prefloop.modeling.forward.micro_batches import length_buckets
+from prefloop.modeling.forward.micro_batches import Attention, length_buckets
 from prefloop.modeling.forward.packing import Packing, pack
+from prefloop.modeling.forward.sdpa import SdpaRow
+from prefloop.modeling.precision import upload
 from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.tokens import Tokens
 from prefloop.storage.portable.lora import Foundation
 
 Result = TypeVar("Result")
 Padding = Literal["little", "none", "one_batch", "alone"]
+
+KERNELS: dict[Attention, Callable[[Packing], PackedRow]] = {"flex": FlexRow, "sdpa": SdpaRow}
 
 
 def reply_positions(text: Tokens) -> range:
@@ -30,6 +35,8 @@ class Network(nn.Module):
 
     def __init__(self, model: Any, renderer: Renderer, dtype: torch.dtype, adapter: Any = None) -> None:
         super().__init__()
+        # On an H100 SDPA would pick cuDNN, which plans anew for each shape, and no two micro-batches have the same.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         fuse_layers(model, dtype)
         self.model = model
         self.renderer = renderer
@@ -38,7 +45,11 @@ class Network(nn.Module):
         self.foundation: Foundation | None = None
         """What a network that can be saved was built on."""
         self.packed = False
+        self.attention: Attention = "sdpa"
+        """What computes a packed row's attention."""
         self.plain_reason = ""
+        self.fallbacks: list[str] = []
+        """A sentence for each fast path that should have served this model, and failed its check."""
         self.padding: Padding = "little"
         self.tokens_computed = 0
         self._lora_dropouts = [
@@ -89,18 +100,18 @@ class Network(nn.Module):
         packing = pack([text.ids for text in texts])
         hidden = self.run_packed(packing)
         index = np.concatenate([path[read.start : read.stop] for path, read in zip(packing.paths, reads, strict=True)])
-        return hidden.index_select(0, torch.from_numpy(index).to(hidden.device))
+        return hidden.index_select(0, upload(index, hidden.device))
 
-    def run_packed(self, packing: Packing, cache: Any = None) -> Tensor:
+    def run_packed(self, packing: Packing, cache: Any = None, row: PackedRow | None = None) -> Tensor:
         """The last hidden states of a packed row, [positions, hidden]. A `cache` takes its keys and values."""
         self.tokens_computed += len(packing.ids)
         caching = {"use_cache": False} if cache is None else {"use_cache": True, "cache": cache}
         return self.model.base_model(
-            input_ids=torch.from_numpy(packing.ids)[None].to(self.device),
-            position_ids=torch.from_numpy(packing.positions)[None].to(self.device),
+            input_ids=upload(packing.ids[None], self.device),
+            position_ids=upload(packing.positions[None], self.device),
             # transformers hands on a four-dimensional mask as it is, instead of building one of tokens × tokens.
             attention_mask=torch.zeros(1, 1, 1, 1, device=self.device),
-            packed_row=PackedRow(packing),
+            packed_row=row or KERNELS[self.attention](packing),
             **caching,
         ).last_hidden_state[0]
 
@@ -121,7 +132,7 @@ class Network(nn.Module):
                 starts[text.ids, text.type_ids] = offset
                 offset += output.shape[1]
         index = [starts[text.ids, text.type_ids] + at for text, read in zip(texts, reads, strict=True) for at in read]
-        return torch.cat(outputs).index_select(0, torch.tensor(index, dtype=torch.long, device=outputs[0].device))
+        return torch.cat(outputs).index_select(0, upload(index, outputs[0].device, torch.long))
 
     def _buckets(self, lengths: list[int]) -> Iterable[list[int]]:
         if self.padding == "alone":
@@ -140,4 +151,4 @@ class Network(nn.Module):
             inputs["attention_mask"][row, : len(text.ids)] = 1
             if text.type_ids:
                 inputs["token_type_ids"][row, : len(text.ids)] = text.type_ids
-        return {name: torch.from_numpy(values).to(self.device) for name, values in inputs.items()}
+        return {name: upload(values, self.device) for name, values in inputs.items()}

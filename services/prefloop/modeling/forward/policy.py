@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from prefloop.modeling.forward.log_probs import FrozenHeadLogProbs, chunk_rows, chunked_log_probs
 from prefloop.modeling.forward.matmul import matmul_of
 from prefloop.modeling.forward.network import Network, reply_positions
+from prefloop.modeling.precision import upload
 from prefloop.rendering.tokens import Tokens
 
 
@@ -34,7 +35,7 @@ class Policy(Network):
         reads = [reply_positions(text) for text in texts]
         hidden = self.hidden_states(texts, reads)
         ids = [token for text, read in zip(texts, reads, strict=True) for token in text.ids[read.start + 1 :]]
-        targets = torch.tensor(ids, dtype=torch.long, device=hidden.device)
+        targets = upload(ids, hidden.device, torch.long)
         head = self.model.get_output_embeddings()
         rows = chunk_rows(self.model.config.get_text_config().vocab_size, hidden.device)
         if hidden.requires_grad and not entropy and self._is_frozen_linear(head):

@@ -1,24 +1,30 @@
 """Choosing a model's forward path when it loads: by its config first, and then by trying both."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from prefloop.errors import ModelError
-from prefloop.modeling.forward.attention import PACKED_ATTENTION
-from prefloop.modeling.forward.network import Network
+from prefloop.modeling.forward.attention import PACKED_IMPLEMENTATIONS
+from prefloop.modeling.forward.micro_batches import Attention
+from prefloop.modeling.forward.network import KERNELS, Network
+from prefloop.modeling.forward.packing import pack
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.forward.reward_model import RewardModel
-from prefloop.modeling.precision import is_out_of_memory
+from prefloop.modeling.loading.kernel_check import TextbookRow, kernel_difference
+from prefloop.modeling.precision import is_out_of_memory, upload
 from prefloop.rendering.pretrained import first_sentence
 from prefloop.rendering.tokens import Tokens
 
 logger = logging.getLogger(__name__)
 
-# A short shared prefix and a long one, so that both kinds of attention block run.
+_KERNEL_NAMES = {"flex": "FlexAttention", "sdpa": "Packed SDPA"}
 _PROBE = [
     Tokens((11, 12, 13, 14, 15, 16, 17), 5),
     Tokens((11, 12, 13, 14, 15, 21, 22, 23), 5),
@@ -26,8 +32,12 @@ _PROBE = [
 ]
 
 
-def choose_path(network: Network, *, allow_packing: bool = True) -> None:
-    """Put `network` on the packed path if that gives the plain path's results; otherwise record why not."""
+def choose_path(network: Network, *, allow_packing: bool = True, flex: bool | None = None) -> None:
+    """Put `network` on the fastest path that gives the plain path's results, and record why not a faster one.
+
+    `flex` says whether to try FlexAttention. Left out: on a GPU. Where there are several ranks, all call this.
+    """
+    flex = network.device.type == "cuda" if flex is None else flex
     with torch.no_grad():
         if network.renderer.is_encoder:
             network.plain_reason = "an encoder reads each text as a whole"
@@ -36,16 +46,20 @@ def choose_path(network: Network, *, allow_packing: bool = True) -> None:
         if isinstance(network, RewardModel) and not _reproduces_own_scores(network):
             _use_own_forward(network)
             return
-        network.plain_reason = _obstacle(network) if allow_packing else "`model.packing` is off"
-        network.plain_reason = network.plain_reason or _try_packing(network)
+        network.plain_reason = _obstacle(network, flex) if allow_packing else "`model.packing` is off"
+        network.plain_reason = network.plain_reason or _try_packing(network, flex)
         if isinstance(network, Policy):
             _check_language_head(network)
 
 
-def _obstacle(network: Network) -> str:
+def _is_soft_capped(network: Network) -> bool:
+    return bool(getattr(network.model.config.get_text_config(), "attn_logit_softcapping", None))
+
+
+def _obstacle(network: Network, flex: bool) -> str:
     config = network.model.config.get_text_config()
-    if getattr(config, "attn_logit_softcapping", None):
-        return "its attention logits are soft-capped"
+    if _is_soft_capped(network) and not flex:
+        return "its attention logits are soft-capped, which takes FlexAttention on a GPU"
     if getattr(config, "alibi", False):
         return "it uses ALiBi"
     if others := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
@@ -53,28 +67,57 @@ def _obstacle(network: Network) -> str:
     # Checkpoints converted from Mistral to Llama keep the field, which the packed attention would obey.
     if getattr(config, "sliding_window", None) and not hasattr(type(config), "sliding_window"):
         return "its config names a sliding window that its code may not use"
-    if config._attn_implementation != "sdpa":
+    if config._attn_implementation != ("eager" if _is_soft_capped(network) else "sdpa"):
         return f"it runs on {config._attn_implementation} attention"
     return ""
 
 
-def _try_packing(network: Network) -> str:
-    def hidden_states() -> Tensor:
-        return network(lambda: network.hidden_states(_PROBE, [range(len(text.ids)) for text in _PROBE]))
+def _try_packing(network: Network, flex: bool) -> str:
+    """First whether the model can take a packed row at all, and then which kernel computes what it asks for."""
+    model, packing = network.model, pack([text.ids for text in _PROBE])
+    usual, row = model.config.get_text_config()._attn_implementation, TextbookRow(packing)
+    expected = network(lambda: network.hidden_states(_PROBE, [range(len(text.ids)) for text in _PROBE]))
 
-    expected = hidden_states()
-    network.packed = True
+    def model_difference() -> str:
+        model.set_attn_implementation(PACKED_IMPLEMENTATIONS[usual])
+        hidden = network(lambda: network.run_packed(packing, row=row))
+        hidden = hidden[upload(np.concatenate(packing.paths), hidden.device)]
+        return "" if _agree(hidden, expected, network.dtype) else "its results differ from the plain path's"
+
+    kernels: list[Attention] = ["flex"] if flex else []
+    if not _is_soft_capped(network):
+        kernels.append("sdpa")
+    if _passes(network, "The packed forward pass", model_difference):
+        trains = any(weight.requires_grad for weight in network.parameters())
+        for name in kernels:
+            difference = partial(kernel_difference, KERNELS[name], row.calls, gradients=trains)
+            if _passes(network, _KERNEL_NAMES[name], difference):
+                network.packed, network.attention = True, name
+                return ""
+    model.set_attn_implementation(usual)
+    return "the packed forward pass did not reproduce the plain one on a probe"
+
+
+def _passes(network: Network, name: str, difference: Callable[[], str]) -> bool:
     try:
-        network.model.set_attn_implementation(PACKED_ATTENTION)
-        if _agree(hidden_states(), expected, network.dtype):
-            return ""
-    except Exception as error:  # model code that cannot take a packed row fails in ways of its own
+        fault = difference()
+    except Exception as error:  # model code, compilers and kernels fail in ways of their own
         if is_out_of_memory(error):
             raise
-        logger.info("The packed forward pass failed on the probe.", exc_info=True)
-    network.packed = False
-    network.model.set_attn_implementation("sdpa")
-    return "the packed forward pass did not reproduce the plain one on a probe"
+        logger.warning("%s failed on a probe.", name, exc_info=True)
+        fault = f"{type(error).__name__}: {first_sentence(error)}".removesuffix(".")
+    if fault := _on_any_rank(fault):
+        network.fallbacks.append(f"{name} failed its check on {network.device.type} ({fault}), so a slower path runs.")
+    return not fault
+
+
+def _on_any_rank(fault: str) -> str:
+    """The ranks must take one path: they divide rows by its costs, and under FSDP pass through the layers together."""
+    if not torch.distributed.is_initialized():
+        return fault
+    faults = [""] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(faults, fault)
+    return next(filter(None, faults), "")
 
 
 def _check_padding(network: Network) -> None:
@@ -84,7 +127,15 @@ def _check_padding(network: Network) -> None:
     padding, network.padding = network.padding, "one_batch"
     together, alone = network.logits(texts)[0], network.logits(texts[:1])[0]
     tolerance = 1e-3 if network.dtype == torch.float32 else 0.1
-    network.padding = padding if torch.allclose(together, alone, rtol=tolerance, atol=tolerance) else "none"
+    network.padding = padding
+    if not torch.allclose(together, alone, rtol=tolerance, atol=tolerance):
+        _require_free_batching(network, "This model reads its padding, and so scores each length of text apart")
+        network.padding = "none"
+
+
+def _require_free_batching(network: Network, cause: str) -> None:
+    if network.padding == "one_batch":
+        raise ModelError(f"resources.strategy: {cause}, which FSDP cannot do. Use ddp.", param="resources.strategy")
 
 
 def _reproduces_own_scores(network: RewardModel) -> bool:
@@ -133,11 +184,7 @@ def _own_scores(network: RewardModel, texts: list[Tokens]) -> Tensor:
 
 def _use_own_forward(network: RewardModel) -> None:
     """One text at a time, since nothing says how its code finds a padded text's end."""
-    if network.padding == "one_batch":
-        raise ModelError(
-            "resources.strategy: This model's own code scores one text at a time, which FSDP cannot do. Use ddp.",
-            param="resources.strategy",
-        )
+    _require_free_batching(network, "This model's own code scores one text at a time")
     network.runs_own_forward, network.padding = True, "alone"
     network.plain_reason = "its own code computes its scores, one text at a time"
 

@@ -51,7 +51,8 @@ class Decoder:
             pad = (self._policy.renderer.pad_id,)
             ids = [pad * (self._width - len(prompt.ids)) + prompt.ids for prompt in self._prompts]
             return self._forward(torch.tensor(ids, device=self._policy.device))
-        batches = micro_batches([[prompt] for prompt in self._prompts], token_budget, packed=True)
+        rows = [[prompt] for prompt in self._prompts]
+        batches = micro_batches(rows, token_budget, packed=True, attention=self._policy.attention)
         parts = []
         for batch in batches:
             pulse()
