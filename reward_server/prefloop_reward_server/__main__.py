@@ -7,6 +7,7 @@ import signal
 import sys
 
 from prefloop.errors import PrefloopError
+from prefloop.gpus import cuda_variables
 from prefloop.logs import configure_logging
 from prefloop.serving.server import serve
 from prefloop_reward_server.app import create_app
@@ -20,6 +21,7 @@ def run(host: str, port: int, model: str | None = None) -> None:
     settings.reward_model = model or settings.reward_model
     # A bar drawn for each load would break up the log's lines. transformers reads this when it is imported.
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    os.environ.update(cuda_variables(os.environ))
     failures: list[Exception] = []
 
     def stop(error: Exception) -> None:

@@ -11,7 +11,8 @@ from pathlib import Path
 import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
-from prefloop.errors import InvalidInput
+from prefloop.errors import InvalidInput, Unavailable
+from prefloop.gpus import list_gpus, visible_names
 from prefloop.storage.model_source import ADAPTER_FILE, ModelSource
 from prefloop.storage.sources import weights_source
 from prefloop_reward_server.placement import Need
@@ -34,12 +35,27 @@ def device_limits(settings: RewardServerSettings) -> dict[str, int]:
     devices = ["cuda:0" if name == "cuda" else name for name in names]
     present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
     if missing := [device for device in devices if device not in present]:
-        raise InvalidInput(
-            f"PREFLOOP_REWARD_DEVICES names {missing[0]}, and this process sees only {', '.join(present)}."
-        )
+        message = f"PREFLOOP_REWARD_DEVICES names {missing[0]}, and this process sees only {', '.join(present)}."
+        raise InvalidInput(f"{message} {unusable_gpus()}".strip())
     if "cpu" in devices and len(set(devices)) > 1:
         raise InvalidInput("PREFLOOP_REWARD_DEVICES mixes the CPU with GPUs. Name one kind.")
     return {device: settings.reward_memory_limit or _default_limit(device) for device in devices}
+
+
+def unusable_gpus() -> str:
+    """Why torch has no GPU although this process was given some. Empty where it has one, or was given none."""
+    if torch.cuda.is_available() or visible_names() == []:
+        return ""
+    try:
+        gpus = list_gpus()
+    except Unavailable as error:
+        return error.message
+    if not gpus:
+        return ""
+    remedy = "Install a CUDA build of torch."
+    if torch.version.cuda:
+        remedy = f"Check that the driver supports CUDA {torch.version.cuda}, and CUDA_VISIBLE_DEVICES."
+    return f"nvidia-smi lists {gpus[0].name}, but torch {torch.__version__} cannot use it. {remedy}"
 
 
 def estimate(source: ModelSource, settings: RewardServerSettings, *, on_gpu: bool) -> Need:

@@ -4,6 +4,7 @@ from prefloop.errors import InvalidInput
 from prefloop.settings import Settings
 from prefloop_worker.supervisor.hardware import find_devices
 from prefloop_worker.supervisor.process import trainer_environment
+from tests.support.driver import fake_driver, list_three_gpus
 from tests.support.jobs import spec
 
 
@@ -16,9 +17,7 @@ def path(tmp_path, monkeypatch):
 
 @pytest.fixture
 def three_gpus(path):
-    lines = "".join(f"echo '{index}, GPU-{uuid}, NVIDIA L4, 23034'\n" for index, uuid in enumerate("abc"))
-    (path / "nvidia-smi").write_text(f"#!/bin/sh\n{lines}")
-    (path / "nvidia-smi").chmod(0o755)
+    list_three_gpus(path)
 
 
 def ids(declared=(), **options):
@@ -43,3 +42,30 @@ def test_workers_divide_the_visible_gpus(three_gpus, monkeypatch):
 def test_a_trainer_sees_only_its_own_gpus(three_gpus):
     environment = trainer_environment(Settings(), spec(), find_devices(["cuda:2", "cuda:1"]))
     assert environment["CUDA_VISIBLE_DEVICES"] == "GPU-c,GPU-b"
+
+
+def test_a_declared_number_counts_the_visible_gpus_as_on_the_reward_server(three_gpus, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,GPU-b")
+    assert ids(["cuda:0"]) == ["cuda:GPU-c"]
+    assert ids(["cuda:1", "cuda:GPU-a"]) == ["cuda:GPU-b", "cuda:GPU-a"]
+    assert ids(["cuda:1", "cuda:2"]) == ["cuda:GPU-b", "cuda:GPU-c"]  # release 1's reading, since there is no third
+
+
+def test_a_trainer_counts_as_the_driver_does_and_keeps_the_operators_allocator(path, monkeypatch):
+    def variables(*names):
+        environment = trainer_environment(Settings(), spec(), find_devices(["cuda:1"]))
+        return [environment.get(name) for name in names]
+
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "FASTEST_FIRST")
+    monkeypatch.delenv("PYTORCH_CUDA_ALLOC_CONF", raising=False)
+    monkeypatch.delenv("PYTORCH_ALLOC_CONF", raising=False)
+    assert variables("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER") == ["1", "PCI_BUS_ID"]
+    assert variables("PYTORCH_CUDA_ALLOC_CONF") == ["expandable_segments:True"]
+    monkeypatch.setenv("PYTORCH_ALLOC_CONF", "backend:cudaMallocAsync")
+    assert variables("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF") == [None, "backend:cudaMallocAsync"]
+
+
+def test_a_worker_says_why_it_takes_the_cpu_when_the_driver_fails(path, caplog):
+    fake_driver(path, "echo 'Driver/library version mismatch'; exit 18")
+    assert ids() == ["cpu"]
+    assert "version mismatch" in caplog.text

@@ -1,15 +1,17 @@
 """Finding a worker's devices, without importing torch."""
 
-import csv
+import logging
 import os
 import platform
 import re
-import subprocess
 
 import psutil
 
-from prefloop.errors import InvalidInput
+from prefloop.errors import InvalidInput, Unavailable
+from prefloop.gpus import list_gpus, visible_names
 from prefloop.spec.records import Device
+
+logger = logging.getLogger(__name__)
 
 
 def find_devices(declared: list[str], *, share: int = 0, shares: int = 1) -> list[Device]:
@@ -18,12 +20,11 @@ def find_devices(declared: list[str], *, share: int = 0, shares: int = 1) -> lis
         raise InvalidInput("PREFLOOP_DEVICES must list GPUs, like cuda:0,cuda:1, or CPU processes, like cpu,cpu.")
     if "cpu" in declared:
         return [_cpu()] * len(declared)
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    known = _query_gpus()
+    visible, known = visible_names(), _known_gpus()
     if declared:
-        names = [name.removeprefix("cuda:") for name in declared]
+        names = _as_torch_counts([name.removeprefix("cuda:") for name in declared], visible or [])
     elif visible is not None and known:
-        names = [name.strip() for name in visible.split(",") if name.strip() not in ("", "-1")]
+        names = visible
     else:
         names = [name for name in known if name.isdigit()]
     if not names:
@@ -45,17 +46,22 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _query_gpus() -> dict[str, Device]:
-    """By index and by UUID. A device's id holds the UUID, since CUDA may count GPUs in another order."""
-    command = ["nvidia-smi", "--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits"]
+def _as_torch_counts(names: list[str], visible: list[str]) -> list[str]:
+    """`cuda:1` is the second visible GPU, as on the reward server. Numbers beyond those can only be nvidia-smi's."""
+    if any(name.isdigit() and int(name) >= len(visible) for name in names):
+        return names
+    return [visible[int(name)] if name.isdigit() else name for name in names]
+
+
+def _known_gpus() -> dict[str, Device]:
+    """By number and by UUID. A device's id holds the UUID, which means the same card to every program."""
     try:
-        output = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
+        gpus = list_gpus()
+    except Unavailable as error:
+        logger.warning("This worker finds no GPU: %s", error.message)
         return {}
-    gpus = {}
-    for row in csv.reader(output.splitlines(), skipinitialspace=True):
-        if len(row) == 4:
-            index, uuid, name, mebibytes = row
-            memory = int(mebibytes) * 2**20 if mebibytes.isdigit() else None
-            gpus[index] = gpus[uuid] = Device(id=f"cuda:{uuid}", name=name, memory_bytes=memory)
-    return gpus
+    return {
+        name: Device(id=f"cuda:{gpu.uuid}", name=gpu.name, memory_bytes=gpu.memory_bytes)
+        for gpu in gpus
+        for name in (gpu.number, gpu.uuid)
+    }

@@ -13,6 +13,7 @@ from typing import IO
 import psutil
 from pydantic import SecretStr
 
+from prefloop.gpus import cuda_variables
 from prefloop.logs import redact
 from prefloop.settings import Settings
 from prefloop.spec.jobs import JobSpec
@@ -38,7 +39,7 @@ class TrainerProcess:
         self.channel = Channel(task, len(devices))
         try:
             self._process = subprocess.Popen(
-                [*_python(len(devices)), "-m", module, str(self.channel.path), str(settings.lease_seconds)],
+                [*python_on_ranks(len(devices)), "-m", module, str(self.channel.path), str(settings.lease_seconds)],
                 env=trainer_environment(settings, task.spec, devices),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -59,22 +60,26 @@ class TrainerProcess:
         return _oom_kills() > self._oom_kills
 
     def end(self) -> None:
-        """Kill whatever is still running. torchrun's ranks are in process groups of their own."""
-        if self._process.poll() is None:
-            descendants = []
-            with suppress(psutil.Error):
-                descendants = psutil.Process(self._process.pid).children(recursive=True)
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            for descendant in descendants:
-                with suppress(psutil.Error):
-                    descendant.kill()
-            self._process.wait()
+        end_process(self._process)
         self.channel.close()
         self._copier.join(5)  # the pipe ends with the last process that holds it
 
 
-def _python(ranks: int) -> list[str]:
+def end_process(process: subprocess.Popen[bytes]) -> None:
+    """Kill a process that leads its group, and all that it started: torchrun's ranks are in groups of their own."""
+    if process.poll() is None:
+        descendants = []
+        with suppress(psutil.Error):
+            descendants = psutil.Process(process.pid).children(recursive=True)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        for descendant in descendants:
+            with suppress(psutil.Error):
+                descendant.kill()
+        process.wait()
+
+
+def python_on_ranks(ranks: int) -> list[str]:
     if ranks == 1:
         return [sys.executable]
     options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}", "--max-restarts=0"]
@@ -106,12 +111,20 @@ def child_environment(settings: Settings) -> dict[str, str]:
     return environment | {"PYTHONUNBUFFERED": "1", "PYTHONSAFEPATH": "1"}
 
 
-def trainer_environment(settings: Settings, spec: JobSpec, devices: list[Device]) -> dict[str, str]:
+def device_environment(settings: Settings, devices: list[Device]) -> dict[str, str]:
+    """For processes that compute on `devices`, one on each, and see no other GPU."""
     gpus = [device.id.removeprefix("cuda:") for device in devices if is_gpu(device)]
     environment = child_environment(settings) | {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
+    if gpus:
+        environment |= cuda_variables(environment)
     if len(devices) > 1:
         environment.setdefault("OMP_NUM_THREADS", str(max(1, usable_cores() // len(devices))))
-    if not gpus and any(spec.reward_specs()):
+    return environment
+
+
+def trainer_environment(settings: Settings, spec: JobSpec, devices: list[Device]) -> dict[str, str]:
+    environment = device_environment(settings, devices)
+    if not any(map(is_gpu, devices)) and any(spec.reward_specs()):
         # Threads that spin while they wait for scores take the cores from a reward server on the same machine.
         environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     return environment

@@ -1,0 +1,58 @@
+"""The machine's GPUs as the driver lists them, without importing torch. All services count them in this order."""
+
+import csv
+import os
+import subprocess
+from collections.abc import Mapping
+from itertools import takewhile
+from typing import NamedTuple
+
+from prefloop.errors import Unavailable
+
+# torch reads the first in place of the second where both are set.
+_ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+
+
+class Gpu(NamedTuple):
+    number: str
+    uuid: str
+    name: str
+    memory_bytes: int | None
+
+
+def ask_driver(*fields: str) -> list[list[str]]:
+    """nvidia-smi's `fields` for each GPU. Empty on a machine without it; Unavailable where it fails."""
+    command = ["nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    except FileNotFoundError:
+        return []
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Unavailable(f"nvidia-smi gave no answer ({error}). Check the NVIDIA driver.") from error
+    if done.returncode:
+        words = " ".join((done.stdout + done.stderr).split())[:300]
+        raise Unavailable(f"nvidia-smi failed ({words}). Check the NVIDIA driver.")
+    return [row for row in csv.reader(done.stdout.splitlines(), skipinitialspace=True) if len(row) == len(fields)]
+
+
+def list_gpus() -> list[Gpu]:
+    return [
+        Gpu(number, uuid, name, int(mebibytes) * 2**20 if mebibytes.isdigit() else None)
+        for number, uuid, name, mebibytes in ask_driver("index", "uuid", "name", "memory.total")
+    ]
+
+
+def visible_names() -> list[str] | None:
+    """The numbers or UUIDs in CUDA_VISIBLE_DEVICES, which CUDA reads up to a -1. None where it is not set."""
+    if (text := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return None
+    return list(takewhile(lambda name: name not in ("", "-1"), map(str.strip, text.split(","))))
+
+
+def cuda_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """What to add to `environment` for a process that may use a GPU, before it imports torch."""
+    variables = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # nvidia-smi's order; by itself CUDA counts the fastest first
+    if not any(name in environment for name in _ALLOCATOR_VARIABLES):
+        # Batches come in ever new sizes, which leave unusable gaps in segments of a fixed size.
+        variables[_ALLOCATOR_VARIABLES[0]] = "expandable_segments:True"
+    return variables
