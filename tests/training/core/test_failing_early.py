@@ -56,6 +56,14 @@ def test_a_model_that_transformers_will_not_save_is_not_trained(settings, rm_spe
     assert not job.of("progress")
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that has no GPU")
+def test_a_job_that_was_given_a_gpu_does_not_train_on_the_cpu(settings, rm_spec, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    with pytest.raises(TrainingError, match="CUDA build of torch") as caught:
+        train(settings, rm_spec())
+    assert caught.value.code == "gpu_unusable"
+
+
 def test_the_trial_leaves_no_checkpoint(settings, rm_spec):
     job = train(settings, rm_spec())
     assert [saved.step for saved in job.of("checkpoint")] == [2]

@@ -102,7 +102,7 @@ def test_a_separate_tokenizer_and_added_tokens_are_saved_with_the_model(settings
 @pytest.mark.parametrize("option", [{"attention": "eager"}, {"packing": False}])
 def test_the_plain_path_can_be_asked_for_and_gives_the_same_losses(settings, rm_spec, option):
     plain, packed = train(settings, rm_spec(model=option)), train(settings, rm_spec())
-    assert plain.events("forward_path")[0].data == {"path": "plain"}
+    assert plain.events("forward_path")[0].data == {"path": "plain", "attention": None}
     assert plain.curve("train/loss") == pytest.approx(packed.curve("train/loss"), abs=1e-4)
 
 
@@ -112,7 +112,7 @@ def test_accelerator_options_fall_back_with_a_warning(settings, rm_spec):
     flash, liger = job.events("option_unavailable")
     assert "FlashAttention" in flash.message
     assert "Liger" in liger.message
-    assert job.events("forward_path")[0].data == {"path": "packed"}
+    assert job.events("forward_path")[0].data == {"path": "packed", "attention": "sdpa"}
 
 
 @pytest.mark.parametrize("lora", [None, {}], ids=["full", "lora"])

@@ -59,7 +59,7 @@ def build_network(
     network = kind(model, renderer, dtype, adapter)
     network.foundation = weights.foundation if spec.lora else replace(weights.foundation, stages=())
     choose_matmul(network, settings.cpu_products)
-    if spec.gradient_checkpointing:
+    if spec.gradient_checkpointing is True:
         _checkpoint_layers(model, warn)
     return network
 

@@ -21,7 +21,7 @@ def test_it_learns_and_the_published_model_scores_as_the_trainer_did(settings, t
         train={"max_steps": 30, "learning_rate": 5e-3, "eval_every": 30},
     )
     job = train(settings, spec)
-    assert job.events("forward_path")[0].data == {"path": path}
+    assert job.events("forward_path")[0].data["path"] == path
     assert job.result["accuracy"] >= 0.9
     assert job.result["loss"] < job.result["start_loss"] / 2
     assert {"train_seconds", "length_baseline", "ece"} <= job.result.keys()

@@ -11,9 +11,12 @@ import torch.distributed as dist
 from accelerate import PartialState
 from torch import Tensor, nn
 
-from prefloop.errors import PrefloopError
+from prefloop.errors import PrefloopError, TrainingError
+from prefloop.gpus import visible_names
 from prefloop.modeling.forward.network import Network
 from prefloop.modeling.loading.trainable import repeated_layers
+from prefloop.modeling.precision import is_out_of_memory
+from prefloop.rendering.pretrained import first_sentence
 
 Value = TypeVar("Value")
 
@@ -28,25 +31,28 @@ class Interrupted(Exception):
 
 class Devices:
     def __init__(self, strategy: str = "ddp") -> None:
-        on_cpu = not torch.cuda.is_available()
         self.count, self.rank = 1, 0
-        self.device = torch.device("cpu") if on_cpu else torch.device("cuda", 0)
+        self.device = _own_device()
         if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-            state = PartialState(cpu=on_cpu, timeout=_PATIENCE)
+            state = PartialState(cpu=self.device.type == "cpu", timeout=_PATIENCE)
             self.count, self.rank = state.num_processes, state.process_index
-            self.device = self.device if on_cpu else state.device
         self.sharded = strategy == "fsdp" and self.count > 1
+        self._hosts = self.host_group()
 
     @property
     def is_main(self) -> bool:
         return self.rank == 0
 
-    def gather(self, value: Value) -> list[Value]:
+    def host_group(self) -> Any:
+        """A new line between the ranks that never waits for a GPU. Each thread needs its own. All ranks call this."""
+        return dist.new_group(backend="gloo", timeout=_PATIENCE) if self.count > 1 else None
+
+    def gather(self, value: Value, group: Any = None) -> list[Value]:
         """Each rank's value, on every rank. Tensors in it must be on the CPU."""
         if self.count == 1:
             return [value]
         values: list[Any] = [None] * self.count
-        dist.all_gather_object(values, value)
+        dist.all_gather_object(values, value, group or self._hosts)
         return values
 
     def sum(self, tensor: Tensor) -> Tensor:
@@ -120,11 +126,11 @@ class Devices:
             if is_sharded(weight) and weight.grad is not None:
                 local(weight.grad).mul_(self.count)  # FSDP has already reduced these, to a mean
         whole = [weight for weight in parameters if not is_sharded(weight)]
-        used = self.sum(torch.tensor([weight.grad is not None for weight in whole], device=self.device).float())
+        used = map(any, zip(*self.gather([weight.grad is not None for weight in whole]), strict=True))
         bucket: list[Tensor] = []
         size = 0
-        for weight, users in zip(whole, used.tolist(), strict=True):
-            if users:
+        for weight, is_used in zip(whole, used, strict=True):
+            if is_used:
                 weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
                 bucket.append(weight.grad)
                 size += weight.numel()
@@ -144,6 +150,26 @@ class Devices:
                 whole = tensor.detach().full_tensor() if is_sharded(tensor) else tensor  # type: ignore[attr-defined]
                 copies[id(tensor)] = whole.cpu() if self.is_main else torch.empty(0)
         return {name: copies[id(tensor)] for name, tensor in tensors.items()}
+
+
+def _own_device() -> torch.device:
+    """The supervisor names the job's GPUs in CUDA_VISIBLE_DEVICES, and leaves that empty for a job on the CPU."""
+    if not visible_names() and not torch.cuda.is_available():
+        return torch.device("cpu")
+    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+    try:
+        torch.ones(1, device=device).item()  # a GPU that this build has no kernels for is still "available"
+    except (AssertionError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise
+        raise TrainingError(
+            f"The job was given a GPU that torch {torch.__version__} cannot use: {first_sentence(error)} Install a "
+            "CUDA build of torch that suits the GPU and its driver (`prefloop doctor` checks it), then resume the job. "
+            "To train on the CPU instead, start the worker with an empty CUDA_VISIBLE_DEVICES.",
+            code="gpu_unusable",
+        ) from error
+    torch.cuda.set_device(device)
+    return device
 
 
 def is_sharded(tensor: Tensor) -> bool:

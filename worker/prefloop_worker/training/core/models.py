@@ -87,17 +87,25 @@ def load_network(
     if frozen:
         network.requires_grad_(False)
     context.devices.shard(network)
-    choose_path(network, allow_packing=spec.packing)
+    choose_path(network, allow_packing=spec.packing, flex=_flex(spec))
     context.devices.release(network)
     return network
 
 
+def _flex(spec: ModelSpec) -> bool | None:
+    return None if spec.attention == "auto" else False
+
+
 def report_path(context: Context, network: Network) -> None:
     if network.packed:
-        message = "Running on the packed path: each shared prefix is computed once, with no padding."
+        kernel = "FlexAttention" if network.attention == "flex" else "SDPA"
+        message = f"Running on the packed path, with {kernel}: each shared prefix is computed once."
     else:
         message = f"Running on the plain path, in padded batches sorted by length: {network.plain_reason}."
-    context.report.info("forward_path", message, path=network.path)
+    attention = network.attention if network.packed else None
+    context.report.info("forward_path", message, path=network.path, attention=attention)
+    for fallback in network.fallbacks:
+        context.report.warn("slow_path", fallback)
 
 
 def describe_model(network: Network, start: ModelSource, spec: ModelSpec, step: int) -> Manifest:
@@ -126,7 +134,7 @@ def load_finished(
     dtype = choose_job_dtype(spec, devices.device, warn)
     attention = choose_attention(spec, devices.device, dtype, warn)
     place = "cpu" if devices.sharded else devices.device
-    how = LoadOptions([place], dtype_name(dtype), spec.quantization, attention, spec.packing)
+    how = LoadOptions([place], dtype_name(dtype), spec.quantization, attention, spec.packing, _flex(spec))
     network = load(source, renderer, context.settings, how)
     devices.shard(network)
     message = f"Loaded {source.name} in {dtype_name(dtype)} on {devices.count} × {devices.device.type}."

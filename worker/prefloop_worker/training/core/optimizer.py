@@ -1,7 +1,7 @@
 """AdamW with its schedule, clipping and loss scaling, and the file in which it is saved with the weights it trains."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -75,7 +75,9 @@ class Optimizer:
         """Apply the gradients. Returns the norms before clipping, as `grad_norm` and `<group>_grad_norm`."""
         self._devices.sum_gradients(list(self.weights.values()))
         gradients = {name: [w.grad for w in ws.values() if w.grad is not None] for name, ws in self._groups.items()}
-        norms = {name: self._norm(members) / self.loss_scale for name, members in gradients.items()}
+        norms = {
+            name: norm / self.loss_scale for name, norm in zip(gradients, self._norms(gradients.values()), strict=True)
+        }
         self.applied.append(all(map(math.isfinite, norms.values())))
         if self.applied[-1]:
             for name, members in gradients.items():
@@ -98,15 +100,18 @@ class Optimizer:
         self.discard_gradients()
         return {f"{name}_grad_norm" if place else "grad_norm": norms[name] for place, name in enumerate(norms)}
 
-    def _norm(self, gradients: list[Tensor]) -> float:
-        def squared(members: Iterable[Tensor]) -> Tensor:
-            norm = torch.nn.utils.get_total_norm([local(gradient) for gradient in members])
-            return norm.to(self._devices.device, torch.float64).square()
+    def _norms(self, groups: Collection[list[Tensor]]) -> list[float]:
+        """All in one read, which is the only time in an update that the host waits for the device."""
 
-        total = squared(gradient for gradient in gradients if not is_sharded(gradient))
+        def squared(gradients: list[Tensor], *, sharded: bool) -> Tensor:
+            if members := [local(gradient) for gradient in gradients if is_sharded(gradient) == sharded]:
+                return torch.nn.utils.get_total_norm(members).double().square()
+            return torch.zeros((), dtype=torch.float64, device=self._devices.device)
+
+        totals = torch.stack([squared(gradients, sharded=False) for gradients in groups])
         if self._devices.sharded:
-            total += self._devices.sum(squared(gradient for gradient in gradients if is_sharded(gradient)))
-        return total.sqrt().item()
+            totals += self._devices.sum(torch.stack([squared(gradients, sharded=True) for gradients in groups]))
+        return totals.sqrt().tolist()
 
     def tensors(self) -> dict[str, Tensor]:
         """The trained weights and all of the optimizer's state."""
