@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from prefloop.modeling.forward.micro_batches import Rows, shared_micro_batches
 from prefloop.modeling.forward.network import Network
-from prefloop.modeling.precision import is_out_of_memory
+from prefloop.modeling.precision import is_out_of_memory, upload
 from prefloop.settings import Settings
 from prefloop.storage.layout import Layout
 from prefloop_worker.protocol import Link, Task
 from prefloop_worker.training.core.devices import Devices, Interrupted
 from prefloop_worker.training.core.reporter import Reporter
 
-Result = TypeVar("Result")
+Measure = Callable[[list[int]], Sequence[Tensor]]
+"""From a micro-batch's indices to a tensor for each of its rows, on the device. They may differ in length."""
 
 # A CPU is at full speed by this many tokens, so a larger micro-batch would only take more memory.
 _ENOUGH_TOKENS = {"cpu": 768}
@@ -58,8 +58,16 @@ class Context:
         finally:
             self._interruptible = before
 
-    def map(self, network: Network, rows: Rows, compute: Callable[[list[int]], Sequence[Result]]) -> list[Result]:
-        """One result for each row, without gradients. `compute` maps a micro-batch's indices to CPU values."""
+    def map(self, network: Network, rows: Rows, compute: Measure) -> list[Tensor]:
+        """One tensor for each row, without gradients and on the CPU. The host waits for the device once."""
+        return _download(self._measure(network, rows, compute))
+
+    def map_on_device(self, network: Network, rows: Rows, compute: Measure) -> Tensor:
+        """The same, one row after another and on the device. With one device the host does not wait."""
+        joined = torch.cat(self._measure(network, rows, compute))
+        return joined if self.devices.count == 1 else upload(joined, self.devices.device)
+
+    def _measure(self, network: Network, rows: Rows, compute: Measure) -> list[Tensor]:
         try:
             with torch.no_grad():
                 return self._run(network, rows, lambda batch, counts: compute(batch))
@@ -78,22 +86,26 @@ class Context:
         def run_one(batch: list[int], counts: bool) -> Sequence[Tensor]:
             loss, statistics = compute(batch)
             (loss * (scale if counts else 0.0)).backward()
-            statistics = statistics.detach()
-            # With one device the statistics stay there, so that the host never waits within a step.
-            return (statistics if self.devices.count == 1 else statistics.cpu()).unbind()
+            return statistics.detach().unbind()
 
         return torch.stack(self._run(network, rows, run_one)).cpu()
 
     def _run(
-        self, network: Network, rows: Rows, compute: Callable[[list[int], bool], Sequence[Result]]
-    ) -> list[Result]:
+        self, network: Network, rows: Rows, compute: Callable[[list[int], bool], Sequence[Tensor]]
+    ) -> list[Tensor]:
+        """With one device the results stay on it."""
         devices, self.computing = self.devices, True
         enough = _ENOUGH_TOKENS.get(devices.device.type)
         shares = shared_micro_batches(
-            rows, self.token_budget, packed=network.packed, shares=devices.count, enough=enough
+            rows,
+            self.token_budget,
+            packed=network.packed,
+            attention=network.attention,
+            shares=devices.count,
+            enough=enough,
         )
         own = shares[devices.rank]
-        results: dict[int, Result] = {}
+        results: dict[int, Tensor] = {}
         with devices.failing_together():
             # Sharded ranks gather weights together, so one that runs out of rows repeats one that does not count.
             for turn in range(max(map(len, shares)) if devices.sharded else len(own)):
@@ -103,13 +115,15 @@ class Context:
                 outputs = self._guard_memory(rows, batch, turn < len(own), compute)
                 if turn < len(own):
                     results.update(zip(batch, outputs, strict=True))
-        for others in devices.gather(results) if devices.count > 1 else ():
-            results.update(others)
+        if devices.count > 1:
+            # As copies, since pickling a view would send all rows with each.
+            sent = dict(zip(results, map(torch.clone, _download(list(results.values()))), strict=True))
+            results = {index: result for share in devices.gather(sent) for index, result in share.items()}
         return [results[index] for index in range(len(rows))]
 
     def _guard_memory(
-        self, rows: Rows, batch: list[int], counts: bool, compute: Callable[[list[int], bool], Sequence[Result]]
-    ) -> Sequence[Result]:
+        self, rows: Rows, batch: list[int], counts: bool, compute: Callable[[list[int], bool], Sequence[Tensor]]
+    ) -> Sequence[Tensor]:
         try:
             return compute(batch, counts)
         except (RuntimeError, MemoryError) as error:
@@ -120,6 +134,10 @@ class Context:
                 f"A single row of {tokens:,} tokens does not fit in memory. Lower `data.max_length`, or set "
                 "`model.gradient_checkpointing`, `model.lora` or `model.quantization`."
             ) from error
+
+
+def _download(tensors: list[Tensor]) -> list[Tensor]:
+    return list(torch.cat(tensors).cpu().split([len(each) for each in tensors])) if tensors else []
 
 
 class RowTooLarge(Exception):

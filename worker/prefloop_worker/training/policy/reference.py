@@ -41,13 +41,8 @@ def reply_log_probs(
 ) -> list[Tensor]:
     """For each text, the log-probability of each reply token, on the CPU."""
 
-    def compute(batch: list[int]) -> list[Tensor]:
+    def compute(batch: list[int]) -> Sequence[Tensor]:
         tokens = policy.reply_tokens([texts[index] for index in batch], temperature=temperature)
-        return by_reply(tokens.log_probs, tokens.lengths)
+        return tokens.log_probs.split(tokens.lengths)
 
     return context.map(policy, [[text] for text in texts], compute)
-
-
-def by_reply(values: Tensor, lengths: Sequence[int]) -> list[Tensor]:
-    """One CPU tensor for each reply. They are copies, since a view would take its whole batch to the other ranks."""
-    return [part.clone() for part in values.float().cpu().split(list(lengths))]

@@ -13,7 +13,7 @@ from prefloop.rendering.tokens import Tokens
 from prefloop.spec.train import GenerationSpec
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.splits import Epochs, Split
-from prefloop_worker.training.policy.reference import Reference, by_reply
+from prefloop_worker.training.policy.reference import Reference
 from prefloop_worker.training.policy.replies import PromptBatch, Sampled, Stream, is_exact, sample_replies
 from prefloop_worker.training.policy.scoring import Rewards, Scores
 
@@ -119,10 +119,10 @@ class Collector:
         return Rollout(sampled, scores, mask, _padded(log_probs), _padded(reference_log_probs), _padded(values), gap)
 
     def _training_forward(self, texts: Sequence[Tokens]) -> tuple[list[Tensor], list[Tensor]]:
-        def compute(batch: list[int]) -> list[Tensor]:
+        def compute(batch: list[int]) -> Sequence[Tensor]:
             tokens = self.policy.reply_tokens([texts[i] for i in batch], temperature=self.generation.temperature)
             values = self.value_head(tokens.hidden) if self.value_head else torch.zeros_like(tokens.log_probs)
-            return by_reply(torch.column_stack([tokens.log_probs, values]), tokens.lengths)
+            return torch.column_stack([tokens.log_probs, values]).split(tokens.lengths)
 
         results = self.context.map(self.policy, [[text] for text in texts], compute)
         return [each[:, 0] for each in results], [each[:, 1] for each in results]

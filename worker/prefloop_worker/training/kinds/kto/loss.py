@@ -17,8 +17,8 @@ class ClassWeights(NamedTuple):
 class Baseline(NamedTuple):
     """The paper's reference point z₀, an estimate of KL(π ‖ π_ref)."""
 
-    raw: float
-    clamped: float
+    raw: Tensor
+    clamped: Tensor
 
 
 def class_weights(options: KtoOptions, desirable: int, undesirable: int) -> ClassWeights:
@@ -30,12 +30,12 @@ def class_weights(options: KtoOptions, desirable: int, undesirable: int) -> Clas
 
 
 def kl_baseline(mismatched_log_ratios: Tensor) -> Baseline:
-    """z₀ = max(0, mean log-ratio of mismatched completions), or 0 without any. A float, so it carries no gradient."""
-    raw = mismatched_log_ratios.mean().item() if len(mismatched_log_ratios) else 0.0
-    return Baseline(raw, max(raw, 0.0))
+    """z₀ = max(0, mean log-ratio of mismatched completions), or 0 without any. It carries no gradient."""
+    raw = mismatched_log_ratios.detach().sum() / max(len(mismatched_log_ratios), 1)
+    return Baseline(raw, raw.clamp(min=0))
 
 
-def kto_losses(log_ratios: Tensor, desirable: Tensor, baseline: float, beta: float, weights: ClassWeights) -> Tensor:
+def kto_losses(log_ratios: Tensor, desirable: Tensor, baseline: Tensor, beta: float, weights: ClassWeights) -> Tensor:
     """λ_D (1 − σ(β (r − z₀))) for a desirable row and λ_U (1 − σ(β (z₀ − r))) for another: [rows]."""
     gain = beta * (log_ratios - baseline)
     return torch.where(desirable, weights.desirable * torch.sigmoid(-gain), weights.undesirable * torch.sigmoid(gain))
@@ -48,8 +48,8 @@ def row_metrics(
     good, bad = rewards[desirable], rewards[~desirable]
     return {
         "loss": losses.mean().item(),
-        "kl_raw": baseline.raw,
-        "kl_baseline": baseline.clamped,
+        "kl_raw": baseline.raw.item(),
+        "kl_baseline": baseline.clamped.item(),
         "reward_desirable": good.mean().item(),
         "reward_undesirable": bad.mean().item(),
         "reward_margin": (good.mean() - bad.mean()).item(),

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from prefloop.modeling.precision import upload
 from prefloop.spec.kinds.kto import KtoJob
 from prefloop_worker.training.core.objective import Evaluation, merge_sets
 from prefloop_worker.training.kinds.kto import loss
@@ -46,7 +47,8 @@ class KtoObjective(PolicyObjective[KtoJob]):
         return weights
 
     def step(self, step: int) -> dict[str, float]:
-        indices = self.batches[step]
+        """The three passes are queued on the device one after another, and all that they measure comes back at once."""
+        indices, device = self.batches[step], self.network.device
         desirable = self.rows.desirable(indices)
         # Before the first update the policy is the reference: every log-ratio is 0, and so is the baseline.
         reference = None if step == 1 else self.rows.reference_log_probs(indices)
@@ -55,20 +57,20 @@ class KtoObjective(PolicyObjective[KtoJob]):
 
         def compute(batch: list[int]) -> tuple[Tensor, Tensor]:
             log_probs = self.network.reply_tokens([rows[index][0] for index in batch]).sums()
-            start = log_probs.detach() if reference is None else reference[batch, MATCHED].to(log_probs)
-            losses = self._losses(log_probs - start, desirable[batch].to(log_probs.device), baseline)
-            return losses.sum(), torch.column_stack([losses, log_probs, log_probs - start])
+            start = log_probs.detach()[:, None] if reference is None else reference[upload(batch, device)]
+            losses = self._losses(log_probs - start[:, MATCHED], upload(desirable[batch], device), baseline)
+            return losses.sum(), torch.column_stack([losses, log_probs, baseline.raw.expand(len(batch)), start])
 
         results, norms = self.learn(rows, compute)
-        losses, log_probs, log_ratios = results.unbind(1)
-        if reference is None:
-            self.rows.cache.values[indices, MATCHED] = log_probs.numpy()
-        return loss.row_metrics(losses, log_probs, self.spec.kto.beta * log_ratios, desirable, baseline) | norms
+        (losses, log_probs, raw), start = results[:, :3].unbind(1), results[:, 3:]
+        self.rows.remember(indices, start)
+        rewards = self.spec.kto.beta * (log_probs - start[:, MATCHED])
+        return loss.row_metrics(losses, log_probs, rewards, desirable, loss.kl_baseline(raw[:1])) | norms
 
     def _baseline(self, indices: list[int], reference: Tensor | None) -> Baseline:
         """One value for the whole step on all ranks. Every loss needs it, so it has an earlier pass of its own."""
         if reference is None or not self.rows.has_partners:
-            return Baseline(0.0, 0.0)
+            return loss.kl_baseline(torch.empty(0, device=self.network.device))
         return loss.kl_baseline(self.rows.policy_log_probs(indices, [MISMATCHED])[:, 0] - reference[:, MISMATCHED])
 
     def _losses(self, log_ratios: Tensor, desirable: Tensor, baseline: Baseline) -> Tensor:
@@ -82,8 +84,9 @@ class KtoObjective(PolicyObjective[KtoJob]):
     def _evaluate_rows(self, rows: LabelledRows, step: int) -> dict[str, float]:
         """The training loss, with one baseline for the whole set."""
         indices = rows.split.indices.tolist()
-        desirable, reference = rows.desirable(indices), rows.reference_log_probs(indices)
-        log_probs = rows.policy_log_probs(indices, rows.columns) if step else reference
+        desirable, reference = rows.desirable(indices), rows.reference_log_probs(indices).cpu()
+        rows.remember(indices, reference)
+        log_probs = rows.policy_log_probs(indices, rows.columns).cpu() if step else reference
         log_ratios = log_probs - reference
         baseline = loss.kl_baseline(log_ratios[:, MISMATCHED:].flatten())
         losses = self._losses(log_ratios[:, MATCHED], desirable, baseline)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from prefloop.modeling.forward.micro_batches import Rows
 from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.precision import upload
 from prefloop.rendering.tokens import Tokens
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.splits import Split
@@ -23,7 +24,7 @@ _STREAM = 0x4B544F  # keeps these draws apart from the shuffle's, which uses the
 
 
 class LabelledRows:
-    """The methods take indices into the split's `rows`, and return tensors on the CPU."""
+    """The methods take indices into the split's `rows`."""
 
     def __init__(self, objective: PolicyObjective[Any], split: Split) -> None:
         context = objective.context
@@ -48,34 +49,39 @@ class LabelledRows:
         return self._policy.renderer.join(rows[index][0], rows[self.partners[index]][0])
 
     def policy_log_probs(self, indices: Sequence[int], columns: Sequence[int]) -> Tensor:
-        """[rows, columns], without gradients."""
-        return torch.tensor(self._log_probs(self._policy, [(index, columns) for index in indices]))
+        """[rows, columns], without gradients and on the device."""
+        return self._log_probs(self._policy, [(index, columns) for index in indices]).view(-1, len(columns))
 
     def reference_log_probs(self, indices: Sequence[int]) -> Tensor:
-        """[rows, `self.columns`]. What the cache lacks is computed now, with each prompt shared by its completions."""
-        known = self.cache.values
-        lacking = [(index, [each for each in self.columns if np.isnan(known[index, each])]) for index in indices]
-        lacking = [(index, columns) for index, columns in lacking if columns]
+        """[rows, `self.columns`], on the device. What the cache lacks is computed now, and is not yet remembered."""
+        known = self.cache.values[list(indices), : len(self.columns)]
+        lacks, device = np.isnan(known), self._policy.device
+        lacking = [(indices[row], np.flatnonzero(lacks[row]).tolist()) for row in np.flatnonzero(lacks.any(1))]
+        if not lacking:
+            return upload(known, device)
         with self._reference.active() as network:
-            for (index, columns), values in zip(lacking, self._log_probs(network, lacking), strict=True):
-                known[index, columns] = values
-        return torch.from_numpy(known[list(indices), : len(self.columns)])
+            return upload(known, device).put(upload(np.flatnonzero(lacks), device), self._log_probs(network, lacking))
 
-    def _log_probs(self, network: Policy, wanted: Sequence[tuple[int, Sequence[int]]]) -> list[list[float]]:
-        values: list[list[float]] = []
+    def remember(self, indices: Sequence[int], reference: Tensor) -> None:
+        """Keep the reference's log-probs, [rows, the first columns], once they have come to the CPU."""
+        self.cache.values[list(indices), : reference.shape[1]] = reference.numpy()
+
+    def _log_probs(self, network: Policy, wanted: Sequence[tuple[int, Sequence[int]]]) -> Tensor:
+        """One row's columns after another's. Each prompt is shared by its completions."""
+        values = []
         for start in range(0, len(wanted), _ROWS_IN_MEMORY):
             chunk = wanted[start : start + _ROWS_IN_MEMORY]
             rows = [[self.text(index, column) for column in columns] for index, columns in chunk]
-            values += _summed_log_probs(self._context, network, rows)
-        return values
+            values.append(_summed_log_probs(self._context, network, rows))
+        return torch.cat(values)
 
 
-def _summed_log_probs(context: Context, network: Policy, rows: Rows) -> list[list[float]]:
-    def compute(batch: list[int]) -> list[list[float]]:
-        sums = iter(network.reply_tokens([text for index in batch for text in rows[index]]).sums().tolist())
-        return [[next(sums) for _ in rows[index]] for index in batch]
+def _summed_log_probs(context: Context, network: Policy, rows: Rows) -> Tensor:
+    def compute(batch: list[int]) -> Sequence[Tensor]:
+        sums = network.reply_tokens([text for index in batch for text in rows[index]]).sums()
+        return sums.split([len(rows[index]) for index in batch])
 
-    return context.map(network, rows, compute)
+    return context.map_on_device(network, rows, compute)
 
 
 def choose_partners(groups: NDArray[np.int64], indices: NDArray[np.int64], seed: int) -> NDArray[np.int64]:

@@ -19,7 +19,6 @@ from prefloop.storage.model_source import ModelSource
 from prefloop.storage.sources import resolve_base, resolve_model
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.models import StartingModel, load_network
-from prefloop_worker.training.policy.reference import by_reply
 
 
 class ValueHead(nn.Module):
@@ -60,8 +59,8 @@ class SeparateCritic(nn.Module):
     def values(self, texts: Sequence[Tokens]) -> list[Tensor]:
         """For each text, on the CPU and without gradients."""
 
-        def compute(batch: list[int]) -> list[Tensor]:
-            return by_reply(self([texts[i] for i in batch]), [texts[i].reply_length for i in batch])
+        def compute(batch: list[int]) -> Sequence[Tensor]:
+            return self([texts[i] for i in batch]).split([texts[i].reply_length for i in batch])
 
         return self._context.map(self.network, [[text] for text in texts], compute)
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from prefloop.modeling.forward.network import Network, reply_positions
 from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.precision import upload
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.kinds.ppo import PpoOptions
 from prefloop_worker.training.kinds.ppo.algorithm import approximate_kl, policy_loss, value_loss
@@ -30,7 +31,7 @@ class Experience:
         """These episodes' tokens, one reply after another, as a network returns them."""
         mask = self.mask[episodes]
         columns = (self.log_probs, self.values, self.advantages, self.returns)
-        flat = torch.stack([column[episodes][mask] for column in columns]).to(device)
+        flat = upload(torch.stack([column[episodes][mask] for column in columns]), device)
         return Experience([self.texts[episode] for episode in episodes], mask, *flat)
 
 

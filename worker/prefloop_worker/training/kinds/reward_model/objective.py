@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from prefloop.modeling.forward.reward_model import RewardModel
+from prefloop.modeling.precision import upload
 from prefloop.modeling.scorer import score_probes
 from prefloop.spec.kinds.reward_model import RewardModelJob
 from prefloop.spec.scoring import ScoreStatistics
@@ -44,11 +45,12 @@ class RewardModelObjective(Objective[RewardModelJob]):
         indices = self.batches[step]
         rows = [self.train.rows[index] for index in indices]
         options, network = self.spec.reward_model, self.network
-        margins = torch.from_numpy(np.nan_to_num(self.train.rows.margins[indices], nan=options.margin))
+        margins = np.nan_to_num(self.train.rows.margins[indices], nan=options.margin)
 
         def compute(batch: list[int]) -> tuple[Tensor, Tensor]:
             scores = network.logits([text for index in batch for text in rows[index]]).view(-1, 2)
-            losses = bradley_terry_loss(scores[:, 0], scores[:, 1], margins[batch].to(scores), options.center_coef)
+            own_margins = upload(margins[batch], scores.device, scores.dtype)
+            losses = bradley_terry_loss(scores[:, 0], scores[:, 1], own_margins, options.center_coef)
             return losses.sum(), torch.column_stack([losses, scores])
 
         results, norms = self.learn(rows, compute)

@@ -1,5 +1,6 @@
 """Scoring a split's pairs, and the way back from each to its row."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -55,14 +56,14 @@ def score_pairs(
 ) -> Tensor:
     """[pairs, 2]: the scores of chosen and rejected, on the CPU."""
 
-    def score(rows: Rows, batch: list[int]) -> list[list[float]]:
-        return network.logits([text for index in batch for text in rows[index]])[:, label].view(-1, 2).tolist()
+    def score(rows: Rows, batch: list[int]) -> Sequence[Tensor]:
+        return network.logits([text for index in batch for text in rows[index]])[:, label].view(-1, 2).unbind()
 
     size = _PAIRS_BETWEEN_PROGRESS_REPORTS * context.devices.count if progress else _ROWS_IN_MEMORY
-    scores: list[list[float]] = []
+    scores = []
     for start in range(0, len(split), size):
         rows = [split.rows[index] for index in split.indices[start : start + size].tolist()]
-        scores += context.map(network, rows, partial(score, rows))
+        scores.append(torch.stack(context.map(network, rows, partial(score, rows))))
         if progress:
             progress.advance(len(rows))
-    return torch.tensor(scores)
+    return torch.cat(scores)
