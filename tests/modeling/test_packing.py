@@ -48,9 +48,10 @@ def test_a_row_over_the_budget_runs_alone():
     assert micro_batches(rows, 100, packed=True) == [[0], [1, 2]]
 
 
-def test_many_replies_to_one_long_prompt_are_not_one_unbounded_batch():
+def test_the_budget_counts_the_copies_of_a_prompt_that_sdpa_makes():
     rows = [(Tokens((1,) * 100 + (reply,), 100),) for reply in range(100)]
     assert max(map(len, micro_batches(rows, 200, packed=True))) == 15
+    assert micro_batches(rows, 200, packed=True, attention="flex") == [list(range(100))]
 
 
 @pytest.mark.parametrize("packed", [True, False])

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from tests.support.tiny import tiny_model
 
 
-def tiny_network(settings, folder, kind="reward_model", *, seed=0, max_length=None, **model):
+def tiny_network(settings, folder, kind="reward_model", *, seed=0, max_length=None, flex=None, **model):
     """A trainable network on `folder` (or a published name), as a job with this `model` section would build it."""
     import torch
 
@@ -36,7 +36,7 @@ def tiny_network(settings, folder, kind="reward_model", *, seed=0, max_length=No
         device=torch.device("cpu"),
         warn=print,
     )
-    choose_path(network, allow_packing=spec.packing)
+    choose_path(network, allow_packing=spec.packing, flex=flex)
     return SimpleNamespace(source=source, spec=spec, network=network)
 
 

@@ -89,7 +89,7 @@ def block_mask(packing: Packing, window: int | None, device: torch.device) -> Bl
 
     def listed(side: str, blocks: NDArray[np.bool_]) -> dict[str, Tensor]:
         lists = {"num_blocks": blocks.sum(1), "indices": np.argsort(~blocks, axis=1, kind="stable")}
-        return {f"{side}_{name}": upload(each[None, None], device, torch.int32) for name, each in lists.items()}
+        return {f"{side}_{name}": upload(each, device, torch.int32)[None, None] for name, each in lists.items()}
 
     partial = some & ~full
     lists = listed("kv", partial) | listed("full_kv", full) | listed("q", partial.T) | listed("full_q", full.T)
