@@ -1,4 +1,4 @@
-"""The dry run: checking a spec, and showing what the model will see of its data, without loading any weights."""
+"""The dry run: checking a spec, and showing what the model will see and need, without loading any weights."""
 
 import random
 import time
@@ -9,24 +9,27 @@ from typing import Any
 from prefloop.checks.fields import under
 from prefloop.checks.models import check_critic, check_renderer
 from prefloop.checks.rewards import check_reward_renderer
-from prefloop.errors import DataError
+from prefloop.errors import DataError, PrefloopError
 from prefloop.jobs.store import Store
 from prefloop.rendering.renderer import Renderer, find_tokenizer, generation_prompt_limit, load_renderer
 from prefloop.rendering.screening import Screen, ScreenedRow, shared_prompts
 from prefloop.rendering.styles import needs_transcript
 from prefloop.settings import Settings
 from prefloop.spec.data import LongRows
+from prefloop.spec.estimate import Estimate
 from prefloop.spec.jobs import JobSpec, TrainingJob
 from prefloop.spec.kinds import unpairs
 from prefloop.spec.kinds.ppo import PpoJob
 from prefloop.spec.preview import DatasetPreview, LengthReport, Preview, RenderedRow, RenderedText
 from prefloop.spec.records import DryRun
 from prefloop.spec.rows import LabelRow, Row
+from prefloop.storage import hub
 from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.model_source import ModelSource
 from prefloop.storage.sources import resolve_model
 from prefloop_api.checks import as_spec_error, blaming
 from prefloop_api.inspection import Inspection
+from prefloop_api.memory import estimate_for_workers
 
 SAMPLE_ROWS = 2000
 READING_SECONDS = 20
@@ -58,9 +61,11 @@ def dry_run(store: Store, spec: JobSpec) -> DryRun:
                 inspection.skip(field, reason)
     for field, reason in _left_to_the_job(spec, preview):
         inspection.skip(field, reason)
+    estimate = _estimate(store, spec, inspection) if preview else None
     return DryRun(
         spec=spec.model_dump(mode="json"),
         preview=preview,
+        estimate=estimate,
         warnings=[*inspection.warnings, *(preview.warnings if preview else ())],
         unchecked=inspection.unchecked,
     )
@@ -72,15 +77,28 @@ def _preview(store: Store, spec: JobSpec, inspection: Inspection) -> Preview | N
             inspection.skip(field, f"{job.id} has yet to publish {name}.")
             inspection.warnings.append(f"There is no preview until {job.id} has published.")
             return None
-    datasets = {
-        field: StoredDataset(store.layout.dataset(source))
-        for field, source in spec.datasets()
-        if isinstance(source, str)
-    }
     with inspection.reading("model.base"):
-        return preview_job(spec, datasets, store.settings)
+        return preview_job(spec, _datasets(store, spec), store.settings)
     inspection.warnings.append("There is no preview, since the model's files cannot be fetched. Try again later.")
     return None
+
+
+def _datasets(store: Store, spec: JobSpec) -> dict[str, StoredDataset]:
+    return {field: StoredDataset(store.layout.dataset(id_)) for field, id_ in spec.datasets() if isinstance(id_, str)}
+
+
+def _estimate(store: Store, spec: JobSpec, inspection: Inspection) -> Estimate | None:
+    """What keeps a job from being estimated need not keep it from running."""
+    try:
+        with hub.cache_only():  # the checks have fetched what there is
+            estimate, warnings = estimate_for_workers(
+                store, spec, *_start(spec, store.settings), _datasets(store, spec)
+            )
+    except PrefloopError as error:
+        inspection.skip("resources", f"There is no estimate of the job's memory. {error.message}")
+        return None
+    inspection.warnings += warnings
+    return estimate
 
 
 def _left_to_the_job(spec: JobSpec, preview: Preview | None) -> Iterator[tuple[str, str]]:

@@ -64,6 +64,11 @@ class Attempt:
     def result(self):
         return self.of("finished")[0].metrics
 
+    @property
+    def figures(self):
+        """The result, less what it says of time and memory, in which no two runs agree."""
+        return {name: value for name, value in self.result.items() if not name.endswith(("_seconds", "_bytes"))}
+
     def curve(self, name):
         return {report.step: report.values[name] for report in self.of("metrics") if name in report.values}
 
@@ -82,9 +87,9 @@ class Attempt:
 
     def state(self, step=None):
         """The trained weights and the optimizer's state."""
-        from safetensors.torch import load_file
+        from prefloop_worker.training.core.state_files import SavedTensors
 
-        return load_file(self.checkpoint(step) / "state.safetensors")
+        return dict(SavedTensors.of(self.checkpoint(step)))
 
     def weights(self, step=None):
         return {name: tensor for name, tensor in self.state(step).items() if name.startswith("weight/")}

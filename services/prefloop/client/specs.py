@@ -20,7 +20,7 @@ def load_spec(spec: SpecLike, after: list[str]) -> tuple[Mapping[str, Any], Path
 
     One that names local data is checked here, so that a typing error is found before a long upload.
     """
-    document, folder = _read(spec)
+    document, folder = read_spec(spec)
     require_mapping(document)
     if after and isinstance(own := document.get("after", []), list):
         document = {**document, "after": own + after}
@@ -37,7 +37,7 @@ def load_spec(spec: SpecLike, after: list[str]) -> tuple[Mapping[str, Any], Path
     return document, folder
 
 
-def _read(spec: SpecLike) -> tuple[Any, Path]:
+def read_spec(spec: SpecLike) -> tuple[Any, Path]:
     if isinstance(spec, BaseModel):
         return spec.model_dump(mode="json"), Path()
     if not isinstance(spec, str | os.PathLike):

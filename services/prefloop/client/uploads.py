@@ -53,13 +53,15 @@ def form_fields(options: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def replace_local_data(spec: Mapping[str, Any], folder: Path, upload: Callable[[LocalData], str]) -> dict[str, Any]:
+def replace_local_data(
+    spec: Mapping[str, Any], folder: Path, upload: Callable[[LocalData], str], *, must_exist: bool = True
+) -> dict[str, Any]:
     """The spec with an id from `upload` wherever it holds rows, a path relative to `folder`, or `{file: path, …}`."""
     if not isinstance(spec.get("data"), Mapping):
         return dict(spec)
 
     def replace(field: str, source: Any) -> Any:
-        local = _local_data(field, source, folder)
+        local = _local_data(field, source, folder, must_exist)
         return source if local is None else upload(local)
 
     data = dict(spec["data"])
@@ -72,7 +74,7 @@ def replace_local_data(spec: Mapping[str, Any], folder: Path, upload: Callable[[
     return {**spec, "data": data}
 
 
-def _local_data(field: str, source: Any, folder: Path) -> LocalData | None:
+def _local_data(field: str, source: Any, folder: Path, must_exist: bool) -> LocalData | None:
     options = {}
     if isinstance(source, Mapping) and "file" in source:
         options = dict(source)
@@ -86,7 +88,7 @@ def _local_data(field: str, source: Any, folder: Path) -> LocalData | None:
             LocalData(source) if isinstance(source, Iterable) and not isinstance(source, Mapping | BaseModel) else None
         )
     path = folder / Path(source).expanduser()
-    if not path.is_file():
+    if must_exist and not path.is_file():
         raise SpecError(
             f"{field}: There is no file {path}. Give a file, an uploaded dataset's id (ds_…), "
             "or a hub data set as {hub: owner/name}.",

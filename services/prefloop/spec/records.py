@@ -6,6 +6,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from pydantic import ConfigDict, Field
 
 from prefloop.spec.base import Count, Described, Name, Strict
+from prefloop.spec.estimate import Estimate
 from prefloop.spec.kinds import KINDS
 from prefloop.spec.model import ModelKind
 from prefloop.spec.preview import Preview, Unchecked
@@ -205,6 +206,9 @@ class DryRun(Described):
     """The spec, with its defaults filled in."""
     preview: Preview | None
     """What the model will see. Null where the model cannot be read yet, and `warnings` then says why."""
+    estimate: Estimate | None = None
+    """The memory, for the smallest worker that could take the job or, with none, for a GPU of any size.
+    Null where the model's config cannot be read yet."""
     warnings: list[str] = []
     unchecked: list[Unchecked] = []
     """What could not be found out yet, and may still fail the job."""

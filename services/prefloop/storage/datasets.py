@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 from pydantic import BaseModel
 
 from prefloop.errors import NotFound
@@ -66,6 +67,11 @@ class StoredDataset:
     def line(self, index: int) -> int:
         """Where a row came from in the user's file, counted from 1 in units of `report.origin.position`."""
         return self._entry(range(len(self))[index])[1]
+
+    def largest(self, count: int) -> list[int]:
+        """The positions of the rows that take the most bytes."""
+        sizes = np.diff(np.frombuffer(self._index, "<i8")[::2], prepend=0)
+        return np.argsort(-sizes, kind="stable")[:count].tolist()
 
     def _entry(self, index: int) -> tuple[int, int]:
         end, line = _ENTRY.unpack_from(self._index, index * _ENTRY.size)

@@ -24,7 +24,7 @@ def test_a_resumed_run_equals_an_unbroken_one(settings, rm_spec, lora):
     for name, steps in (("train/loss", [3, 6, 7]), ("eval/loss", [0, 4, 7])):
         assert [*first.curve(name).items(), *second.curve(name).items()] == list(whole.curve(name).items())
         assert list(whole.curve(name)) == steps
-    assert second.result | {"train_seconds": 0} == whole.result | {"train_seconds": 0}
+    assert second.figures == whole.figures
 
 
 def test_a_finished_run_goes_on_when_max_steps_is_raised(settings, rm_spec):

@@ -7,11 +7,13 @@ from prefloop.errors import OutOfMemory
 from prefloop.modeling.loading.weights import quiet_libraries
 from prefloop.modeling.precision import is_out_of_memory
 from prefloop.settings import Settings
+from prefloop.spec.estimate import Estimate, size_text
 from prefloop.spec.kinds import KINDS
 from prefloop_worker.protocol import Finished, Link, Stopped, Task
 from prefloop_worker.training.core.context import Context, RowTooLarge
 from prefloop_worker.training.core.devices import Devices, Interrupted
 from prefloop_worker.training.core.loop import Loop
+from prefloop_worker.training.core.memory import estimate_afterwards, own_peak, record_peak, reset_peak
 from prefloop_worker.training.core.wandb_mirror import mirrored
 
 
@@ -27,19 +29,39 @@ def run(task: Task, link: Link, settings: Settings) -> None:
     devices.gather(None)  # no rank leaves while another still needs it
 
 
-def _outcome(context: Context, objective: Any) -> Finished | Stopped:
+def _outcome(context: Context, kind: Any) -> Finished | Stopped:
     spec = context.task.spec
+    objective = kind(context, spec) if KINDS[spec.kind].makes else None
+    reset_peak(context)
     try:
-        return Loop(objective(context, spec)).run() if KINDS[spec.kind].makes else objective(context, spec)
+        outcome: Finished | Stopped = Loop(objective).run() if objective else kind(context, spec)
     except Interrupted:
         return Stopped()
-    except RowTooLarge as error:
-        raise OutOfMemory(str(error)) from error
-    except (RuntimeError, MemoryError) as error:
-        if not is_out_of_memory(error):
+    except (RowTooLarge, RuntimeError, MemoryError) as error:
+        if not isinstance(error, RowTooLarge) and not is_out_of_memory(error):
             raise
-        raise OutOfMemory(
-            f"The job ran out of memory at a budget of {context.token_budget:,} tokens. Lower `train.token_budget`, "
-            "or set `model.lora`, `model.gradient_checkpointing`, `model.quantization` or `resources.strategy: fsdp`.",
-            token_budget=context.token_budget if context.computing else None,
-        ) from error
+        peak = own_peak(context)
+        estimate = objective.estimate if objective else estimate_afterwards(context)
+        record_peak(context, estimate, [peak])
+        raise _out_of_memory(context, error, estimate) from error
+    peaks = context.devices.gather(own_peak(context))
+    metrics = record_peak(context, objective.estimate if objective else estimate_afterwards(context), peaks)
+    if isinstance(outcome, Finished):
+        outcome.metrics |= metrics
+    return outcome
+
+
+def _out_of_memory(context: Context, error: Exception, estimate: Estimate | None) -> OutOfMemory:
+    foreseen = ""
+    if estimate and estimate.fits is False:
+        foreseen = f" The estimate is a need of {size_text(estimate.needed_bytes)}. {' Or: '.join(estimate.advice)}"
+    if isinstance(error, RowTooLarge):
+        return OutOfMemory(f"{error}{foreseen}")
+    usual = (
+        " Lower `train.token_budget`, or set `model.lora`, `model.gradient_checkpointing`, `model.quantization` or "
+        "`resources.strategy: fsdp`."
+    )
+    return OutOfMemory(
+        f"The job ran out of memory at a budget of {context.token_budget:,} tokens.{foreseen or usual}",
+        token_budget=context.token_budget if context.computing else None,
+    )

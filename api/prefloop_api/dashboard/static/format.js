@@ -6,12 +6,18 @@ const SHARES =
 export const count = (value) => value.toLocaleString("en-US");
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const percent = (value) => `${(100 * value).toFixed(1)}%`;
+export const bytes = (size) =>
+  size >= 2 ** 30 ? `${(size / 2 ** 30).toFixed(1)} GiB` : `${(size / 2 ** 20).toFixed(1)} MiB`;
 export const isShare = (name) => SHARES.test(name) || name.includes("subset_accuracy/");
-export const metric = (name, value) => (value != null && isShare(name) ? percent(value) : number(value));
 export const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
 
 /** Ids share their start, so the end tells them apart. */
 export const shortId = (id) => id.slice(-6);
+
+export function metric(name, value) {
+  if (value == null) return number(value);
+  return name.endsWith("_bytes") ? bytes(value) : isShare(name) ? percent(value) : number(value);
+}
 
 export function number(value) {
   if (value == null) return "–";

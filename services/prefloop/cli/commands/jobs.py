@@ -8,6 +8,7 @@ from prefloop.cli.commands.remote import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json, print_list
 from prefloop.client import Client, JobFailed
 from prefloop.client.progress import describe_state
+from prefloop.spec.estimate import ESTIMATED, PEAK, PEAK_RESIDENT, memory_sentence
 from prefloop.spec.kinds import JobKind
 from prefloop.spec.records import Job, JobStatus
 from prefloop.terminal import duration, plain
@@ -164,7 +165,12 @@ def _steps(job: Job) -> str:
 
 
 def _result(job: Job) -> dict[str, object]:
-    return {"Model": job.result.model, **job.result.metrics} if job.result else {}
+    if job.result is None:
+        return {}
+    metrics = job.result.metrics
+    figures = {name: value for name, value in metrics.items() if name not in (ESTIMATED, PEAK, PEAK_RESIDENT)}
+    memory = memory_sentence(metrics) if metrics.keys() & {PEAK, PEAK_RESIDENT} else None
+    return {"Model": job.result.model, "Memory": memory, **figures}
 
 
 def workers(as_json: JsonFlag = False) -> None:

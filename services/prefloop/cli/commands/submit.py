@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 import yaml
 
+from prefloop.cli.commands.estimate_report import print_estimate
 from prefloop.cli.commands.jobs import watch_to_the_end
 from prefloop.cli.commands.remote import connect
 from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json
@@ -17,7 +18,7 @@ from prefloop.terminal import plain
 def submit(
     spec: Annotated[Path, typer.Argument(help="A YAML or JSON file. Paths in it are relative to its folder.")],
     wait: Annotated[bool, typer.Option("--wait", help="Follow the job, and fail if it does.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what the model would see; queue nothing.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the text and the memory; queue nothing.")] = False,
     after: Annotated[list[str] | None, typer.Option(help="Start once this job has succeeded. Repeatable.")] = None,
     idempotency_key: Annotated[str | None, typer.Option(help="Repeating a submission with it makes one job.")] = None,
     as_json: JsonFlag = False,
@@ -62,6 +63,10 @@ def _print_dry_run(checked: DryRun) -> None:
         )
         for dataset in preview.datasets:
             _print_dataset(dataset)
+    if checked.estimate:
+        out.print()
+        print_estimate(checked.estimate)
+        out.print()
     for warning in checked.warnings:
         out.print(f"Warning: {plain(warning)}", style="yellow", soft_wrap=True)
     for each in checked.unchecked:

@@ -23,6 +23,7 @@ _ENDED_BY = {
     "out_of_memory": ("failed",),
     "stopped_without_checkpoint": ("checkpoint_saved", "succeeded"),
     "bad_checkpoint": (_AFRESH,),
+    "may_not_fit": ("started", "succeeded"),
     "low_disk": ("started", *_ENDS),
     "reward_waiting": ("reward_recovered", "started", *_ENDS),
     "constant_reward": ("reward_varies", _AFRESH),

@@ -1,6 +1,6 @@
 """The table of job kinds. The API, the commands, the trainer, the model card and the dashboard all read it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 
@@ -13,6 +13,7 @@ from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop.spec.kinds.kto import KtoJob
 from prefloop.spec.kinds.ppo import PpoJob
 from prefloop.spec.kinds.reward_model import RewardModelJob
+from prefloop.spec.kinds.work import Work
 from prefloop.spec.model import ModelKind
 from prefloop.spec.rows import ROW_TYPES, DatasetKind
 
@@ -66,6 +67,8 @@ class Kind:
     figures: list[Figure] = field(default_factory=list)
     """The most telling first. The first four that a job has are shown."""
     charts: list[Chart] = field(default_factory=list)
+    work: Callable[[Any], Work] = lambda spec: Work()
+    """From its spec, for the estimate of its memory."""
 
 
 LOSS = Figure("loss", "Loss")
@@ -129,6 +132,7 @@ KINDS = {
             Chart("Reply length", "Tokens. A drift to either extreme is a warning sign.", both("reply_length")),
             Chart("Entropy", "It should fall slowly. A collapse means that replies repeat.", both("entropy")),
         ],
+        work=lambda spec: Work(spec.ppo.minibatch_size, entropy=spec.ppo.entropy_coef > 0, critic=spec.ppo.critic),
     ),
     "kto": Kind(
         KtoJob,
@@ -156,6 +160,7 @@ KINDS = {
             Chart("Judge", "The score of sampled replies. It picks the best checkpoint.", both("judge")),
             KL_CHART,
         ],
+        work=lambda spec: Work(scored_texts=2),  # each completion, and a mismatched one
     ),
     "evaluate": Kind(
         EvaluateJob,

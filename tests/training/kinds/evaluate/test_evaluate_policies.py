@@ -104,5 +104,5 @@ def test_two_processes_give_the_results_of_one(settings, base):
     ]
     shared = [attempt(settings, each | {"resources": {"devices": 2, "strategy": how}}) for each, how in cases]
     for (each, how), job in zip(cases, run_on_ranks(shared), strict=True):
-        assert job.result == pytest.approx(train(settings, each).result, rel=1e-3, abs=1e-4)
+        assert job.figures == pytest.approx(train(settings, each).figures, rel=1e-3, abs=1e-4)
         assert job.events("model_loaded")[0].data["sharded"] == (how == "fsdp")

@@ -120,7 +120,7 @@ def test_a_zero_head_scores_one_half_and_the_untrained_model_gets_no_plots(setti
     assert len(job.events("few_eval_prompts")) == 1
 
     again = train(settings, {"kind": "evaluate", "model": {"base": job.publish("rm")}, "data": {"eval": data["eval"]}})
-    assert again.result == pytest.approx({name: job.result[name] for name in again.result}, rel=1e-3)
+    assert again.figures == pytest.approx({name: job.result[name] for name in again.figures}, rel=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,13 @@ from prefloop.modeling.forward.micro_batches import Rows
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.precision import dtype_name
+from prefloop.spec.estimate import Estimate
 from prefloop.spec.jobs import TrainingJob
 from prefloop.spec.kinds import KINDS
 from prefloop.storage.manifest import Manifest
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource
+from prefloop_worker.training.core.memory import plan_training
 from prefloop_worker.training.core.models import StartingModel, describe_model, load_network, report_path
 from prefloop_worker.training.core.optimizer import Optimizer, ParameterGroup
 from prefloop_worker.training.core.splits import Batches
@@ -56,6 +58,7 @@ class Objective(ABC, Generic[Spec]):
     def __init__(self, context: Context, spec: Spec) -> None:
         self.context = context
         self.spec = spec
+        self.estimate: Estimate | None = None
 
     @abstractmethod
     def step(self, step: int) -> dict[str, float]:
@@ -75,8 +78,15 @@ class Objective(ABC, Generic[Spec]):
     def prepare(self, start: StartingModel) -> None:
         self.start = start
         self.read_data()
+        self._plan_memory()
         self.load_networks()
         self.optimizer = Optimizer(self.parameter_groups(), self.spec.train, self.context.devices, self.network.dtype)
+
+    def _plan_memory(self) -> None:
+        """From here on, `spec.model.gradient_checkpointing` is never `auto`."""
+        self.estimate, enabled = plan_training(self.context, self.spec, self.start.source, self.train, self.held_out)
+        model = self.spec.model.model_copy(update={"gradient_checkpointing": enabled})
+        self.spec = self.spec.model_copy(update={"model": model})
 
     def read_data(self) -> None:
         """Also the place to refuse whatever can be refused, since no weights have been read yet."""

@@ -1,8 +1,8 @@
-// The answer to a dry run: what the model will see.
+// The answer to a dry run: what the model will see, and the memory that it needs.
 
-import { h } from "../dom.js";
-import { count, counted } from "../format.js";
-import { notice } from "../parts/basics.js";
+import { h, sentence } from "../dom.js";
+import { bytes, count, counted, words } from "../format.js";
+import { facts, notice } from "../parts/basics.js";
 
 function rendered({ part, prompt, reply, tokens }) {
   return h("div", h("p.hint", `${part} · ${counted(tokens, "token")}`), h("pre.code", prompt, h("mark", reply)));
@@ -12,7 +12,25 @@ function datasetPreview({ field, summary, examples }) {
   return [h("p", h("code", field), " ", summary), examples[0]?.texts.map(rendered)];
 }
 
-export function dryRunResult({ preview, warnings, unchecked }) {
+const PART_NAMES = { optimizer: "Optimizer and gradients", cache: "Sampling cache" };
+
+function memory({ parts, needed_bytes: needed, memory_bytes: tensors, device, device_bytes: room, ...estimate }) {
+  const sizes = Object.entries(parts).map(([name, size]) => [PART_NAMES[name] ?? words(name), size && bytes(size)]);
+  return h(
+    "section.stack",
+    h("h3", "Memory on each device"),
+    facts([
+      ["Needed", `${bytes(needed)}${room ? ` of ${bytes(room)} on ${device}` : ""}`],
+      ...sizes,
+      ["Runtime and fragmentation", bytes(needed - tensors)],
+      ["Steps", estimate.steps && count(estimate.steps)],
+    ]),
+    estimate.advice.map((advice) => notice("info", advice)),
+    h("p.hint", sentence(estimate.assumptions.join(" "))),
+  );
+}
+
+export function dryRunResult({ preview, estimate, warnings, unchecked }) {
   const limits = preview?.max_length
     ? ` The model reads ${preview.format} text of up to ${count(preview.max_length)} tokens.`
     : "";
@@ -21,6 +39,7 @@ export function dryRunResult({ preview, warnings, unchecked }) {
     notice("good", `${unchecked.length ? "No fault was found." : "The spec is valid."}${limits}`),
     warnings.map((warning) => notice("warning", warning)),
     unchecked.map(({ field, reason }) => notice("info", `Not checked: \`${field}\`. ${reason}`)),
+    estimate && memory(estimate),
     preview?.datasets.map(datasetPreview),
   );
 }

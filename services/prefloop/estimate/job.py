@@ -1,0 +1,194 @@
+"""A job as an estimate sees it: its spec, its models' configs and what is known of its rows."""
+
+from dataclasses import dataclass, field, replace
+
+from prefloop.checks.fields import under
+from prefloop.checks.models import check_lengths, require_layers, sampling, writes_replies
+from prefloop.errors import ModelError, NotFound, Unavailable
+from prefloop.estimate.architecture import Architecture, read_architecture
+from prefloop.estimate.loads import Attention, Batching, Load
+from prefloop.estimate.network import FLOAT32, HeldNetwork
+from prefloop.estimate.rows import KnownRows, Texts
+from prefloop.rendering.cutting import fit_end, fit_replies
+from prefloop.rendering.formats import marker_tokens
+from prefloop.rendering.limits import job_max_length, prompt_limit
+from prefloop.rendering.tokens import Tokens
+from prefloop.settings import Settings
+from prefloop.spec.jobs import JobSpec, TrainingJob
+from prefloop.spec.kinds import KINDS, dataset_kinds
+from prefloop.spec.kinds.work import Work
+from prefloop.spec.train import default_token_budget
+from prefloop.storage.model_source import CONFIG_FILE, ModelSource
+from prefloop.storage.sources import resolve_model, weights_source
+
+# A pass without gradients is given this many rows at a time.
+_SCORED_ROWS = 2048
+_MOST_SIMULATED_TOKENS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Job:
+    spec: JobSpec
+    source: ModelSource
+    model: Architecture
+    critic: Architecture | None = None
+    guesses_critic: bool = False
+    rows: KnownRows = field(default_factory=KnownRows)
+    on_gpu: bool = True
+
+    @property
+    def work(self) -> Work:
+        return KINDS[self.spec.kind].work(self.spec)
+
+    @property
+    def max_length(self) -> int:
+        return job_max_length(self.source, self.spec.data.max_length, self.model.window)
+
+    @property
+    def budget(self) -> int:
+        return self.spec.requested_token_budget() or default_token_budget("cuda" if self.on_gpu else "cpu")
+
+    @property
+    def shards(self) -> int:
+        return self.spec.resources.devices if self.spec.resources.strategy == "fsdp" else 1
+
+    @property
+    def texts_per_row(self) -> int:
+        return 2 if dataset_kinds(self.spec)[0] == "pairs" and not self.spec.prompt_sampling() else 1
+
+    def network(self) -> HeldNetwork:
+        return self._held(self.model, writes=writes_replies(self.spec))
+
+    def critic_network(self) -> HeldNetwork | None:
+        if self.critic is None:
+            return None
+        lora = self.spec.model.lora and self.spec.model.lora.model_copy(update={"targets": "all-linear"})
+        return replace(self._held(self.critic, writes=False), lora=lora)
+
+    def reference(self) -> HeldNetwork | None:
+        """Under one adapter, the starting policy is the policy itself. A stranger's policy has none."""
+        manifest, network = self.source.manifest, self.network()
+        if isinstance(self.spec, TrainingJob):
+            is_apart = self.spec.model.lora is None
+        else:
+            is_apart = manifest is not None and (manifest.weights == "full" or manifest.adapter_base is not None)
+        return replace(network, trained_layers=0, lora=None) if is_apart and network.writes else None
+
+    def _held(self, model: Architecture, *, writes: bool) -> HeldNetwork:
+        options, manifest = self.spec.model, self.source.manifest
+        is_wide = options.dtype == "float32" or (options.dtype == "auto" and not self.on_gpu)
+        held = HeldNetwork(model, writes, FLOAT32 if is_wide else 2, self._attention(model), self.on_gpu, self.shards)
+        if not isinstance(self.spec, TrainingJob):
+            return replace(held, quantization=options.quantization or (manifest.quantization if manifest else None))
+        return replace(
+            held,
+            quantization=options.quantization,
+            trained_layers=min(options.train_last_layers or model.layers, model.layers),
+            trains_all=options.train_last_layers is None,
+            trains_tokens=bool(marker_tokens(options)),
+            lora=options.lora,
+            checkpoints=options.gradient_checkpointing is True,
+        )
+
+    def _attention(self, model: Architecture) -> Attention:
+        options = self.spec.model
+        packs = options.packing and options.attention in ("auto", "sdpa") and not model.family.is_encoder
+        if options.attention == "eager" or model.family.is_eager:
+            return "eager"
+        if packs and self.on_gpu and options.attention == "auto":
+            return "flex"
+        return "eager" if model.caps_attention else "sdpa" if packs else "padded"
+
+    def training_loads(self, attention: Attention) -> tuple[list[Load], bool]:
+        """The largest micro-batches, and whether an update sums the gradients of several."""
+        assert isinstance(self.spec, TrainingJob)
+        step = self.spec.train.batch_size
+        size = -(-step // -(-step // (self.work.rows_per_update or step)))
+        return self._loads("training", attention, self.rows.steps, size, self.texts_per_row)
+
+    def scoring_loads(self, attention: Attention) -> list[Load]:
+        """Those of evaluation, which has no gradients."""
+        if isinstance(self.spec, TrainingJob) and not self.spec.data.evaluates:
+            return []
+        most = self.spec.evaluation.max_prompts if self.spec.prompt_sampling() else _SCORED_ROWS
+        held_out = None if self.rows.held_out is None else [self.rows.held_out]
+        size, texts = min(self.spec.evaluation.max_rows or most, most), self.texts_per_row * self.work.scored_texts
+        return self._loads("scoring", attention, held_out, size, texts)[0]
+
+    def prompts(self) -> list[list[int]]:
+        """For each time that replies are sampled: the lengths of one device's prompts, the longest first."""
+        if (generation := sampling(self.spec)) is None:
+            return []
+        spec = self.spec
+        occasions: list[tuple[list[Texts] | None, int, bool]] = []
+        if isinstance(spec, TrainingJob) and spec.prompt_sampling():
+            occasions += [(step, spec.train.batch_size, True) for step in self.rows.steps or ()]
+            occasions = occasions or [(None, spec.train.batch_size, True)]
+        if not isinstance(spec, TrainingJob) or spec.data.evaluates:
+            occasions.append((self.rows.held_out, spec.evaluation.max_prompts, False))
+        limit, found = prompt_limit(generation, self.max_length, self.model.window), []
+        for rows, most, repeats in occasions:
+            known = [limit] if rows is None else [len(ids) for ids in {_prompt(row[0])[-limit:] for row in rows}]
+            most = min(most, _SCORED_ROWS * spec.resources.devices)
+            lengths = known * -(-most // len(known)) if rows is None or repeats else known
+            found.append(sorted(lengths, reverse=True)[: most : spec.resources.devices])
+        return found
+
+    def _loads(
+        self, use: str, attention: Attention, steps: list[list[Texts]] | None, size: int, texts: int
+    ) -> tuple[list[Load], bool]:
+        batching = Batching(self.budget, attention, self.spec.resources.devices, self.on_gpu, self.shards > 1)
+        length = reply = self.max_length
+        if generation := self.spec.prompt_sampling():
+            reply = generation.max_new_tokens
+            length = prompt_limit(generation, self.max_length, self.model.window) + reply
+        if steps is None or (generation and size * reply > _MOST_SIMULATED_TOKENS):
+            return batching.assumed(size, texts, length, reply)
+        if (key := (use, batching, length)) not in self.rows.loads:
+            fitted = [[self._fitted(row, place, length) for place, row in enumerate(step)] for step in steps]
+            updates = [step[start : start + size] for step in fitted for start in range(0, len(step), size)]
+            self.rows.loads[key] = batching.cut(updates) if updates else ([], False)
+        return self.rows.loads[key]
+
+    def _fitted(self, row: Texts, place: int, length: int) -> Texts:
+        """Within a limit that advice may have lowered. A prompt gets a reply of the greatest length."""
+        if (generation := self.spec.prompt_sampling()) is None:
+            return tuple(fit_replies(list(row), length, lead=0))
+        prompt = fit_end(row[0], length - generation.max_new_tokens, lead=0).ids
+        return (Tokens(prompt + (-1 - place,) * generation.max_new_tokens, len(prompt)),)
+
+
+def _prompt(text: Tokens) -> tuple[int, ...]:
+    return text.ids[: text.reply_start]
+
+
+def read_job(
+    spec: JobSpec, source: ModelSource, critic: ModelSource | None, settings: Settings, rows: KnownRows | None = None
+) -> Job:
+    """Reads only configs. A critic that is not at hand is taken to have the policy's size."""
+    with under("model.base"):
+        model = _architecture(source, settings)
+        check_lengths(spec, source, model.window)
+        require_layers(spec.model.train_last_layers or 0, model.layers)
+        if writes_replies(spec) and model.family.is_encoder and model.family.is_measured:
+            raise ModelError(
+                f"{source.name} is an encoder, which cannot write replies. Choose a causal language model."
+            )
+    job = Job(spec, source, model, rows=rows or KnownRows())
+    if job.work.critic is None:
+        return job
+    return replace(job, critic=_architecture(critic or source, settings), guesses_critic=critic is None)
+
+
+def find_critic(spec: JobSpec, settings: Settings) -> ModelSource | None:
+    """None also where it is not at hand: an earlier job may be yet to publish it."""
+    name = KINDS[spec.kind].work(spec).critic
+    try:
+        return resolve_model(name, settings) if name else None
+    except (NotFound, Unavailable):
+        return None
+
+
+def _architecture(source: ModelSource, settings: Settings) -> Architecture:
+    weights = weights_source(source, settings)
+    return read_architecture(weights.name, weights.json(CONFIG_FILE))

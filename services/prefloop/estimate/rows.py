@@ -1,0 +1,168 @@
+"""What an estimate knows of a job's data: its heaviest steps, and how many steps there are."""
+
+import math
+import random
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from prefloop.data.splitting import Indices, shuffled_order, split_by_prompt
+from prefloop.data.unpair import unpair
+from prefloop.errors import DataError
+from prefloop.rendering.renderer import Renderer, generation_prompt_limit
+from prefloop.rendering.screening import Screen
+from prefloop.rendering.tokens import Tokens
+from prefloop.spec.data import LongRows
+from prefloop.spec.jobs import JobSpec, TrainingJob
+from prefloop.spec.kinds import dataset_kinds, unpairs
+from prefloop.spec.rows import Row
+from prefloop.spec.train import TrainSpec
+from prefloop.storage.datasets import StoredDataset
+
+Texts = tuple[Tokens, ...]
+"""A row as tokens: (chosen, rejected), (completion,) or (prompt,)."""
+
+_STEPS = 8
+_ROWS_OF_A_STEP = 256
+_READ_TOKENS = 4_000_000
+_NEIGHBOURS = 16
+_MOST_UNPAIRED = 50_000
+
+
+class RowTable(Protocol):
+    lengths: Indices
+    groups: Indices
+
+    def __getitem__(self, index: int) -> Texts: ...
+
+
+@dataclass(frozen=True)
+class KnownRows:
+    """What is None is not at hand."""
+
+    steps: list[list[Texts]] | None = None
+    held_out: list[Texts] | None = None
+    total_steps: int | None = None
+    remark: str = ""
+    loads: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The micro-batches that have been cut from them, since advice asks for the same ones again and again."""
+
+
+def heaviest_steps(rows: RowTable, indices: Indices, spec: TrainSpec) -> list[list[Texts]]:
+    """Of the first epoch: the step with the longest row, and those with the most tokens."""
+    order = shuffled_order(rows.groups, indices, rows_per_prompt=spec.rows_per_prompt, seed=spec.seed, epoch=0)
+    order = order[: spec.max_steps and spec.max_steps * spec.batch_size]
+    starts, lengths = np.arange(0, len(order), spec.batch_size), rows.lengths[order]
+    chosen = {
+        int(lengths.argmax()) // spec.batch_size,
+        *np.argsort(-np.add.reduceat(lengths, starts))[:_STEPS].tolist(),
+    }
+    return [longest_rows(rows, order[starts[step] : starts[step] + spec.batch_size]) for step in sorted(chosen)]
+
+
+def longest_rows(rows: RowTable, indices: Indices) -> list[Texts]:
+    """In their order. More of them would fill no larger micro-batch."""
+    places = np.sort(np.argsort(-rows.lengths[indices], kind="stable")[:_ROWS_OF_A_STEP])
+    return [rows[index] for index in indices[places].tolist()]
+
+
+def read_rows(spec: JobSpec, datasets: Mapping[str, StoredDataset], renderer: Renderer, seconds: float) -> KnownRows:
+    """Tokenise as much as `seconds` allows. `datasets` are those at hand, by the fields of `spec.datasets()`."""
+    samples = {name: _read(spec, name, each, renderer, seconds / len(datasets)) for name, each in datasets.items()}
+    samples = {name: sample for name, sample in samples.items() if sample.texts}
+    evaluated = [sample for name, sample in samples.items() if name != "data.train"]
+    held_out = None
+    if evaluated and len(evaluated) == len(spec.data.eval_sets):
+        held_out = [row for sample in evaluated for row in longest_rows(sample, np.arange(len(sample.texts)))]
+    if (train := samples.get("data.train")) is None or not isinstance(spec, TrainingJob):
+        return KnownRows(held_out=held_out, remark="Held-out rows are as long as in the data." if held_out else "")
+    kept, rest = split_by_prompt(train.groups, 0 if spec.data.eval else spec.data.eval_fraction, spec.train.seed)
+    rows = round(len(kept) * train.scale)
+    remark = f"Rows are as long as in the data, of which {rows:,} are trained on."
+    if train.scale != 1:
+        remark = f"Rows are as long as in a sample of the data, with its largest. About {rows:,} are trained on."
+    # A sample's first steps are not the job's.
+    order = spec.train if train.scale == 1 else spec.train.model_copy(update={"max_steps": None})
+    return KnownRows(
+        heaviest_steps(train, kept, order),
+        held_out if spec.data.eval else longest_rows(train, rest),
+        spec.train.epochs * math.ceil(rows / spec.train.batch_size),
+        remark,
+    )
+
+
+def count_steps(spec: JobSpec, dataset: StoredDataset) -> int:
+    """Without a tokenizer: as if no row were too long, and each prompt had as many rows."""
+    assert isinstance(spec, TrainingJob)
+    rows = dataset.report.prompts if spec.prompt_sampling() else len(dataset)
+    if unpairs(spec, dataset.kind):
+        with tempfile.TemporaryDirectory(prefix="prefloop-") as scratch:
+            rows = len(unpair(dataset, Path(scratch, "labels")))
+    kept = rows if spec.data.eval else max(round(rows * (1 - spec.data.eval_fraction)), 1)
+    return spec.train.epochs * math.ceil(kept / spec.train.batch_size)
+
+
+@dataclass
+class _Sample:
+    texts: list[Texts]
+    lengths: Indices
+    groups: Indices
+    scale: float
+    """How many of the job's rows each of these stands for."""
+
+    def __getitem__(self, index: int) -> Texts:
+        return self.texts[index]
+
+
+def _read(spec: JobSpec, name: str, dataset: StoredDataset, renderer: Renderer, seconds: float) -> _Sample:
+    try:
+        if dataset.kind not in (kinds := dataset_kinds(spec)):
+            raise DataError(f"It holds {dataset.kind}, and a {spec.kind} job needs {' or '.join(kinds)}.")
+        if not unpairs(spec, dataset.kind):
+            return _tokenize(spec, dataset, renderer, seconds, split_pairs=False)
+        if len(dataset) > _MOST_UNPAIRED:  # that takes a pass over them all
+            return _tokenize(spec, dataset, renderer, seconds, split_pairs=True)
+        with tempfile.TemporaryDirectory(prefix="prefloop-") as scratch:
+            return _tokenize(spec, unpair(dataset, Path(scratch, "labels")), renderer, seconds, split_pairs=False)
+    except DataError as error:
+        raise DataError(f"{name}: {error.message}", param=name) from error
+
+
+def _tokenize(spec: JobSpec, dataset: StoredDataset, renderer: Renderer, seconds: float, split_pairs: bool) -> _Sample:
+    options: dict[str, Any] = {}
+    if generation := spec.prompt_sampling():
+        options = {"prompt_limit": generation_prompt_limit(generation, renderer), "system": generation.system_prompt}
+    long_rows: LongRows = "truncate" if spec.data.long_rows == "truncate" else "drop"
+    screen = Screen(dataset, renderer, long_rows=long_rows, batch_rows=_NEIGHBOURS, **options)
+    entries, tokens, deadline = [], 0, time.monotonic() + seconds
+    for batch in screen.batches(_largest_first(dataset)):
+        entries += batch
+        tokens += sum(len(text.ids) for entry in batch for text in entry.texts)
+        if screen.rows_read > 2 * _NEIGHBOURS and (tokens > _READ_TOKENS or time.monotonic() > deadline):
+            break
+    rows = [
+        (texts, entry.group)
+        for entry in sorted(entries, key=lambda entry: entry.index)
+        for texts in (zip(entry.texts) if split_pairs else [entry.texts])
+    ]
+    whole = dataset.report.prompts if generation else len(dataset)
+    return _Sample(
+        [texts for texts, _ in rows],
+        np.array([max(len(text.ids) for text in texts) for texts, _ in rows], np.int64),
+        np.array([group for _, group in rows], np.int64),
+        1 if screen.rows_read == len(dataset) else whole / screen.report().rows,
+    )
+
+
+def _largest_first(dataset: StoredDataset) -> Iterator[tuple[int, Row]]:
+    """The rest follow at random, in runs of neighbours, since those often share a prompt."""
+    largest, starts = dataset.largest(_NEIGHBOURS), range(0, len(dataset), _NEIGHBOURS)
+    yield from ((index, dataset[index]) for index in largest)
+    for start in random.Random(0).sample(starts, len(starts)):
+        run = range(start, min(start + _NEIGHBOURS, len(dataset)))
+        yield from ((index, dataset[index]) for index in run if index not in largest)
