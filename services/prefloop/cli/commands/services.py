@@ -1,4 +1,4 @@
-"""`prefloop up`, `migrate` and each service alone. They are imported by name, so the CLI needs no extra."""
+"""`prefloop up`, `doctor`, `migrate` and each service alone. They are imported by name, so the CLI needs no extra."""
 
 import os
 import signal
@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from prefloop.cli.launcher import Platform, running_platform, tokens_from_env_file
-from prefloop.cli.output import err, out, print_fields
+from prefloop.cli.output import JsonFlag, err, out, print_fields
 from prefloop.logs import configure_logging
 from prefloop.settings import Settings
 
@@ -74,6 +74,20 @@ def reward_server(
 ) -> None:
     """Run the reward server. It needs no database and no broker."""
     import_module("prefloop_reward_server.__main__").run(host, port, model)
+
+
+def doctor(
+    as_json: JsonFlag = False,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="CHECK", help="Run just this check and those that it needs. Repeatable.")
+    ] = None,
+    timeout: Annotated[int, typer.Option(help="The seconds that one check may take.", min=1, max=86_400)] = 300,
+) -> None:
+    """Try each job kind and fast path on this machine's devices, with small random models. It downloads nothing."""
+    if not import_module("prefloop_worker.doctor.__main__").run(
+        as_json=as_json, only=only or [], timeout_seconds=timeout
+    ):
+        raise typer.Exit(1)
 
 
 def migrate(home: Home = None) -> None:
