@@ -18,14 +18,14 @@ from benchmarks.compare.plan import WARM_UP_ROWS, BenchmarkError, Work
 from prefloop.errors import PrefloopError
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
 
 
 def _batches(text: str) -> list[int]:
-    return [_positive(part) for part in text.split(",")]
+    return [positive(part) for part in text.split(",")]
 
 
 def _program(text: str) -> str:
@@ -42,12 +42,12 @@ def _parser() -> argparse.ArgumentParser:
     add("work", choices=get_args(Work))
     add("files", metavar="FILE", type=Path, nargs="+", help="Data in any form that Prefloop reads; a table for each.")
     add("--model", help="A causal model's hub id or folder. Default: distilgpt2 for ppo, otherwise SmolLM2-135M.")
-    add("--rows", type=_positive, default=32, help="The sample's size, rounded up to whole prompts. Default: 32.")
-    add("--runs", type=_positive, default=3, help="Timed runs for each contender. Default: 3.")
+    add("--rows", type=positive, default=32, help="The sample's size, rounded up to whole prompts. Default: 32.")
+    add("--runs", type=positive, default=3, help="Timed runs for each contender. Default: 3.")
     add("--seed", type=int, default=0, help="Decides the sample.")
     add("--lora-rank", type=int, default=8, help="0 tunes all weights. Default: 8.")
-    add("--epochs", type=_positive, default=1, help="kto: passes over the sample in each run.")
-    add("--token-budget", type=_positive, help="Prefloop's micro-batch. Default: its own default.")
+    add("--epochs", type=positive, default=1, help="kto: passes over the sample in each run.")
+    add("--token-budget", type=positive, help="Prefloop's micro-batch. Default: its own default.")
     add("--peer-python", type=_program, help="The interpreter of the peer's environment. Default: this one.")
     add("--peer-batches", type=_batches, default=[], help="Run a trainer at just these, such as 1,8, with no trial.")
     add("--results", type=Path, help="Keep each result in this folder, and show those that it holds already.")

@@ -13,7 +13,7 @@ from benchmarks.compare.plan import BenchmarkError, Plan, Result
 _RESULTS = TypeAdapter(list[Result])
 _ROOT = Path(__file__).parents[2]
 _STDERR = 2
-_QUIET = {
+QUIET = {
     "TRANSFORMERS_VERBOSITY": "error",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "TQDM_DISABLE": "1",
@@ -26,7 +26,7 @@ def run_contender(module: str, plan: Plan, python: str = sys.executable) -> list
     """`module`'s `measure(plan)`, in a new process. What that prints goes to stderr, and stdout keeps to the table."""
     plan_file, results_file = plan.scratch / "plan.json", plan.scratch / "results.json"
     plan_file.write_text(plan.model_dump_json())
-    environment = _QUIET | dict(os.environ)
+    environment = QUIET | dict(os.environ)
     if module == "prefloop_training" and plan.terms.work == "ppo" and plan.terms.device == "cpu":
         environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as the platform starts a trainer beside its server
     if plan.terms.device == "cuda":  # transformers' Trainer would spread over all of them

@@ -7,7 +7,7 @@ import torch
 import transformers
 from transformers.pytorch_utils import Conv1D
 
-from benchmarks.compare.plan import MAX_LENGTH, PPO_EPOCHS, PPO_NEW_TOKENS, Terms
+from benchmarks.compare.plan import MAX_LENGTH, PPO_EPOCHS, PPO_NEW_TOKENS, Row, Terms
 from prefloop.modeling.forward.packing import pack
 
 Texts = Sequence[Sequence[int]]
@@ -53,36 +53,46 @@ class Shape:
 def needed_flops(terms: Terms, shape: Shape, reply_tokens: float | None) -> float:
     texts = [text for row in terms.rows for text in row.texts]
     if terms.work == "kto":
-        return _kto_flops(terms, shape)
+        return kto_flops(terms.rows, shape, terms.epochs, MAX_LENGTH)
     if terms.work == "ppo":
-        return _ppo_flops(texts, shape, round(reply_tokens or PPO_NEW_TOKENS))
-    # A score is read at one position, so the last block has next to nothing to compute.
-    used = (shape.layers - 1) / shape.layers
+        return ppo_flops(texts, shape, round(reply_tokens or PPO_NEW_TOKENS), critic=True)
     if terms.work == "reward-model":
-        return used * (shape.forward(texts) + shape.backward(texts))
-    return used * sum(shape.forward(row.texts) for row in terms.rows)
+        return reward_model_flops(texts, shape)
+    return _scoring_share(shape) * sum(shape.forward(row.texts) for row in terms.rows)
 
 
-def _kto_flops(terms: Terms, shape: Shape) -> float:
+def _scoring_share(shape: Shape) -> float:
+    """A score is read at one position, so the last block has next to nothing to compute."""
+    return (shape.layers - 1) / shape.layers
+
+
+def reward_model_flops(texts: Texts, shape: Shape) -> float:
+    return _scoring_share(shape) * (shape.forward(texts) + shape.backward(texts))
+
+
+def kto_flops(rows: Sequence[Row], shape: Shape, epochs: int, max_length: int) -> float:
     """The reference once and the policy each epoch read every prompt with its own reply and with another's."""
-    matched = [row.texts[0] for row in terms.rows]
-    replies = [row.texts[0][row.reply_start :] for row in terms.rows]
+    matched = [row.texts[0] for row in rows]
+    replies = [row.texts[0][row.reply_start :] for row in rows]
     # The token -1 keeps a borrowed reply from counting as shared where its neighbour has the same prompt.
     mismatched = [
-        [*row.texts[0][: row.reply_start], -1, *replies[index - 1][1:]][:MAX_LENGTH]
-        for index, row in enumerate(terms.rows)
+        [*row.texts[0][: row.reply_start], -1, *replies[index - 1][1:]][:max_length] for index, row in enumerate(rows)
     ]
     predicted = sum(map(len, replies))
     both = shape.forward(matched + mismatched, 2 * predicted)
-    return both + terms.epochs * (both + shape.backward(matched, predicted))
+    return both + epochs * (both + shape.backward(matched, predicted))
 
 
-def _ppo_flops(prompts: Texts, shape: Shape, reply_tokens: int) -> float:
-    """Policy, reference, critic and reward model read each episode once; then policy and critic learn from it."""
+def ppo_flops(prompts: Texts, shape: Shape, reply_tokens: int, *, critic: bool) -> float:
+    """Policy and reference read each episode once, and the policy learns from it.
+
+    With `critic`, a critic and a reward model of the same shape read it too, and the critic learns as well.
+    """
     episodes = [[*prompt, *[-1 - index] * reply_tokens] for index, prompt in enumerate(prompts)]
     predicted = reply_tokens * len(prompts)
-    forward = shape.forward(episodes, predicted) + shape.forward(episodes)
-    return 2 * forward + PPO_EPOCHS * (forward + shape.backward(episodes, predicted) + shape.backward(episodes))
+    forward = shape.forward(episodes, predicted) + critic * shape.forward(episodes)
+    backward = shape.backward(episodes, predicted) + critic * shape.backward(episodes)
+    return 2 * forward + PPO_EPOCHS * (forward + backward)
 
 
 def peer_memory_bytes(terms: Terms, shape: Shape, batch: int) -> float:

@@ -61,6 +61,6 @@ def new_profiler() -> torch.profiler.profile:
     return torch.profiler.profile(activities=torch.profiler.supported_activities())
 
 
-def print_operators(profiler: torch.profiler.profile) -> None:
+def top_operators(profiler: torch.profiler.profile) -> str:
     order = "self_device_time_total" if on_gpu() else "self_cpu_time_total"
-    print(profiler.key_averages().table(sort_by=order, row_limit=25, max_name_column_width=50), flush=True)
+    return profiler.key_averages().table(sort_by=order, row_limit=25, max_name_column_width=70)

@@ -14,14 +14,17 @@ def load_tokenizer(terms: Terms) -> Any:
 
 
 def load_policy(terms: Terms) -> Any:
-    auto = transformers.AutoModelForCausalLM
-    return auto.from_pretrained(terms.model, revision=terms.revision, dtype=training_dtype(terms))
+    return _load(transformers.AutoModelForCausalLM, terms, dtype=training_dtype(terms))
 
 
 def load_with_new_head(terms: Terms, dtype: str) -> Any:
     torch.manual_seed(0)
-    auto = transformers.AutoModelForSequenceClassification
-    return auto.from_pretrained(terms.model, revision=terms.revision, dtype=dtype, num_labels=1)
+    return _load(transformers.AutoModelForSequenceClassification, terms, dtype=dtype, num_labels=1)
+
+
+def _load(auto: Any, terms: Terms, **options: Any) -> Any:
+    """As in Prefloop, no kernel is fetched from the hub."""
+    return auto.from_pretrained(terms.model, revision=terms.revision, use_kernels=False, **options)
 
 
 def save_reward_model(plan: Plan) -> None:
@@ -34,7 +37,7 @@ def save_reward_model(plan: Plan) -> None:
 
 def load_reward_model(plan: Plan, dtype: str) -> Any:
     auto = transformers.AutoModelForSequenceClassification
-    return auto.from_pretrained(plan.reward_model, dtype=dtype).to(plan.terms.device).eval()
+    return auto.from_pretrained(plan.reward_model, dtype=dtype, use_kernels=False).to(plan.terms.device).eval()
 
 
 def training_dtype(terms: Terms) -> str:

@@ -74,6 +74,9 @@ class Plan(BaseModel):
     """A peer runs each in turn, and gives a result for each."""
     token_budget: int | None = None
     profile: bool = False
+    max_length: int = MAX_LENGTH
+    checkpointing: bool = False
+    """Whether a peer computes its activations again in the backward pass."""
 
     @property
     def home(self) -> Path:

@@ -28,4 +28,4 @@ def _profile(plan: Plan) -> None:
         for start in range(0, len(terms.rows), together):
             rows = terms.rows[start : start + together]
             scorer.logits([Tokens(tuple(ids), 0) for row in rows for ids in row.texts], budget)
-    machine.print_operators(profiler)
+    print(machine.top_operators(profiler), flush=True)

@@ -88,4 +88,4 @@ def _profile(job: TimedJob) -> None:
     profiler = machine.new_profiler()
     switches = iter([profiler.start, profiler.stop])
     replace(job, on_progress=lambda: next(switches)()).run()
-    machine.print_operators(profiler)
+    print(machine.top_operators(profiler), flush=True)

@@ -14,7 +14,7 @@ def common_arguments(plan: Plan) -> dict[str, Any]:
         "use_cpu": plan.terms.device == "cpu",
         "bf16": plan.terms.dtype == "bfloat16",
         "fp16": plan.terms.dtype == "float16",
-        "gradient_checkpointing": False,
+        "gradient_checkpointing": plan.checkpointing,
         "optim": "adamw_torch_fused",
         "learning_rate": LEARNING_RATE,
         "lr_scheduler_type": "constant",

@@ -13,20 +13,20 @@ from datasets import Dataset
 from transformers import PrinterCallback
 
 from benchmarks.compare import machine, models
-from benchmarks.compare.plan import MAX_LENGTH, WARM_UP_ROWS, BenchmarkError, Plan, Result, Row, Setting
+from benchmarks.compare.plan import WARM_UP_ROWS, BenchmarkError, Plan, Result, Row, Setting
 from benchmarks.compare.trl_arguments import Clock, common_arguments
 
 
 def measure(plan: Plan) -> list[Result]:
     rows, clock = plan.terms.rows, Clock()
-    trainer = _trainer(plan, clock)
+    trainer = new_trainer(plan, clock)
     weights = models.prepare_trained_weights(trainer.model)
-    _run(trainer, clock, plan, rows[:WARM_UP_ROWS], plan.settings[0])
+    time_step(trainer, clock, plan, rows[:WARM_UP_ROWS], plan.settings[0])
     return [
         Result(
             contender=f"TRL {trl.__version__}",
             setting=setting,
-            seconds=[_run(trainer, clock, plan, rows, setting) for _ in range(plan.runs)],
+            seconds=[time_step(trainer, clock, plan, rows, setting) for _ in range(plan.runs)],
             memory_bytes=machine.peak_memory_bytes(),
             trained_weights=weights,
         )
@@ -34,10 +34,10 @@ def measure(plan: Plan) -> list[Result]:
     ]
 
 
-def _trainer(plan: Plan, clock: Clock) -> Any:
+def new_trainer(plan: Plan, clock: Clock) -> Any:
     terms = plan.terms
     arguments = common_arguments(plan) | {
-        "max_length": MAX_LENGTH,
+        "max_length": plan.max_length,
         "pad_to_multiple_of": None,  # the default pads to multiples of 128
         "train_sampling_strategy": "sequential",
         "num_train_epochs": terms.epochs,
@@ -77,7 +77,7 @@ def _dataset(plan: Plan, rows: Sequence[Row], batch: int) -> Dataset:
     )
 
 
-def _run(trainer: Any, clock: Clock, plan: Plan, rows: Sequence[Row], setting: Setting) -> float:
+def time_step(trainer: Any, clock: Clock, plan: Plan, rows: Sequence[Row], setting: Setting) -> float:
     """The seconds for one optimizer step on all of `rows` in each epoch, and for any pass of the reference before."""
     batch = setting.batch or 1
     trainer.args.per_device_train_batch_size = trainer._train_batch_size = batch  # its loader reads the copy

@@ -1,0 +1,77 @@
+"""Prefloop's side: the steps of an ordinary job, without its checkpoints."""
+
+import math
+from pkgutil import resolve_name
+from typing import Any
+
+from benchmarks.compare import machine
+from benchmarks.compare.jobs import TimedJob, local_settings
+from benchmarks.compare.plan import LEARNING_RATE, PPO_EPOCHS, PPO_MINIBATCH, Row
+from benchmarks.gpu.contender import Timing
+from benchmarks.gpu.plan import LORA_RANK, MAX_LENGTH, ROWS_A_STEP, Plan
+from benchmarks.gpu.workload import dataset_rows, new_tokens
+from prefloop.spec.kinds import KINDS, parse_spec
+from prefloop_worker.doctor.samples import stored_rows
+from prefloop_worker.protocol import Task
+from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.devices import Devices
+from prefloop_worker.training.core.loop import Loop
+from prefloop_worker.training.core.models import find_starting_model
+
+
+def _objective(plan: Plan, work: str, attention: str = "auto") -> Any:
+    settings, kind = local_settings(plan.scratch, plan.model), work.replace("-", "_")
+    dataset = stored_rows(settings, work.replace("-", ""), dataset_rows(plan, work))
+    train = {"batch_size": ROWS_A_STEP[work], "learning_rate": LEARNING_RATE, "token_budget": plan.token_budget}
+    spec: dict[str, Any] = {
+        "kind": kind,
+        "model": {"base": str(plan.model), "lora": {"r": LORA_RANK}, "attention": attention},
+        "data": {"train": dataset, "eval_fraction": 0, "max_length": MAX_LENGTH, "long_rows": "error"},
+        "train": train | {"schedule": "constant"},
+    }
+    if work == "ppo":
+        spec["rewards"] = [{"rule": "regex", "pattern": "[02468a-m]$"}]
+        spec["generation"] = {"max_new_tokens": new_tokens(plan)}
+        spec["ppo"] = {"epochs": PPO_EPOCHS, "minibatch_size": PPO_MINIBATCH}
+    job = TimedJob(settings, spec)
+    task = Task(job_id=job.job_id, attempt=1, spec=parse_spec(spec))
+    return resolve_name(KINDS[kind].objective)(Context(task, job, settings, Devices()), task.spec)
+
+
+def rows_of_each_step(plan: Plan, work: str) -> list[list[Row]]:
+    """As the job renders and shuffles them, so that a peer can take the very same steps. No weights are read."""
+    objective, size = _objective(plan, work), ROWS_A_STEP[work]
+    objective.start = find_starting_model(objective.context)
+    objective.read_data()
+    rows = objective.train.rows
+
+    def row(index: int) -> Row:
+        texts, label = rows[index], work != "kto" or bool(rows.labels[index])
+        return Row(texts=[list(text.ids) for text in texts], reply_start=texts[0].reply_start, label=label)
+
+    def step(number: int) -> list[Row]:
+        if work == "ppo":
+            return [Row(texts=[list(text.ids)]) for text in objective.prompts.take((number - 1) * size, size).tokens]
+        return [row(index) for index in objective.batches[number]]
+
+    return [sorted(step(number), key=lambda row: row.longest) for number in range(1, objective.total_steps + 1)]
+
+
+class PrefloopSide:
+    def __init__(self, plan: Plan, work: str, attention: str) -> None:
+        self._work, self._objective = work, _objective(plan, work, attention)
+        Loop(self._objective).prepare()
+        network = self._objective.network
+        self.model = network.model
+        self.trained_weights = sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
+        path = f"packed, {network.attention}" if network.packed else "plain"
+        self.setting = " ".join([f"{path}, budget {self._objective.context.token_budget:,}", *network.fallbacks])
+
+    def step(self, number: int, rows: list[Row]) -> Timing:
+        objective = self._objective
+        if self._work == "kto":  # a step that is taken again must not find the reference's log-probs kept
+            objective.rows.cache.values[:] = math.nan
+        objective.optimizer.schedule(number, objective.total_steps)
+        started = machine.now()
+        metrics = objective.step(number)
+        return Timing(machine.now() - started, round(metrics.get("reply_length", 0) * len(rows)))
