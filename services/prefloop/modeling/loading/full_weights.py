@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ import transformers
 
 from prefloop.errors import ModelError
 from prefloop.modeling.forward.reward_model import head_modules, head_parameters
+from prefloop.modeling.loading.layers import UnreadLayers
 from prefloop.modeling.precision import is_out_of_memory, keep_in_float32
 from prefloop.rendering.pretrained import first_sentence, needs_own_code
 from prefloop.storage.heads import own_scoring_class
@@ -29,6 +31,8 @@ class WeightOptions:
     devices: tuple[torch.device, ...]
     quantization: str | None = None
     attention: str | None = None
+    unread: UnreadLayers | None = None
+    """If given, the layers are left for it to read."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,8 @@ def load_full_weights(source: ModelSource, options: WeightOptions, labels: Seque
     if source.file(ADAPTER_CONFIG_FILE):
         arguments["adapter_kwargs"] = {"subfolder": "elsewhere"}  # transformers has no switch for this
     try:
-        model, info = getattr(transformers, auto).from_pretrained(**arguments)
+        with options.unread.left_out() if options.unread else nullcontext():
+            model, info = getattr(transformers, auto).from_pretrained(**arguments)
     except Exception as error:  # a model's own code fails in ways of its own
         if is_out_of_memory(error) or getattr(error, "errno", None):
             raise

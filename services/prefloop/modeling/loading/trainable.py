@@ -15,6 +15,7 @@ from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.forward.reward_model import RewardModel, head_modules, head_parameters
 from prefloop.modeling.loading.adapters import add_adapter
 from prefloop.modeling.loading.full_weights import WeightOptions, grow_embeddings
+from prefloop.modeling.loading.layers import UnreadLayers, repeated_layers, text_model
 from prefloop.modeling.loading.weights import Weights, load_weights
 from prefloop.modeling.precision import choose_dtype, dtype_name
 from prefloop.rendering.renderer import Renderer
@@ -37,6 +38,7 @@ def build_network(
     device: torch.device,
     warn: Warn,
     load_on_cpu: bool = False,
+    unread: UnreadLayers | None = None,
 ) -> NetworkType:
     """The model with its trainable weights marked, all in float32. New weights come from torch's global seed."""
     dtype = choose_job_dtype(spec, device, warn)
@@ -46,6 +48,7 @@ def build_network(
         devices=(torch.device("cpu") if load_on_cpu else device,),
         quantization=spec.quantization,
         attention=choose_attention(spec, device, dtype, warn),
+        unread=unread,
     )
     weights = load_weights(source, settings, options)
     model = weights.model
@@ -71,17 +74,6 @@ def _require_no_spare_rows(weights: Weights, source: ModelSource, tokens: int) -
     ]
     if (rows := max(saved, default=0)) > max(tokens, weights.root_rows):
         raise unjoinable(source, f"has {rows:,} embedding rows for {tokens:,} tokens")
-
-
-def _text_model(model: Any) -> nn.Module:
-    """The backbone, without the vision tower of a model that also reads images."""
-    return getattr(model.base_model, "language_model", model.base_model)
-
-
-def repeated_layers(model: Any) -> nn.ModuleList:
-    """The stack of transformer blocks: the list that holds the most weights."""
-    lists = [module for module in _text_model(model).modules() if isinstance(module, nn.ModuleList)]
-    return max(lists, key=lambda layers: sum(weight.numel() for weight in layers.parameters()), default=nn.ModuleList())
 
 
 def choose_job_dtype(spec: ModelSpec, device: torch.device, warn: Warn) -> torch.dtype:
@@ -126,7 +118,7 @@ def _apply_liger(model: Any, device: torch.device, warn: Warn) -> None:
 
 def _mark_trainable(model: Any, spec: ModelSpec, renderer: Renderer, *, with_head: bool) -> Any:
     """Returns peft's wrapper, if there is an adapter."""
-    scope = [child for name, child in _text_model(model).named_children() if name != "pooler"]
+    scope = [child for name, child in text_model(model).named_children() if name != "pooler"]
     if spec.train_last_layers:
         layers = repeated_layers(model)
         require_layers(spec.train_last_layers, len(layers))

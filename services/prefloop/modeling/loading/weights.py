@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 import transformers
+from peft.tuners.lora import LoraLayer
 from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -15,10 +17,18 @@ from prefloop.errors import ModelError
 from prefloop.modeling.forward.reward_model import head_modules, head_parameters
 from prefloop.modeling.loading.adapters import SavedAdapter
 from prefloop.modeling.loading.full_weights import WeightOptions, load_full_weights
+from prefloop.modeling.loading.layers import UnreadLayers
 from prefloop.settings import Settings
 from prefloop.storage.heads import Head, find_head, require_quantizable, trained_labels
-from prefloop.storage.model_source import HEAD_FILE, PROCESSOR_FILES, VALUE_HEAD_FILE, ModelSource
-from prefloop.storage.portable.lora import Foundation, location_of
+from prefloop.storage.model_source import (
+    ADAPTER_CONFIG_FILE,
+    ADAPTER_FILE,
+    HEAD_FILE,
+    PROCESSOR_FILES,
+    VALUE_HEAD_FILE,
+    ModelSource,
+)
+from prefloop.storage.portable.lora import Foundation, is_plain, location_of, replaces_layers
 from prefloop.storage.sources import model_stack
 
 
@@ -30,6 +40,30 @@ class Weights:
     foundation: Foundation
     root_rows: int
     """The embedding rows that the full weights have, before any adapter."""
+
+
+class _Merged(SavedAdapter):
+    """An adapter that is to be merged. A layer that has yet to be read gets its share when it is."""
+
+    def __init__(self, source: ModelSource, unread: UnreadLayers | None) -> None:
+        super().__init__(source)
+        self._unread = unread
+
+    def apply_to(self, model: Any) -> Any:
+        adapter = super().apply_to(model)
+        layers: list[Any] = [module for module in model.modules() if isinstance(module, LoraLayer)]
+        for layer in layers:
+            if self._unread and self._unread.postpone(layer.weight, partial(type(layer).merge, layer)):
+                layer.merge = lambda **_: None
+        return adapter
+
+
+def adapter_needing_all_layers(source: ModelSource, settings: Settings) -> ModelSource | None:
+    """One that reads or replaces the weights beneath it as it is applied, so that none can be left unread."""
+    for each in filter(lambda level: level.is_adapter, model_stack(source, settings)):
+        if not is_plain(each.json(ADAPTER_CONFIG_FILE)) or replaces_layers(each.shapes(ADAPTER_FILE)):
+            return each
+    return None
 
 
 def quiet_libraries() -> None:
@@ -52,7 +86,7 @@ def load_weights(source: ModelSource, settings: Settings, options: WeightOptions
         adapters.remove(root)  # ours takes the place of an adapter that lies beside the base's weights
     if adapters and options.quantization:
         require_quantizable(adapters[-1], settings)
-    saved = {id(each): SavedAdapter(each) for each in adapters}  # small files are fetched before the weights
+    saved = {id(each): _Merged(each, options.unread) for each in adapters}  # small files are fetched before the weights
     processor = {name: path.read_bytes() for name in PROCESSOR_FILES if (path := root.file(name))}
     full = load_full_weights(root, options, _labels(source, settings, options))
     model, new_head, stages = full.model, full.new_head, []

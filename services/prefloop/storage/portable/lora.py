@@ -86,6 +86,11 @@ def is_plain(config: Mapping[str, Any]) -> bool:
     return not any(map(config.get, _NOT_A_SUM)) and config.get("init_lora_weights", True) in _PLAIN_INITS
 
 
+def replaces_layers(shapes: Mapping[str, tuple[int, ...]]) -> bool:
+    """Whether an adapter's tensors include a whole matrix of one of its base's layers."""
+    return any(len(shape) > 1 and ".lora_" not in name and _IN_A_LAYER.search(name) for name, shape in shapes.items())
+
+
 def require_mergeable(adapter: ModelSource) -> None:
     """Training from an adapter merges it, as does loading another that lies on it."""
     if adapter.json(ADAPTER_CONFIG_FILE).get("layer_replication"):
@@ -110,7 +115,7 @@ def require_joinable(source: ModelSource, settings: Settings, *, trains_tokens: 
             obstacle = "is not plain LoRA (it uses DoRA, PiSSA or the like)"
         elif any("lora_embedding" in name for name in shapes):
             obstacle = "adapts the embeddings"
-        elif adapter.manifest is None and any(len(shapes[name]) > 1 for name in whole if _IN_A_LAYER.search(name)):
+        elif adapter.manifest is None and replaces_layers(shapes):
             obstacle = "replaces whole layers"
         elif (inputs or outputs) and trains_tokens:
             obstacle = "replaces the embeddings or the output layer, to which this job adds tokens"

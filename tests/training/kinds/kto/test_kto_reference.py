@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from prefloop.storage.layout import Layout
+from prefloop_worker.training.core.state_files import SavedTensors
 from prefloop_worker.training.kinds.kto.reference_cache import MATCHED, MISMATCHED
 from tests.support.classifiers import put_in_hub_cache
 from tests.support.labels import label_rows
@@ -140,7 +141,7 @@ def test_chatml_tokens_added_under_lora_start_at_the_reference_then_train_and_re
     torch.testing.assert_close(objective.rows.policy_log_probs(rows, columns), reference)
 
     run = train(settings, spec)
-    objective.optimizer.restore(run.state())
+    objective.optimizer.restore(SavedTensors.of(run.checkpoint()))
     trained = objective.rows.policy_log_probs(rows, columns)
     reloaded = attempt(settings, kto_spec(model=LORA | {"base": run.publish("chatty")})).objective()
 

@@ -1,26 +1,25 @@
 """Checkpoints: a model folder ready to publish, and everything that an exact resume needs."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
 
 from prefloop.errors import TrainingError
-from prefloop.files import read_record, staged_folder, write_record
-from prefloop.modeling.forward.network import Network
-from prefloop.modeling.loading.saving import save_model, weights_to_save
+from prefloop.files import read_record, write_record
 from prefloop.storage.layout import checkpoint_model
-from prefloop.storage.manifest import BaseRef, Manifest
+from prefloop.storage.manifest import BaseRef
+from prefloop.storage.model_source import ADAPTER_CONFIG_FILE, ADAPTER_FILE, HEAD_FILE, INDEX_FILE, WEIGHTS_FILE
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.devices import Devices
 from prefloop_worker.training.core.optimizer import Optimizer
 from prefloop_worker.training.core.pins import TokenizerPin
 from prefloop_worker.training.core.skips import SkippedUpdates
+from prefloop_worker.training.core.state_files import STATE_FILE, SavedTensors
 
 _RECORD_FILE = "checkpoint.json"
-_STATE_FILE = "state.safetensors"
 
 
 class Evaluated(BaseModel):
@@ -47,43 +46,47 @@ class _Damaged(Exception):
 
 
 class CheckpointRecord(BaseModel):
-    format_version: int = 2
-    """Version 1 has no `base_digest`, `tokenizer` or `loop.skips`."""
+    format_version: int = 3
+    """Versions 1 and 2 are never sharded, and have no `files`; 1 has no `base_digest`, `tokenizer` or `loop.skips`."""
     base: BaseRef
     base_digest: str | None = None
     tokenizer: TokenizerPin | None = None
     loop: LoopState
     objective: dict[str, Any]
+    files: list[str] = []
+    """Those that hold or index tensors, within the checkpoint's folder."""
 
-    def write(
-        self, destination: Path, manifest: Manifest, network: Network, optimizer: Optimizer, devices: Devices
-    ) -> None:
-        devices.release(network)
-        weights = devices.collect(weights_to_save(network))
-        state = devices.collect(optimizer.tensors())
-        if devices.is_main:
-            with staged_folder(destination) as folder:
-                save_model(network, manifest, checkpoint_model(folder), weights)
-                save_file({name: tensor.detach().contiguous() for name, tensor in state.items()}, folder / _STATE_FILE)
-                write_record(folder / _RECORD_FILE, self)
+    def write(self, folder: Path) -> None:
+        """Once all else is in `folder`."""
+        paths = sorted([*folder.rglob("*.safetensors"), *folder.rglob(INDEX_FILE)])
+        files = [path.relative_to(folder).as_posix() for path in paths]
+        write_record(folder / _RECORD_FILE, self.model_copy(update={"files": files}))
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """Also looks at each weights file, so that one which is cut short is found before any model is loaded."""
+        """Also looks at each weights file, so that one which is lost or cut is found before any model is loaded."""
         try:
             record = read_record(folder / _RECORD_FILE, cls)
         except (ValueError, TypeError, AttributeError) as error:
             fault = "is no checkpoint's record" if isinstance(error, ValidationError) else "is no JSON object"
             raise _Damaged(f"{_RECORD_FILE} {fault}") from error
-        model_files = sorted(path for path in checkpoint_model(folder).iterdir() if path.suffix == ".safetensors")
-        for path in (folder / _STATE_FILE, *model_files):
+        for path in [folder / name for name in record.files] or _unlisted_files(folder):
             try:
                 # Opened here as well, since safetensors calls any file that it cannot open a missing one.
-                with path.open("rb"), safe_open(path, "pt"):
+                with path.open("rb"), safe_open(path, "pt") if path.name != INDEX_FILE else nullcontext():
                     pass
             except SafetensorError as error:
                 raise _Damaged(f"{path.name}: {error}") from error
         return record
+
+
+def _unlisted_files(folder: Path) -> list[Path]:
+    """Those of a checkpoint before version 3."""
+    model = checkpoint_model(folder)
+    found = sorted(path for path in model.iterdir() if path.suffix == ".safetensors")
+    if all(path.name == HEAD_FILE for path in found):
+        found.append(model / (ADAPTER_FILE if (model / ADAPTER_CONFIG_FILE).exists() else WEIGHTS_FILE))
+    return [folder / STATE_FILE, *found]
 
 
 def require_mounted(checkpoints: Path, devices: Devices) -> None:
@@ -137,7 +140,7 @@ def _step(folder: Path) -> str:
 
 
 def restore_optimizer(folder: Path, optimizer: Optimizer) -> None:
-    tensors = load_file(folder / _STATE_FILE)  # mapped, so no rank holds the whole state in memory
+    tensors = SavedTensors.of(folder)
     if name := optimizer.misfit(tensors):
         raise TrainingError(
             f"The checkpoint of step {_step(folder)} does not fit the model: they differ in {name}. Everything is "

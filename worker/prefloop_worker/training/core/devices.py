@@ -1,7 +1,7 @@
 """The ranks of one trainer, and what passes between them. With one device every method is trivial."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from prefloop.errors import PrefloopError, TrainingError
 from prefloop.gpus import visible_names
 from prefloop.modeling.forward.network import Network
-from prefloop.modeling.loading.trainable import repeated_layers
+from prefloop.modeling.forward.reward_model import RewardModel, head_modules
+from prefloop.modeling.loading.layers import repeated_layers
 from prefloop.modeling.precision import is_out_of_memory
 from prefloop.rendering.pretrained import first_sentence
 
@@ -83,20 +84,31 @@ class Devices:
                 pass
             yield
 
-    def shard(self, network: Network) -> None:
-        """Under FSDP, leave each rank only its part of each weight. A layer is gathered just while it computes."""
+    def shard(
+        self, network: Network, fill: Callable[[nn.Module], None] = lambda _: None, dtype: torch.dtype | None = None
+    ) -> None:
+        """Under FSDP, leave each rank only its part of each weight. A layer is gathered just while it computes.
+
+        `fill` is called for each layer just before it is cut up, and last for the network. Weights are gathered in
+        `dtype`, if one is given. A reward model's head stays whole, and so float32.
+        """
         if not self.sharded:
             return
         # Called directly, since on a CPU Accelerate would silently use DDP instead.
         from torch.distributed.device_mesh import init_device_mesh
-        from torch.distributed.fsdp import fully_shard
+        from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
+        heads = head_modules(network.model).values() if isinstance(network, RewardModel) else ()
+        whole = {weight for head in heads for weight in head.to(self.device).parameters()}
         mesh = init_device_mesh(self.device.type, (self.count,))
+        # Inputs stay as they are: among a layer's are the rotary angles, which its model may want in float32.
+        precision = MixedPrecisionPolicy(dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
         for module in (*repeated_layers(network.model), network):
-            fully_shard(module, mesh=mesh)
+            fill(module)
+            fully_shard(module, mesh=mesh, mp_policy=precision, ignored_params=whole)
         network.padding = "one_batch"  # every rank must pass through the layers equally often
         for name, weight in network.named_parameters():
-            if local(weight).shape[0] > -(-weight.shape[0] // self.count):
+            if weight not in whole and local(weight).shape[0] > -(-weight.shape[0] // self.count):
                 raise RuntimeError(f"FSDP left the whole of {name} on rank {self.rank}.")
 
     def release(self, network: Any) -> None:
@@ -106,7 +118,7 @@ class Devices:
 
     @contextmanager
     def gathered(self, network: Network) -> Iterator[None]:
-        """Hold the whole weights on every rank, so that each can sample at its own pace without communication."""
+        """Hold all weights on every rank, in the computing type, so that each can sample at its own pace."""
         modules: list[Any] = [module for module in network.modules() if hasattr(module, "unshard")]
         for module in modules:
             module.set_reshard_after_forward(False, recurse=False)
@@ -140,17 +152,6 @@ class Devices:
                     gradient.copy_(part.view_as(gradient))
                 bucket, size = [], 0
 
-    def collect(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Whole tensors for saving. All ranks call this; under FSDP only the main one keeps the result."""
-        if not self.sharded:
-            return tensors
-        copies: dict[int, Tensor] = {}  # tied weights stay one tensor
-        for tensor in tensors.values():
-            if id(tensor) not in copies:
-                whole = tensor.detach().full_tensor() if is_sharded(tensor) else tensor  # type: ignore[attr-defined]
-                copies[id(tensor)] = whole.cpu() if self.is_main else torch.empty(0)
-        return {name: copies[id(tensor)] for name, tensor in tensors.items()}
-
 
 def _own_device() -> torch.device:
     """The supervisor names the job's GPUs in CUDA_VISIBLE_DEVICES, and leaves that empty for a job on the CPU."""
@@ -181,10 +182,18 @@ def local(tensor: Any) -> Tensor:
     return tensor.to_local() if is_sharded(tensor) else tensor
 
 
-def placed_like(whole: Tensor, model: Any) -> Tensor:
-    """`whole` on the device of `model`, and sharded as that is."""
-    if not is_sharded(model):
-        return whole.to(model.device, copy=True)
-    from torch.distributed.tensor import distribute_tensor
+def part_of(whole: Tensor, weight: Any) -> Tensor:
+    """The rows of `whole` that this rank has of `weight`."""
+    if not is_sharded(weight):
+        return whole
+    rows = -(-len(whole) // weight.device_mesh.size())
+    return whole[rows * weight.device_mesh.get_local_rank() :][:rows]
 
-    return distribute_tensor(whole.to(model.device), model.device_mesh, model.placements, src_data_rank=None)
+
+def sharded_like(part: Tensor, weight: Any) -> Tensor:
+    """The tensor that the ranks' equally large `part`s make up, where `weight` is sharded."""
+    if not is_sharded(weight):
+        return part
+    from torch.distributed.tensor import DTensor
+
+    return DTensor.from_local(part, weight.device_mesh, weight.placements, run_check=False)

@@ -3,6 +3,9 @@
 import math
 import shutil
 import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,6 +18,8 @@ from prefloop.modeling.precision import is_out_of_memory
 from prefloop.spec.train import TrainSpec
 from prefloop.storage.layout import checkpoint_model
 from prefloop_worker.protocol import CheckpointSaved, Event, Finished, Progress, Restored, Stopped
+from prefloop_worker.training.core.adam_8bit import require_library
+from prefloop_worker.training.core.checkpoint_writer import CheckpointWriter
 from prefloop_worker.training.core.checkpoints import (
     CheckpointRecord,
     Evaluated,
@@ -46,6 +51,13 @@ class Loop:
     def run(self) -> Finished | Stopped:
         self.prepare()
         self._checkpoints.mkdir(parents=True, exist_ok=True)
+        self._writer = CheckpointWriter(self.context, self.objective.network, self.objective.optimizer)
+        with closing(self._writer):
+            outcome = self._train()
+            self._writer.wait()
+        return outcome
+
+    def _train(self) -> Finished | Stopped:
         if self.state.step < self.total_steps:
             self._check_room()
             self._try_saving()
@@ -55,6 +67,7 @@ class Loop:
             while not self._done():
                 if self.context.stop_requested():
                     raise Interrupted
+                self._writer.raise_if_failed()
                 self._step()
                 if self.state.step == 1:
                     self._check_room()  # the pace is known now, and with it how often the clock will ask for a save
@@ -64,12 +77,14 @@ class Loop:
             return Stopped()
         except Unavailable:
             self._save(hurried=True)
+            self._writer.wait()
             raise
         return self._result()
 
     def prepare(self) -> None:
         """Nothing else reads a checkpoint."""
         context, objective = self.context, self.objective
+        require_library(self.spec)
         folder, checkpoint = choose_checkpoint(context) or (None, None)
         if checkpoint:
             objective.restore(checkpoint.objective)
@@ -189,11 +204,14 @@ class Loop:
     def _save(self, *, hurried: bool = False) -> None:
         step = self.state.step
         if step != self._saved_step:
-            self._write(self.context.folder.checkpoint(step), hurried=hurried)
-            self.context.report.send(CheckpointSaved(step=step, best_step=self._best_step()))
+            announce = partial(self.context.report.send, CheckpointSaved(step=step, best_step=self._best_step()))
+            goes_on = not hurried and not self._done()
+            self._write(self.context.folder.checkpoint(step), hurried=hurried, background=goes_on, then=announce)
             self._saved_step, self._saved_at = step, time.monotonic()
 
-    def _write(self, folder: Path, *, hurried: bool) -> None:
+    def _write(
+        self, folder: Path, *, hurried: bool, background: bool = False, then: Callable[[], None] = lambda: None
+    ) -> None:
         context, objective, state = self.context, self.objective, self.state
         objective.optimizer.discard_gradients()
         with context.uninterrupted():
@@ -207,8 +225,9 @@ class Loop:
             loop=state,
             objective=objective.state(),
         )
+        self._writer.wait()
         require_mounted(self._checkpoints, context.devices)
-        checkpoint.write(folder, manifest, objective.network, objective.optimizer, context.devices)
+        self._writer.write(folder, checkpoint, manifest, background=background, then=then)
 
     def _result(self) -> Finished:
         state, report = self.state, self.context.report

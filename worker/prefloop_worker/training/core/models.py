@@ -1,18 +1,23 @@
 """Bringing up a job's networks on its devices."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import torch
+from torch import nn
 
 from prefloop.checks.models import check_start
 from prefloop.errors import PrefloopError
 from prefloop.modeling.forward.network import Network
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.loading.inference import LoadOptions
+from prefloop.modeling.loading.layers import UnreadLayers
+from prefloop.modeling.loading.narrowing import narrow_all, narrow_exactly
 from prefloop.modeling.loading.path_check import choose_path
 from prefloop.modeling.loading.trainable import NetworkType, build_network, choose_attention, choose_job_dtype
+from prefloop.modeling.loading.weights import adapter_needing_all_layers
 from prefloop.modeling.precision import dtype_name
 from prefloop.rendering.renderer import Renderer, find_tokenizer, load_renderer
 from prefloop.spec.model import ModelSpec
@@ -72,7 +77,26 @@ def _borrowed_tokenizer(context: Context, pinned: BaseRef | None) -> ModelSource
 def load_network(
     context: Context, kind: type[NetworkType], start: StartingModel, spec: ModelSpec, *, seed: int, frozen: bool = False
 ) -> NetworkType:
-    """A network on this rank's device, sharded under FSDP, and the same on every rank."""
+    """A network on this rank's device, sharded under FSDP, and the same on every rank.
+
+    A `frozen` one is held in the computing type, and gives exactly the results that a trainable one starts with.
+    """
+    load = partial(_load_network, context, kind, start, spec, seed, frozen)
+    network = load()
+    if frozen and not context.devices.sharded and isinstance(network, Policy) and not narrow_exactly(network):
+        message = "The reference is held in float32, since this model's results change with its weights' type."
+        context.report.info("float32_reference", message)
+        del network
+        gc.collect()  # a fused layer and its forward refer to each other
+        return load()
+    return network
+
+
+def _load_network(
+    context: Context, kind: type[NetworkType], start: StartingModel, spec: ModelSpec, seed: int, frozen: bool
+) -> NetworkType:
+    devices = context.devices
+    unread = _unread_layers(context, start.source) if devices.sharded else None
     torch.manual_seed(seed)
     network = build_network(
         kind,
@@ -80,16 +104,38 @@ def load_network(
         spec,
         start.renderer,
         context.settings,
-        device=context.devices.device,
+        device=devices.device,
         warn=lambda message: None if frozen else context.report.warn("option_unavailable", message),
-        load_on_cpu=context.devices.sharded,
+        load_on_cpu=devices.sharded and not unread,
+        unread=unread,
     )
     if frozen:
         network.requires_grad_(False)
-    context.devices.shard(network)
+
+    def fill(module: nn.Module) -> None:
+        context.report.alive()
+        if unread:
+            unread.read(module)
+        if frozen:
+            narrow_all(module, network.dtype)
+
+    # Under LoRA the frozen weights have the computing type already, but for those that the model wants wider.
+    devices.shard(network, fill, None if spec.lora else network.dtype)
     choose_path(network, allow_packing=spec.packing, flex=_flex(spec))
-    context.devices.release(network)
+    devices.release(network)
     return network
+
+
+def _unread_layers(context: Context, source: ModelSource) -> UnreadLayers | None:
+    if adapter := adapter_needing_all_layers(source, context.settings):
+        context.report.warn_once(
+            "loaded_whole",
+            f"The adapter {adapter.name} is not plain LoRA, or replaces whole layers, so each process first loads the "
+            "whole model into the host's memory. To avoid that, start from the model that peft's `merge_and_unload` "
+            "makes of it.",
+        )
+        return None
+    return UnreadLayers()
 
 
 def _flex(spec: ModelSpec) -> bool | None:
@@ -138,5 +184,7 @@ def load_finished(
     network = load(source, renderer, context.settings, how)
     devices.shard(network)
     message = f"Loaded {source.name} in {dtype_name(dtype)} on {devices.count} × {devices.device.type}."
+    if devices.sharded:
+        message += " Each process first loaded all of it into the host's memory."
     context.report.info("model_loaded", message, sharded=devices.sharded)
     return network

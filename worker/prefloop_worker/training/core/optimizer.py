@@ -1,17 +1,20 @@
-"""AdamW with its schedule, clipping and loss scaling, and the file in which it is saved with the weights it trains."""
+"""AdamW with its schedule, clipping and loss scaling, and the state that is saved with the weights it trains."""
 
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from prefloop.errors import TrainingError
 from prefloop.spec.train import TrainSpec
-from prefloop_worker.training.core.devices import Devices, is_sharded, local, placed_like
+from prefloop_worker.training.core.adam_8bit import MOMENTS, Adam8bit, is_8bit
+from prefloop_worker.training.core.devices import Devices, is_sharded, local
+from prefloop_worker.training.core.state_files import SavedTensors
 
-_MOMENTS = ("exp_avg", "exp_avg_sq")
 _UPDATES_BEFORE_LARGER_SCALE = 1000
 
 
@@ -44,14 +47,12 @@ class Optimizer:
             for name, each in groups.items()
         }
         self.weights = {key: weight for weights in self._groups.values() for key, weight in weights.items()}
-        adam_groups = [
-            {"params": members, "peak": groups[name].learning_rate, "weight_decay": spec.weight_decay * decays}
-            for name, weights in self._groups.items()
-            for decays in (True, False)
-            for sharded in (True, False)
-            if (members := [w for w in weights.values() if (w.ndim > 1) == decays and is_sharded(w) == sharded])
-        ]
-        self._adam = torch.optim.AdamW(adam_groups, betas=spec.adam_betas, eps=spec.adam_epsilon, fused=True)
+        self._adams: dict[bool, Any] = {}
+        """By whether it is the 8-bit one."""
+        for narrow, adam in ((False, partial(torch.optim.AdamW, fused=True)), (True, Adam8bit)):
+            if adam_groups := self._adam_groups(groups, narrow):
+                self._adams[narrow] = adam(adam_groups, betas=spec.adam_betas, eps=spec.adam_epsilon)
+        self._first_peak = next(iter(groups.values())).learning_rate
         self.scales_loss = dtype == torch.float16
         self.loss_scale = 2.0**16 if self.scales_loss else 1.0
         """Multiply the loss by this before `backward`, so that float16 gradients do not vanish."""
@@ -60,16 +61,29 @@ class Optimizer:
         self.applied: list[bool] = []
         """For each update of this step, whether it was made or skipped."""
 
+    def _adam_groups(self, groups: Mapping[str, ParameterGroup], narrow: bool) -> list[dict[str, Any]]:
+        alike: dict[tuple[str, bool, bool], list[nn.Parameter]] = {}
+        for name, weights in self._groups.items():
+            for weight in weights.values():
+                if is_8bit(self._spec, weight) == narrow:
+                    alike.setdefault((name, weight.ndim > 1, is_sharded(weight)), []).append(weight)
+        return [
+            {"params": members, "peak": groups[name].learning_rate, "weight_decay": self._spec.weight_decay * decays}
+            for (name, decays, _), members in alike.items()
+        ]
+
     def schedule(self, step: int, total_steps: int) -> None:
         """Begin a step."""
         self.applied = []
         factor = schedule_factor(self._spec, step, total_steps)
-        for group in self._adam.param_groups:
-            group["lr"] = group["peak"] * factor
-        self.learning_rate = self._adam.param_groups[0]["lr"]
+        for adam in self._adams.values():
+            for group in adam.param_groups:
+                group["lr"] = group["peak"] * factor
+        self.learning_rate = self._first_peak * factor
 
     def discard_gradients(self) -> None:
-        self._adam.zero_grad()
+        for adam in self._adams.values():
+            adam.zero_grad()
 
     def update(self) -> dict[str, float]:
         """Apply the gradients. Returns the norms before clipping, as `grad_norm` and `<group>_grad_norm`."""
@@ -84,7 +98,8 @@ class Optimizer:
                 clip = min((self._spec.max_grad_norm or math.inf) / (norms[name] + 1e-6), 1.0)
                 if members and clip / self.loss_scale != 1:
                     torch._foreach_mul_([local(gradient) for gradient in members], clip / self.loss_scale)
-            self._adam.step()
+            for adam in self._adams.values():
+                adam.step()
             self._clean_updates += 1
             if self.scales_loss and self._clean_updates % _UPDATES_BEFORE_LARGER_SCALE == 0:
                 self.loss_scale *= 2
@@ -118,20 +133,34 @@ class Optimizer:
         tensors: dict[str, Tensor] = {"loss_scale": torch.tensor([self.loss_scale, self._clean_updates])}
         for name, weight in self.weights.items():
             tensors[f"weight/{name}"] = weight
-            tensors |= {f"{key}/{name}": value for key, value in self._adam.state.get(weight, {}).items()}
+            tensors |= {f"{key}/{name}": value for key, value in self._adam_of(weight).state.get(weight, {}).items()}
         return tensors
 
-    def misfit(self, tensors: Mapping[str, Tensor]) -> str | None:
-        """A trained weight that `tensors` lacks, has in another shape, or has alone."""
-        saved = {key.removeprefix("weight/"): each.shape for key, each in tensors.items() if key.startswith("weight/")}
+    def _adam_of(self, weight: Tensor) -> Any:
+        return self._adams[is_8bit(self._spec, weight)]
+
+    def state_bytes(self) -> int:
+        """Of the two moments over all ranks, once every weight has had a gradient."""
+        return sum(weight.numel() * (2 if is_8bit(self._spec, weight) else 8) for weight in self.weights.values())
+
+    def misfit(self, saved: SavedTensors) -> str | None:
+        """A trained weight that `saved` lacks, has in another shape, or has alone."""
+        theirs = {key.removeprefix("weight/"): each for key, each in saved.shapes.items() if key.startswith("weight/")}
         own = {name: weight.shape for name, weight in self.weights.items()}
-        return next((name for name in own | saved if own.get(name) != saved.get(name)), None)
+        return next((name for name in own | theirs if own.get(name) != theirs.get(name)), None)
 
     @torch.no_grad()
-    def restore(self, tensors: Mapping[str, Tensor]) -> None:
-        self.loss_scale, self._clean_updates = tensors["loss_scale"][0].item(), int(tensors["loss_scale"][1])
+    def restore(self, saved: SavedTensors) -> None:
+        self.loss_scale, clean_updates = saved["loss_scale"].tolist()
+        self._clean_updates = int(clean_updates)
+        targets: dict[str, Tensor] = {f"weight/{name}": weight for name, weight in self.weights.items()}
         for name, weight in self.weights.items():
-            local(weight).copy_(local(placed_like(tensors[f"weight/{name}"], weight)))
-            if f"step/{name}" in tensors:
-                self._adam.state[weight] = {key: placed_like(tensors[f"{key}/{name}"], weight) for key in _MOMENTS}
-                self._adam.state[weight]["step"] = tensors[f"step/{name}"].to(weight.device, copy=True)
+            if f"step/{name}" not in saved:
+                continue
+            if is_8bit(self._spec, weight):
+                self._adam_of(weight).restore(weight, name, saved)
+                continue
+            state = {key: torch.zeros_like(weight) for key in MOMENTS} | {"step": torch.zeros((), device=weight.device)}
+            self._adam_of(weight).state[weight] = state
+            targets |= {f"{key}/{name}": tensor for key, tensor in state.items()}
+        saved.fill(targets)

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -30,10 +31,12 @@ class Reporter:
         self._is_main = is_main
         self._last_sent = time.monotonic()
         self._warned: set[str] = set()
+        self._sending = threading.Lock()  # a checkpoint is reported by the thread that wrote it
 
     def send(self, report: Report) -> None:
         if self._is_main:
-            self._link.report(report)
+            with self._sending:
+                self._link.report(report)
             self._last_sent = time.monotonic()
 
     def alive(self) -> None:

@@ -12,9 +12,8 @@ from prefloop_worker.training.core.optimizer import Optimizer
 def checkpoint_bytes(network: Network, optimizer: Optimizer) -> int:
     """The model's weights, and each trained weight again with Adam's two moments."""
     model = {id(weight): weight for weight in weights_to_save(network).values()}  # tied ones are saved once
-    return sum(
-        weight.numel() * weight.element_size() for weight in [*model.values(), *3 * [*optimizer.weights.values()]]
-    )
+    weights = [*model.values(), *optimizer.weights.values()]
+    return sum(weight.numel() * weight.element_size() for weight in weights) + optimizer.state_bytes()
 
 
 def check_room(context: Context, size_bytes: int, *, saves: int, keep: int, keeps_best: bool) -> None:
