@@ -69,7 +69,7 @@ def test_a_job_trained_further_and_cancelled_shows_its_version_and_the_warnings_
     run.event("The trainer was killed.", "warning", code="trainer_crashed")
     run.event("It did worse.", "warning", code="no_improvement")
     run.succeed()
-    assert prefloop("jobs", "resume", run.job_id, "--max-steps", 30).status == 0
+    assert prefloop("jobs", "resume", run.job_id, "--max-steps", 30, "--strategy", "fsdp").status == 0
     prefloop("jobs", "cancel", run.job_id)
     shown = " ".join(prefloop("jobs", "show", run.job_id).out.split())
     assert all(part in shown for part in ("step 5/30", "Model rm@1", "rm@1: It did worse.", "no new version"))

@@ -108,6 +108,15 @@ def test_resuming_may_only_raise_max_steps(store):
     assert (job.status, job.spec["train"]["max_steps"], job.finished_at) == ("queued", 20, None)
 
 
+def test_a_job_is_resumed_on_other_devices_if_its_spec_allows_them(store):
+    job_id = submit(store, model={"base": "owner/base", "lora": {}, "quantization": "4bit"}).id
+    cancel_job(store, job_id)
+    with pytest.raises(SpecError, match=r"resources\.strategy: Quantised"):
+        resume_job(store, job_id, devices=2, strategy="fsdp")
+    assert resume_job(store, job_id, devices=2).spec["resources"] == {"devices": 2, "strategy": "ddp"}
+    assert claim_job(store, worker()) is None and claim_job(store, worker(devices=2)).job_id == job_id
+
+
 def test_deleting_a_job_is_refused_while_it_runs_and_then_removes_all_of_it(store):
     lease = start(store)
     save_checkpoint(store, lease, 1)

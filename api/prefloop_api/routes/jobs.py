@@ -81,7 +81,7 @@ def cancel_job(store: CurrentStore, job_id: str) -> Job:
 def resume_job(store: CurrentStore, job_id: str, body: ResumeRequest | None = None) -> Job:
     """Continue a cancelled or failed job from its checkpoint, or train a succeeded one further."""
     body = body or ResumeRequest()
-    return transitions.resume_job(store, job_id, max_steps=body.max_steps, from_step=body.from_step)
+    return transitions.resume_job(store, job_id, **body.model_dump())
 
 
 @router.delete("/jobs/{job_id}", status_code=204)

@@ -176,8 +176,16 @@ class Client:
     def cancel(self, job: str | Job) -> Job:
         return self._api.call("POST", path("jobs", _id(job), "cancel"), Job)
 
-    def resume(self, job: str | Job, *, max_steps: int | None = None, from_step: int | None = None) -> Job:
-        body = {"max_steps": max_steps, "from_step": from_step}
+    def resume(
+        self,
+        job: str | Job,
+        *,
+        max_steps: int | None = None,
+        from_step: int | None = None,
+        devices: int | None = None,
+        strategy: str | None = None,
+    ) -> Job:
+        body = {"max_steps": max_steps, "from_step": from_step, "devices": devices, "strategy": strategy}
         return self._api.call("POST", path("jobs", _id(job), "resume"), Job, body=body, repeatable=False)
 
     def delete_job(self, job: str | Job) -> None:

@@ -183,6 +183,10 @@ class ResumeRequest(Strict):
     """Train until this many steps in all. It can only rise; with it, a succeeded job can go on too."""
     from_step: int | None = Field(None, ge=0, le=1_000_000_000)
     """Go on from this step's checkpoint, and delete the later ones. 0 starts over. Left out: the newest."""
+    devices: int | None = Field(None, ge=1, le=64)
+    """Go on with this as `resources.devices`. A checkpoint fits any number."""
+    strategy: Literal["ddp", "fsdp"] | None = None
+    """Go on with this as `resources.strategy`."""
 
 
 class PublishRequest(Strict):

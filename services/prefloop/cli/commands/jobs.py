@@ -104,6 +104,8 @@ def resume(
     from_step: Annotated[
         int | None, typer.Option(min=0, help="Go on from this checkpoint, and delete the later ones. 0 starts over.")
     ] = None,
+    devices: Annotated[int | None, typer.Option(help="Go on with this many devices.")] = None,
+    strategy: Annotated[str | None, typer.Option(help="Go on with this strategy: ddp or fsdp.")] = None,
     yes: Yes = False,
     wait: Annotated[bool, typer.Option("--wait", help="Follow the job, and fail if it does.")] = False,
     as_json: JsonFlag = False,
@@ -112,7 +114,7 @@ def resume(
     with connect() as client:
         if from_step is not None:
             confirm_deletion(f"the checkpoints and curves of {plain(job_id)} after step {from_step}", yes)
-        job = client.resume(job_id, max_steps=max_steps, from_step=from_step)
+        job = client.resume(job_id, max_steps=max_steps, from_step=from_step, devices=devices, strategy=strategy)
         if wait:
             watch_to_the_end(client, job.id, as_json=as_json)
         elif as_json:

@@ -60,17 +60,28 @@ def cancel_job(store: Store, job_id: str) -> Job:
         return read_job(store, connection, job_id)
 
 
-def resume_job(store: Store, job_id: str, *, max_steps: int | None = None, from_step: int | None = None) -> Job:
+def resume_job(
+    store: Store,
+    job_id: str,
+    *,
+    max_steps: int | None = None,
+    from_step: int | None = None,
+    devices: int | None = None,
+    strategy: str | None = None,
+) -> Job:
     """Queue a cancelled or failed job again, or train a succeeded one further. Its `result` stays until it has another.
 
-    `from_step` gives up the checkpoints after that step.
+    `from_step` gives up the checkpoints after that step. `devices` and `strategy` replace those in `resources`.
     """
     given_up = []
     with store.database.write() as connection:
         row = job_row(connection, job_id, lock=True)
         _check_resumable(row, max_steps)
         document = row.spec if max_steps is None else row.spec | {"train": row.spec["train"] | {"max_steps": max_steps}}
-        _check_still_there(connection, row, parse_spec(document))
+        resources = {name: value for name, value in (("devices", devices), ("strategy", strategy)) if value}
+        document = document | {"resources": document["resources"] | resources}
+        spec = parse_spec(document)
+        _check_still_there(connection, row, spec)
         cleared = dict.fromkeys(("error", "finished_at", "cancel_requested_at"))
         if max_steps or from_step is not None:
             cleared["trained"] = None
@@ -80,12 +91,12 @@ def resume_job(store: Store, job_id: str, *, max_steps: int | None = None, from_
             given_up = forget_after(store, connection, job_id, from_step)
             goal = f" from step {from_step}, without its later checkpoints{goal}"
         values = {"status": "queued", "spec": document, "retries": 0, "run_seconds": 0, "woken_at": Now(), **cleared}
-        connection.execute(update(jobs).filter_by(id=job_id).values(values))
-        data = {"max_steps": max_steps, "from_step": from_step}
+        connection.execute(update(jobs).filter_by(id=job_id).values(values | {"devices": spec.resources.devices}))
+        data = {"max_steps": max_steps, "from_step": from_step} | resources
         add_event(connection, job_id, "resumed", f"The job is queued again{goal}.", data=data)
         job = read_job(store, connection, job_id)
     remove_folders(given_up)
-    store.broker.wake(row.devices)
+    store.broker.wake(spec.resources.devices)
     return job
 
 
