@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
+from contextlib import nullcontext
 
 from prefloop.errors import PrefloopError, Unavailable
 from prefloop.modeling.precision import is_out_of_memory
@@ -33,6 +34,8 @@ class Batcher:
         self._tickets: list[Ticket] = []
         self._changed = threading.Condition()
         self._closed = False
+        self.may_compile = threading.Lock()
+        """Held during a batch of a model on FlexAttention. Whoever else holds it keeps such batches waiting."""
         self._thread = threading.Thread(target=self._serve, name=f"model-{name}", daemon=True)
         self._thread.start()
 
@@ -93,7 +96,8 @@ class Batcher:
         if not entries:
             return
         try:
-            logits = scorer.logits([entry.text for entry in entries], self._token_budget).tolist()
+            with self.may_compile if scorer.network.attention == "flex" else nullcontext():
+                logits = scorer.logits([entry.text for entry in entries], self._token_budget).tolist()
         except Exception as error:
             if len(entries) == 1:
                 entries[0].ticket.fail(_failure(error, entries[0]))

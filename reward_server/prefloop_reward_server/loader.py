@@ -2,21 +2,24 @@
 
 import gc
 import logging
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import torch
 
 from prefloop.errors import ModelError, PrefloopError, Unavailable
+from prefloop.modeling.forward.network import Network
 from prefloop.modeling.loading.inference import SharedBases
 from prefloop.modeling.precision import is_out_of_memory
 from prefloop.modeling.scorer import Scorer, load_scorer
 from prefloop.spec.train import default_token_budget
+from prefloop.storage.heads import require_reward_model
 from prefloop.storage.model_source import ModelSource
-from prefloop.storage.sources import unless_deleted
+from prefloop.storage.sources import unless_deleted, weights_source
 from prefloop_reward_server.batcher import Batcher
 from prefloop_reward_server.catalog import pinned_name
-from prefloop_reward_server.memory import device_limits, estimate, trim_heap
+from prefloop_reward_server.memory import device_limits, estimate, trim_heap, unusable_gpus
 from prefloop_reward_server.metrics import ScoringMetrics
 from prefloop_reward_server.placement import DeviceGroup, Need
 from prefloop_reward_server.settings import RewardServerSettings
@@ -33,6 +36,7 @@ class LoadedModel:
     devices: DeviceGroup
     storages: Mapping[int, int]
     base: Hashable | None
+    warnings: list[str]
 
 
 class Loader:
@@ -44,6 +48,10 @@ class Loader:
         self._metrics = metrics
         self._bases = SharedBases()
         self._batchers: dict[DeviceGroup, Batcher] = {}
+        self._warnings: list[str] = []
+        if not settings.reward_devices and (cause := unusable_gpus()):
+            self._warnings = [f"Scoring on the CPU. {cause} To choose the CPU, set PREFLOOP_REWARD_DEVICES=cpu."]
+            logger.warning(self._warnings[0])
 
     def estimate(self, source: ModelSource) -> Need:
         with unless_deleted(source):
@@ -52,19 +60,37 @@ class Loader:
     def load(self, source: ModelSource, need: Need, devices: DeviceGroup) -> LoadedModel:
         name = pinned_name(source)
         try:
-            scorer = load_scorer(
-                source, self._settings, devices=devices, dtype=self._settings.reward_dtype, bases=self._bases
-            )
+            with self._nothing_compiling(source):
+                scorer = load_scorer(
+                    source, self._settings, devices=devices, dtype=self._settings.reward_dtype, bases=self._bases
+                )
         except PrefloopError:
             raise
         except Exception as error:
             logger.exception("Loading %s failed", name)
             failure = _load_failure(name, error)
         else:
-            logger.info("Loaded %s on %s; it runs on the %s path", name, ", ".join(devices), scorer.network.path)
-            return LoadedModel(name, scorer, self._batcher_for(devices), devices, scorer.storages(), need.base)
+            _log_path(name, devices, scorer.network)
+            warnings = [*self._warnings, *scorer.network.fallbacks]
+            batcher = self._batcher_for(devices)
+            return LoadedModel(name, scorer, batcher, devices, scorer.storages(), need.base, warnings)
         self.release_memory()  # outside the handler, whose traceback holds the half-loaded weights
         raise failure
+
+    @contextmanager
+    def _nothing_compiling(self, source: ModelSource) -> Iterator[None]:
+        """transformers switches torch's default dtype, for all threads, while it builds a model.
+
+        FlexAttention would be compiled anew for that, and the compiler would then restore the wrong default for good.
+        """
+        with ExitStack() as held:
+            if "cpu" not in self.limits:
+                with unless_deleted(source):  # no request is to wait for a download
+                    require_reward_model(source, self._settings)
+                    weights_source(source, self._settings).weight_files()
+            for batcher in self._batchers.values():
+                held.enter_context(batcher.may_compile)
+            yield
 
     def release_memory(self) -> None:
         gc.collect()
@@ -81,6 +107,13 @@ class Loader:
             budget = self._settings.reward_token_budget or default_token_budget(torch.device(devices[0]).type)
             self._batchers[devices] = Batcher("+".join(devices), budget, self._metrics)
         return self._batchers[devices]
+
+
+def _log_path(name: str, devices: DeviceGroup, network: Network) -> None:
+    how = f"with {network.attention} attention" if network.packed else f"since {network.plain_reason}"
+    logger.info("Loaded %s on %s; it runs on the %s path, %s", name, ", ".join(devices), network.path, how)
+    for fallback in network.fallbacks:
+        logger.warning("%s: %s", name, fallback)
 
 
 def _load_failure(name: str, error: Exception) -> PrefloopError:

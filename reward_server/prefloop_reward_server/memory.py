@@ -76,9 +76,9 @@ def estimate(source: ModelSource, settings: RewardServerSettings, *, on_gpu: boo
 def _count_parameters(source: ModelSource) -> int:
     try:
         config = AutoConfig.from_pretrained(**source.pretrained_arguments())
-        with torch.device("meta"):
+        with torch.device("meta"):  # in float32, since another type would become the default of all threads meanwhile
             model = AutoModelForSequenceClassification.from_config(
-                config, trust_remote_code=source.ref.trust_remote_code
+                config, dtype=torch.float32, trust_remote_code=source.ref.trust_remote_code
             )
     except Exception as error:  # loading comes next, and explains what is wrong with the model
         logger.warning("The size of %s cannot be told from its config: %s", source.name, error)

@@ -90,6 +90,8 @@ class ScoringService:
                 devices=list(model.devices),
                 memory_bytes=sum(model.storages.values()),
                 keep_alive_seconds=slot.held_seconds,
+                attention=model.scorer.network.attention if model.scorer.network.packed else None,
+                warnings=model.warnings,
             )
             for slot, model in self.pool.loaded()
             if not restricted or self._catalog.is_public(slot.source)

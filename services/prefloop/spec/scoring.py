@@ -170,6 +170,10 @@ class LoadedModelInfo(ModelInfo):
     """The size of its weights, including those that it shares with other models."""
     keep_alive_seconds: float
     """How much longer it is held against eviction."""
+    attention: str | None = None
+    """On the packed path, the kernel: `flex` or `sdpa`."""
+    warnings: list[str] = []
+    """Why it runs more slowly than it should: a fast path failed its check, or torch cannot use the GPU."""
 
 
 class LoadedModels(_Answer):
