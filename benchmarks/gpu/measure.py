@@ -41,7 +41,7 @@ def _ways_to_run(plan: Plan, work: str, name: str, rows: list[Row]) -> list[Call
     return [partial(side, plan, workload.terms_of(plan, work, rows), setting) for setting in PEER_SETTINGS[work]]
 
 
-def _measure(plan: Plan, work: str, name: str) -> Result:
+def measure_row(plan: Plan, work: str, name: str) -> Result:
     if not plan.steps_file(work).exists():
         write_file(plan.steps_file(work), workload.STEPS.dump_json(rows_of_each_step(plan, work)))
     steps = workload.STEPS.validate_json(plan.steps_file(work).read_bytes())
@@ -121,7 +121,7 @@ def main(plan_file: str, *wanted: str) -> None:
         except BenchmarkError as error:
             sys.exit(f"Error: {error}")
     for work, name in (each.split(":") for each in wanted):
-        result = _measure(plan, work, name)
+        result = measure_row(plan, work, name)
         # A CUDA error spoils its process, and memory that one contender leaves would count against the next.
         unfit = machine.on_gpu() and (bool(result.problem) or _free_memory() > _MOST_LEFT_BYTES)
         write_record(plan.result_file(work, name), result.model_copy(update={"done": True}))

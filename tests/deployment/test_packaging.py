@@ -80,11 +80,11 @@ def test_the_base_install_has_the_client_and_every_commands_help_without_torch(c
     assert json.loads(client.run("prefloop", "data", "inspect", files / "pairs.jsonl", "--json"))["rows"] == len(PAIRS)
 
 
-@pytest.mark.parametrize("service", ["api", "worker", "reward-server"])
-def test_the_base_install_names_the_extra_that_a_service_needs(client, service):
-    done = subprocess.run(["prefloop", service], capture_output=True, text=True, timeout=240, **client.options({}))
+@pytest.mark.parametrize("command", ["api", "worker", "reward-server", "doctor"])
+def test_the_base_install_names_the_extra_that_a_service_needs(client, command):
+    done = subprocess.run(["prefloop", command], capture_output=True, text=True, timeout=240, **client.options({}))
     assert done.returncode == 1
-    assert f"[{service}]" in done.stderr
+    assert f"[{command.replace('doctor', 'worker')}]" in done.stderr
     assert "Traceback" not in done.stderr
 
 
