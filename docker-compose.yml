@@ -222,7 +222,7 @@ networks:
 
 volumes:
   home:  # datasets, checkpoints, models and the access keys
-  cache:  # downloads from the hub
+  cache:  # downloads from the hub, and compiled GPU kernels
   secrets:  # the database's password
   postgres:
   redis:
