@@ -5,7 +5,7 @@ model:
   base: mistralai/Mistral-7B-v0.1
   lora: {r: 16, alpha: 16, targets: all-linear}
   format: chatml                # adds ChatML's tokens, whose embeddings are trained with the adapters
-  gradient_checkpointing: true
+  gradient_checkpointing: auto
 data:
   train: {hub: OpenAssistant/oasst1, split: train}
   eval: {hub: OpenAssistant/oasst1, split: validation}

@@ -5,7 +5,7 @@ name: dove-assistant
 model:
   base: meta-llama/Llama-3.1-8B-Instruct
   lora: {r: 16, alpha: 32}
-  gradient_checkpointing: true
+  gradient_checkpointing: auto
 data:
   train: {hub: LDJnr/Pure-Dove}
   long_rows: drop               # a prompt of more than 125 tokens is left out, and counted

@@ -6,7 +6,7 @@ model:
   base: meta-llama/Llama-3.1-8B
   lora: {r: 8, alpha: 16}
   dtype: bfloat16
-  gradient_checkpointing: true
+  gradient_checkpointing: auto
   liger: true
 data:
   # Each column holds a whole text. The start that the two share becomes the prompt, and is computed once.

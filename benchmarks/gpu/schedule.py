@@ -11,7 +11,7 @@ from benchmarks.compare.contender import QUIET
 from benchmarks.compare.plan import BenchmarkError
 from benchmarks.gpu.plan import Plan, Result
 from prefloop.files import write_record
-from prefloop.gpus import cuda_variables
+from prefloop.machine import cuda_variables
 from prefloop_worker.supervisor.hardware import find_devices, is_gpu
 from prefloop_worker.supervisor.process import end_process
 

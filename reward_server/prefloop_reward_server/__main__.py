@@ -7,8 +7,8 @@ import signal
 import sys
 
 from prefloop.errors import PrefloopError
-from prefloop.gpus import cuda_variables
 from prefloop.logs import configure_logging
+from prefloop.machine import cuda_variables
 from prefloop.serving.server import serve
 from prefloop_reward_server.app import create_app
 from prefloop_reward_server.settings import RewardServerSettings

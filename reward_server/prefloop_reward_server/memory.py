@@ -3,16 +3,14 @@
 import ctypes
 import logging
 import math
-import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from prefloop.errors import InvalidInput, Unavailable
-from prefloop.gpus import list_gpus, visible_names
+from prefloop.machine import host_memory_bytes, list_gpus, visible_names
 from prefloop.storage.model_source import ADAPTER_FILE, ModelSource
 from prefloop.storage.sources import weights_source
 from prefloop_reward_server.placement import Need
@@ -23,7 +21,6 @@ logger = logging.getLogger(__name__)
 # The rest is left for activations, and on a CPU for the trainer too.
 _GPU_SHARE = 0.8
 _HOST_SHARE = 0.5
-_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 # Scales, embeddings and norms stay wider than the quantised weights.
 _QUANTISED_BYTES = {"4bit": 0.75, "8bit": 1.2}
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
@@ -89,9 +86,7 @@ def _count_parameters(source: ModelSource) -> int:
 def _default_limit(device: str) -> int:
     if device != "cpu":
         return int(torch.cuda.get_device_properties(device).total_memory * _GPU_SHARE)
-    stated = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.is_file()]
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return int(min([physical, *(int(limit) for limit in stated if limit.isdigit())]) * _HOST_SHARE)
+    return int(host_memory_bytes() * _HOST_SHARE)
 
 
 def trim_heap() -> None:

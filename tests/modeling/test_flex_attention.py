@@ -9,8 +9,8 @@ from torch._dynamo.utils import counters
 from prefloop.modeling.forward.attention import LayerOptions
 from prefloop.modeling.forward.flex import FlexRow, block_mask
 from prefloop.modeling.forward.packing import pack
+from prefloop.modeling.limits import padded_length
 from prefloop.modeling.loading.kernel_check import TextbookRow
-from prefloop.spec.train import padded_length
 from tests.support.attention import listed_blocks, seen_by_kernel, unfused_flex
 from tests.support.paths import assert_same, forest, stock_twin
 from tests.support.published import disturb, tiny_network

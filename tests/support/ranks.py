@@ -15,14 +15,14 @@ from tests.support.training import Attempt
 _REPORTS = TypeAdapter(list[Report])
 
 
-def run_on_ranks(attempts, ranks=2):
+def run_on_ranks(attempts, ranks=2, module=__name__):
     """Run `training.attempt(...)`s in order, and fill in their reports."""
     settings = attempts[0].settings
     plan = settings.home.parent / f"ranks-{attempts[0].task.job_id}-{attempts[0].task.attempt}.json"
     tasks = [[each.task.model_dump(mode="json"), each.stop_after] for each in attempts]
     plan.write_text(json.dumps({"settings": settings.model_dump(mode="json"), "tasks": tasks}))
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = [*torchrun, f"--nproc-per-node={ranks}", "-m", __name__, str(plan)]
+    command = [*torchrun, f"--nproc-per-node={ranks}", "-m", module, str(plan)]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=500)
     assert done.returncode == 0, done.stderr[-8000:]
     for index, each in enumerate(attempts):
@@ -30,7 +30,7 @@ def run_on_ranks(attempts, ranks=2):
     return attempts
 
 
-def _main(plan):
+def run_plan(plan):
     document = json.loads(plan.read_text())
     settings = Settings(**document["settings"])
     for index, (task, stop_after) in enumerate(document["tasks"]):
@@ -40,5 +40,5 @@ def _main(plan):
 
 
 if __name__ == "__main__":
-    _main(Path(sys.argv[1]))
+    run_plan(Path(sys.argv[1]))
     os._exit(0)  # as the trainer does: a thread of torch's that outlives the interpreter can abort the process

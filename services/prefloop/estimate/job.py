@@ -9,6 +9,7 @@ from prefloop.estimate.architecture import Architecture, read_architecture
 from prefloop.estimate.loads import Attention, Batching, Load
 from prefloop.estimate.network import FLOAT32, HeldNetwork
 from prefloop.estimate.rows import KnownRows, Texts
+from prefloop.modeling.limits import ROWS_IN_MEMORY
 from prefloop.rendering.cutting import fit_end, fit_replies
 from prefloop.rendering.formats import marker_tokens
 from prefloop.rendering.limits import job_max_length, prompt_limit
@@ -21,8 +22,6 @@ from prefloop.spec.train import default_token_budget
 from prefloop.storage.model_source import CONFIG_FILE, ModelSource
 from prefloop.storage.sources import resolve_model, weights_source
 
-# A pass without gradients is given this many rows at a time.
-_SCORED_ROWS = 2048
 _MOST_SIMULATED_TOKENS = 2_000_000
 
 
@@ -99,21 +98,22 @@ class Job:
             return "flex"
         return "eager" if model.caps_attention else "sdpa" if packs else "padded"
 
-    def training_loads(self, attention: Attention) -> tuple[list[Load], bool]:
-        """The largest micro-batches, and whether an update sums the gradients of several."""
+    def training_loads(self, attention: Attention) -> list[Load]:
         assert isinstance(self.spec, TrainingJob)
         step = self.spec.train.batch_size
         size = -(-step // -(-step // (self.work.rows_per_update or step)))
         return self._loads("training", attention, self.rows.steps, size, self.texts_per_row)
 
     def scoring_loads(self, attention: Attention) -> list[Load]:
-        """Those of evaluation, which has no gradients."""
-        if isinstance(self.spec, TrainingJob) and not self.spec.data.evaluates:
-            return []
-        most = self.spec.evaluation.max_prompts if self.spec.prompt_sampling() else _SCORED_ROWS
-        held_out = None if self.rows.held_out is None else [self.rows.held_out]
-        size, texts = min(self.spec.evaluation.max_rows or most, most), self.texts_per_row * self.work.scored_texts
-        return self._loads("scoring", attention, held_out, size, texts)[0]
+        """Those without gradients: of a policy's reference on a whole step, and of evaluation."""
+        spec, loads, texts = self.spec, [], self.texts_per_row * self.work.scored_texts
+        if isinstance(spec, TrainingJob) and writes_replies(spec):
+            loads += self._loads("reference", attention, self.rows.steps, spec.train.batch_size, texts)
+        if not isinstance(spec, TrainingJob) or spec.data.evaluates:
+            most = spec.evaluation.max_prompts if spec.prompt_sampling() else ROWS_IN_MEMORY
+            held_out = None if self.rows.held_out is None else [self.rows.held_out]
+            loads += self._loads("held out", attention, held_out, min(spec.evaluation.max_rows or most, most), texts)
+        return loads
 
     def prompts(self) -> list[list[int]]:
         """For each time that replies are sampled: the lengths of one device's prompts, the longest first."""
@@ -129,14 +129,14 @@ class Job:
         limit, found = prompt_limit(generation, self.max_length, self.model.window), []
         for rows, most, repeats in occasions:
             known = [limit] if rows is None else [len(ids) for ids in {_prompt(row[0])[-limit:] for row in rows}]
-            most = min(most, _SCORED_ROWS * spec.resources.devices)
+            most = min(most, ROWS_IN_MEMORY * spec.resources.devices)
             lengths = known * -(-most // len(known)) if rows is None or repeats else known
             found.append(sorted(lengths, reverse=True)[: most : spec.resources.devices])
         return found
 
     def _loads(
         self, use: str, attention: Attention, steps: list[list[Texts]] | None, size: int, texts: int
-    ) -> tuple[list[Load], bool]:
+    ) -> list[Load]:
         batching = Batching(self.budget, attention, self.spec.resources.devices, self.on_gpu, self.shards > 1)
         length = reply = self.max_length
         if generation := self.spec.prompt_sampling():
@@ -145,17 +145,21 @@ class Job:
         if steps is None or (generation and size * reply > _MOST_SIMULATED_TOKENS):
             return batching.assumed(size, texts, length, reply)
         if (key := (use, batching, length)) not in self.rows.loads:
-            fitted = [[self._fitted(row, place, length) for place, row in enumerate(step)] for step in steps]
+            fitted = [[self._fitted(row, place, length, texts) for place, row in enumerate(step)] for step in steps]
             updates = [step[start : start + size] for step in fitted for start in range(0, len(step), size)]
-            self.rows.loads[key] = batching.cut(updates) if updates else ([], False)
+            self.rows.loads[key] = batching.cut(updates)
         return self.rows.loads[key]
 
-    def _fitted(self, row: Texts, place: int, length: int) -> Texts:
-        """Within a limit that advice may have lowered. A prompt gets a reply of the greatest length."""
-        if (generation := self.spec.prompt_sampling()) is None:
-            return tuple(fit_replies(list(row), length, lead=0))
-        prompt = fit_end(row[0], length - generation.max_new_tokens, lead=0).ids
-        return (Tokens(prompt + (-1 - place,) * generation.max_new_tokens, len(prompt)),)
+    def _fitted(self, row: Texts, place: int, length: int, texts: int) -> Texts:
+        """Within a limit that advice may have lowered. The replies that the job will add are made up."""
+        if generation := self.spec.prompt_sampling():
+            reply, given = generation.max_new_tokens, []
+            prompt = fit_end(row[0], length - reply, lead=0).ids
+        else:
+            given = fit_replies(list(row), length, lead=0)
+            reply, prompt = given[0].reply_length, _prompt(given[0])
+        marks = range(-1 - place * texts, -1 - (place + 1) * texts + len(given), -1)
+        return (*given, *(Tokens(prompt + (mark,) * reply, len(prompt)) for mark in marks))
 
 
 def _prompt(text: Tokens) -> tuple[int, ...]:

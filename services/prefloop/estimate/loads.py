@@ -9,12 +9,11 @@ from typing import Literal, NamedTuple
 from prefloop.estimate.rows import Texts
 from prefloop.modeling.forward.micro_batches import length_buckets, shared_micro_batches
 from prefloop.modeling.forward.packing import common_prefix
+from prefloop.modeling.limits import ENOUGH_TOKENS
 from prefloop.rendering.tokens import Tokens
 
 Attention = Literal["flex", "sdpa", "padded", "eager"]
 """The first two are packed."""
-
-_ENOUGH_ON_A_CPU = 768
 
 
 class Load(NamedTuple):
@@ -27,6 +26,10 @@ class Load(NamedTuple):
     masked_keys: int
     pairs: int
     """The entries of its masks."""
+    at_once: float = 1.0
+    """The largest share of it that is computed together. The plain path takes one padded batch after another."""
+    follows: bool = False
+    """Whether an earlier micro-batch of the same update has left its gradients."""
 
 
 @dataclass(frozen=True)
@@ -41,27 +44,31 @@ class Batching:
     def packed(self) -> bool:
         return self.attention in ("flex", "sdpa")
 
-    def assumed(self, rows: int, texts: int, length: int, reply: int) -> tuple[list[Load], bool]:
-        """For rows of `texts` unrelated texts. Also whether a device runs several micro-batches."""
-        own, budget = -(-rows // self.devices), self.budget if self.on_gpu else min(self.budget, _ENOUGH_ON_A_CPU)
+    @property
+    def enough(self) -> int:
+        return self.budget if self.on_gpu else ENOUGH_TOKENS["cpu"]
+
+    def assumed(self, rows: int, texts: int, length: int, reply: int) -> list[Load]:
+        """For rows of `texts` unrelated texts."""
+        own, budget = -(-rows // self.devices), min(self.budget, self.enough)
         # Rows that are a little shorter fill what whole ones would leave of the budget.
         tokens = max(min(budget, own * texts * length), texts * length)
-        masked = 0 if self.packed else tokens
-        load = Load(tokens, tokens * reply // length, tokens, tokens, masked, masked * length)
-        return [load], own * texts * length > tokens
+        masked, follows = 0 if self.packed else tokens, own * texts * length > tokens
+        return [Load(tokens, tokens * reply // length, tokens, tokens, masked, masked * length, follows=follows)]
 
-    def cut(self, updates: Iterable[Sequence[Texts]]) -> tuple[list[Load], bool]:
-        """The same for real rows: the micro-batches that are the largest in some respect."""
-        loads, several = [], False
-        for rows in updates:
-            enough = None if self.on_gpu else _ENOUGH_ON_A_CPU
-            kernel: Literal["flex", "sdpa"] = "flex" if self.attention == "flex" else "sdpa"
-            shares = shared_micro_batches(
-                rows, self.budget, packed=self.packed, attention=kernel, shares=self.devices, enough=enough
+    def cut(self, updates: Iterable[Sequence[Texts]]) -> list[Load]:
+        """For real rows: the micro-batches that are the largest in some respect."""
+        kernel: Literal["flex", "sdpa"] = "flex" if self.attention == "flex" else "sdpa"
+        loads = [
+            self._load([text for row in batch for text in rows[row]])._replace(follows=place > 0)
+            for rows in updates
+            for share in shared_micro_batches(
+                rows, self.budget, packed=self.packed, attention=kernel, shares=self.devices, enough=self.enough
             )
-            several |= any(len(share) > 1 for share in shares)
-            loads += [self._load([text for row in batch for text in rows[row]]) for each in shares for batch in each]
-        return list({max(loads, key=itemgetter(place)) for place in range(len(Load._fields))}), several
+            for place, batch in enumerate(share)
+        ]
+        groups = [[load for load in loads if load.follows == follows] for follows in (False, True)]
+        return list({max(each, key=itemgetter(at)) for each in groups if each for at in range(len(Load._fields))})
 
     def _load(self, texts: list[Tokens]) -> Load:
         replies, distinct = sum(text.reply_length for text in texts), sorted({text.ids for text in texts})
@@ -69,8 +76,9 @@ class Batching:
             lengths = [len(ids) for ids in distinct]
             buckets = length_buckets(lengths, padding_factor=float("inf") if self.sharded else 1.1, free_tokens=64)
             shapes = [(len(bucket), lengths[bucket[0]]) for bucket in buckets]
-            tokens = sum(rows * length for rows, length in shapes)
-            return Load(tokens, replies, tokens, tokens, tokens, sum(rows * length**2 for rows, length in shapes))
+            sizes, pairs = [rows * length for rows, length in shapes], sum(rows * length**2 for rows, length in shapes)
+            tokens = sum(sizes)
+            return Load(tokens, replies, tokens, tokens, tokens, pairs, max(sizes) / tokens)
         branches = [(len(ids), len(ids) - common_prefix(before, ids)) for before, ids in pairwise([(), *distinct])]
         masked = [(length, own) for length, own in branches if 2 * own <= length]
         keys = sum(length for length, _ in branches)

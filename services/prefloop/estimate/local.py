@@ -54,7 +54,10 @@ def local_job(path: Path, scratch: Path) -> Job:
         kept = Layout(settings.artifact_dir).dataset(name)
         return StoredDataset(kept) if (kept / RECORD_FILE).is_file() else None
 
-    return replace(job, rows=_rows(spec, source, settings, stored))
+    rows = _rows(spec, source, settings, stored)
+    absent = [each.data for each in files.values() if isinstance(each.data, Path) and not each.data.is_file()]
+    remarks = [*(f"There is no file {each}." for each in absent), rows.remark]
+    return replace(job, rows=replace(rows, remark=" ".join(remarks).strip()))
 
 
 def _beside(folder: Path, name: str) -> str:

@@ -5,8 +5,8 @@ from functools import cached_property
 
 from prefloop.estimate.architecture import Architecture, Linear
 from prefloop.estimate.loads import Attention, Load
+from prefloop.modeling.limits import padded_length
 from prefloop.spec.model import LoraSpec
-from prefloop.spec.train import padded_length
 
 FLOAT32 = 4
 # NF4 has a float32 scale for every 64 weights.
@@ -116,9 +116,12 @@ class HeldNetwork:
 
     def saved_bytes(self, load: Load) -> float:
         """What a forward pass leaves for the backward pass."""
-        ends = load.tokens * self.model.hidden * 2 * self.residual + load.pairs * self._mask_bytes(shared=True)
+        model = self.model
+        ends = load.tokens * model.hidden * 2 * self.residual + load.pairs * self._mask_bytes(shared=True)
         if self.checkpoints:
-            return ends + self.model.layers * load.tokens * self.model.hidden * self.residual
+            # bitsandbytes' 8-bit layers hold on to their inputs in a way that checkpointing does not see.
+            held = _distinct_inputs(model.linears) * self.computing * (self.quantization == "8bit")
+            return ends + model.layers * load.tokens * (model.hidden * self.residual + held)
         frozen = (self.backward_layers - self.trained_layers) * self.layer_bytes(load, trained=False)
         return ends + frozen + self.trained_layers * self.layer_bytes(load, trained=True)
 
@@ -127,10 +130,7 @@ class HeldNetwork:
         model, family = self.model, self.model.family
         learns = trained and self.tunes_fully
         norm = {"fused": self.residual, "float32": FLOAT32 * (1 + learns), "layer": self._normed}[family.norm]
-        numbers = {"swiglu": 2, "gated": 3, "plain": 1}[family.activation] * model.inner
-        # An expert keeps its gate, its up-projection, their activation and its output, and to learn also both inputs.
-        numbers += model.active_experts * ((3 + learns) * model.expert_inner + (1 + learns) * model.hidden)
-        each = family.norms * model.hidden * norm + numbers * self.computing + (self._input_bytes() if trained else 0)
+        each = family.norms * model.hidden * norm + self._mlp_bytes(learns) + self._input_bytes(trained)
         if family.norms_heads:
             each += (model.query_width + model.key_width) * (self.computing if family.norm == "fused" else norm)
         adapter = self.adapter_weights // self.trained_layers * self.computing if trained else 0
@@ -139,16 +139,18 @@ class HeldNetwork:
     def working_bytes(self, load: Load, *, backward: bool) -> float:
         """What a layer holds for a moment, in its MLP, its norms or its attention, whichever is the most."""
         model = self.model
-        inner = model.inner + model.active_experts * model.expert_inner
-        mlp = (2 if model.family.activation == "plain" else 3) * inner * self.computing
-        each = max(mlp, 3 * model.hidden * FLOAT32)
-        attention = self._attended_bytes(load) + load.tokens * self._projected * self.computing
-        if self.attention == "eager":
-            attention += load.pairs * model.heads * FLOAT32
-        if backward:
-            return load.tokens * model.hidden * self.residual + max(load.tokens * each, attention)
+        inner = model.inner * self.computing + model.active_experts * model.expert_inner * self.residual
+        mlp = load.tokens * max((2 if model.family.activation == "plain" else 3) * inner, 3 * model.hidden * FLOAT32)
+        weights = load.pairs * model.heads * FLOAT32 * (self.attention == "eager")
+        projected, attended = load.tokens * self._projected * self.computing, self._attended_bytes(load)
+        attention = projected + attended + weights
+        if backward:  # by the time of attention's, what the MLP saved is gone
+            if weights:  # which are saved, and get two gradients
+                attention = projected + 2 * weights - load.tokens * self._input_bytes(trained=True)
+            attention -= load.tokens * self._mlp_bytes(self.tunes_fully)
+            return load.tokens * model.hidden * self.residual + max(mlp, attention) * load.at_once
         held = load.tokens * model.hidden * 4 * self.residual + load.pairs * self._mask_bytes(shared=True)
-        return held + max(load.tokens * each, attention)
+        return (held + max(mlp, attention)) * load.at_once
 
     @property
     def _normed(self) -> int:
@@ -159,24 +161,27 @@ class HeldNetwork:
     def _projected(self) -> int:
         return self.model.query_width + 2 * self.model.key_width
 
-    def _input_bytes(self) -> int:
-        """For each token, the inputs of the linear layers that learn. Each one that casts its input keeps a copy."""
-        linears = self.adapted if self.lora else self.model.linears
-        kept = {linear.reads: linear.inputs for linear in linears}
-        if self.attention != "sdpa":
-            kept.pop("heads", None)  # it is attention's own output
-        numbers = sum(kept.values())
-        if self._normed != self.computing:
-            numbers += sum(each.inputs for each in linears) - sum(
-                {each.reads: each.inputs for each in linears}.values()
-            )
-        if self.lora is None:
-            return numbers * self.computing
-        ranks = self.lora.r * len(linears) * self.computing
-        if not self.lora.dropout:
-            return numbers * self.computing + ranks
-        mask = 1 if self.on_gpu else FLOAT32
-        return sum(linear.inputs for linear in linears) * (self.computing + mask) + ranks
+    def _mlp_bytes(self, learns: bool) -> int:
+        """For each token, but for the inputs of linear layers. Autocast does not reach the experts."""
+        model = self.model
+        dense = {"swiglu": 2, "gated": 3, "plain": 1}[model.family.activation] * model.inner
+        # An expert keeps its gate, its up-projection, their activation and its output, and to learn also both inputs.
+        expert = (3 + learns) * model.expert_inner + (1 + learns) * model.hidden
+        return dense * self.computing + model.active_experts * expert * self.residual
+
+    def _input_bytes(self, trained: bool) -> int:
+        """For each token, the inputs of the linear layers that learn. One that converts its input keeps a copy."""
+        learning = [] if not trained else self.adapted if self.lora else self.model.linears
+        drops = self.lora is not None and self.lora.dropout > 0
+        converts = drops or (self.quantization is not None and not self.on_gpu and self.computing != FLOAT32)
+        casts = ("attention", "mlp") if self._normed != self.computing else ()
+        copying = [each for each in learning if converts or each.reads in casts]
+        sharing = self.model.linears if self.quantization == "8bit" else [e for e in learning if e not in copying]
+        # But for SDPA's, attention's output is the very tensor that the next layer reads.
+        shared = _distinct_inputs([each for each in sharing if each.reads != "heads" or self.attention == "sdpa"])
+        mask = (1 if self.on_gpu else FLOAT32) * drops
+        ranks = self.lora.r * len(learning) if self.lora else 0
+        return (shared + ranks) * self.computing + sum(each.inputs for each in copying) * (self.computing + mask)
 
     def _attention_bytes(self, load: Load) -> float:
         """SDPA's copies are made again for the backward pass where they are many."""
@@ -214,3 +219,7 @@ class HeldNetwork:
 def _names(target: str, linear: Linear) -> bool:
     """Either may spell out more of the path than the other."""
     return f".{linear.name}".endswith(f".{target}") or target.endswith(f".{linear.name}")
+
+
+def _distinct_inputs(linears: list[Linear]) -> int:
+    return sum({linear.reads: linear.inputs for linear in linears}.values())

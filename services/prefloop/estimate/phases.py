@@ -8,16 +8,12 @@ from prefloop.checks.models import sampling
 from prefloop.estimate.job import Job
 from prefloop.estimate.loads import Load
 from prefloop.estimate.network import FLOAT32, HeldNetwork
+from prefloop.modeling.limits import GRADIENTS_PER_BUCKET, chunk_rows, sampled_rows
 from prefloop.spec.estimate import MemoryParts, Phase
 from prefloop.spec.jobs import TrainingJob
 
 Parts = dict[str, float]
 
-# The trainer's own limits, which lie in modules that import torch.
-_LOGITS_PER_CHUNK = {False: 1 << 23, True: 1 << 28}
-_CACHED_PER_BUDGET = 8
-_PADDED_PREFILL_PER_BUDGET = 4
-_SUMMED_GRADIENTS = 1 << 26
 _MOMENT_BYTES = {"adamw": 2 * FLOAT32, "adamw_8bit": 2}
 
 
@@ -31,16 +27,26 @@ def phases(job: Job) -> dict[Phase, MemoryParts]:
         "reference": reference.weight_bytes if reference else 0,
         "optimizer": sum(each.trained_weights for each in trained) * moments / job.shards,
     }
+    loading: dict[Phase, Parts] = {}
+    if reference and network.residual != network.computing:
+        # It is loaded in float32, as the policy is, and then only its linear layers are narrowed.
+        loading["loading"] = {"weights": network.weight_bytes, "reference": network.weight_bytes}
+        experts = network.model.layers * (network.model.layer_weights - network.model.linear_weights)
+        lasting["reference"] += (experts + network.model.outer_weights(writes=False)) * (FLOAT32 - network.computing)
     candidates: dict[Phase, list[Parts]] = {
         "training": list(_training(job, trained)),
         "update": list(_update(job, trained)),
         "sampling": [each for prompts in job.prompts() for each in _sampling(job, network, prompts)],
         "scoring": [each for load in job.scoring_loads(network.attention) for each in _scoring(network, load)],
     }
-    highest = {phase: max(found, key=lambda parts: sum(parts.values())) for phase, found in candidates.items() if found}
+    heights = loading | {
+        phase: _sum(lasting, max(found, key=lambda parts: sum(parts.values())))
+        for phase, found in candidates.items()
+        if found
+    }
     return {
-        phase: MemoryParts(**{name: round(_sum(lasting, parts)[name]) for name in MemoryParts.model_fields})
-        for phase, parts in highest.items()
+        phase: MemoryParts(**{name: round(parts.get(name, 0)) for name in MemoryParts.model_fields})
+        for phase, parts in heights.items()
     }
 
 
@@ -55,16 +61,16 @@ def _training(job: Job, trained: list[HeldNetwork]) -> Iterator[Parts]:
     """The policy's gradients wait while a critic's are computed."""
     waiting = 0.0
     for network in trained if isinstance(job.spec, TrainingJob) else ():
-        loads, accumulates = job.training_loads(network.attention)
-        for load in loads:
-            for parts in _training_pass(network, load, accumulates=accumulates, entropy=job.work.entropy):
+        for load in job.training_loads(network.attention):
+            for parts in _training_pass(network, load, entropy=job.work.entropy):
                 yield _sum(parts, {"optimizer": waiting})
         waiting += network.gradient_bytes
 
 
-def _training_pass(network: HeldNetwork, load: Load, *, accumulates: bool, entropy: bool) -> Iterator[Parts]:
+def _training_pass(network: HeldNetwork, load: Load, *, entropy: bool) -> Iterator[Parts]:
     """Gradients appear as activations go, unless an earlier micro-batch has left them."""
     model, computing, sharded = network.model, network.computing, network.shards > 1
+    accumulates = load.follows
     earlier = network.gradient_bytes * accumulates
     saved = network.saved_bytes(load)
     casts = network.cast_bytes(network.trained_layers if network.checkpoints else network.backward_layers)
@@ -81,14 +87,11 @@ def _training_pass(network: HeldNetwork, load: Load, *, accumulates: bool, entro
         yield _sum(held, {"weights": casts, "logits": forward})
         fresh = table * (network.trains_output or _merges_tokens(network)) * (1 + (load.replies > _chunk_rows(network)))
         yield _sum(held, {"weights": casts * (not network.checkpoints), "optimizer": fresh, "logits": backward})
-    yield {
-        "weights": casts,
-        "optimizer": earlier,
-        "activations": saved + network.working_bytes(load, backward=False) / 2,
-    }
-
-    layer = network.layer_bytes(load, trained=True)
     working = network.working_bytes(load, backward=True)
+    unsaved = min(network.working_bytes(load, backward=False) / 2, working)
+    yield {"weights": casts, "optimizer": earlier, "activations": saved + unsaved}
+
+    layer = network.layer_bytes(load, trained=True) * load.at_once
     fresh = 0
     if network.tunes_fully:
         largest = max(model.experts * model.hidden * 2 * model.expert_inner, *(each.weights for each in model.linears))
@@ -113,7 +116,7 @@ def _merges_tokens(network: HeldNetwork) -> bool:
 
 
 def _chunk_rows(network: HeldNetwork) -> int:
-    return max(_LOGITS_PER_CHUNK[network.on_gpu] // network.model.vocabulary, 1)
+    return chunk_rows(network.model.vocabulary, "cuda" if network.on_gpu else "cpu")
 
 
 def _logits(network: HeldNetwork, load: Load, *, entropy: bool) -> tuple[int, int]:
@@ -132,7 +135,7 @@ def _logits(network: HeldNetwork, load: Load, *, entropy: bool) -> tuple[int, in
 def _update(job: Job, trained: list[HeldNetwork]) -> Iterator[Parts]:
     if isinstance(job.spec, TrainingJob):
         gradients = sum(network.gradient_bytes for network in trained)
-        bucket = max(_SUMMED_GRADIENTS, trained[0].trained_outer_weights // 2) * FLOAT32
+        bucket = max(GRADIENTS_PER_BUCKET, trained[0].trained_outer_weights // 2) * FLOAT32
         yield {"optimizer": gradients + min(bucket, gradients) * (job.spec.resources.devices > job.shards)}
 
 
@@ -159,10 +162,8 @@ def _sampling(job: Job, network: HeldNetwork, prompts: list[int]) -> Iterator[Pa
     layer = 2 * model.key_width * network.residual
     while prompts:
         width, length = prompts[0], prompts[0] + generation.max_new_tokens
-        most = min(job.budget * _CACHED_PER_BUDGET // length, _chunk_rows(network))
-        rows = min(
-            max(most if packed else min(most, job.budget * _PADDED_PREFILL_PER_BUDGET // width), 1), len(prompts)
-        )
+        most = sampled_rows(job.budget, width, length - width, logit_rows=_chunk_rows(network), packed=packed)
+        rows = min(most, len(prompts))
         tokens = min(sum(prompts[:rows]), max(job.budget, width)) if packed else rows * width
         masked = 0 if packed else tokens
         working = network.working_bytes(Load(tokens, 0, tokens, tokens, masked, masked * width), backward=False)

@@ -100,11 +100,9 @@ def _assumptions(job: Job) -> Iterator[str]:
     if job.rows.remark:
         yield job.rows.remark
     if (job.rows.steps if isinstance(spec, TrainingJob) else job.rows.held_out) is None:
-        if spec.prompt_sampling():
-            yield f"The rows' lengths are not known, so each prompt is as long as {job.max_length:,} tokens in all allow."
-        else:
-            shared = ", and a pair's two share nothing" if job.texts_per_row > 1 else ""
-            yield f"The rows' lengths are not known, so each text has `data.max_length`, {job.max_length:,} tokens{shared}."
+        subject = "each prompt with its reply" if spec.prompt_sampling() else "each text"
+        shared = ", and a pair's two share nothing" if job.texts_per_row > 1 else ""
+        yield f"The rows' lengths are not known, so {subject} takes the limit of {job.max_length:,} tokens{shared}."
     if job.guesses_critic:
         yield f"The critic, {job.work.critic}, is not at hand, and is taken to be as large as the policy."
     if generation := sampling(spec):

@@ -7,13 +7,13 @@ from prefloop.spec.base import Described
 
 GIB = 2**30
 
-Phase = Literal["training", "update", "sampling", "scoring", "saving"]
+Phase = Literal["loading", "training", "update", "sampling", "scoring"]
 PHASES: dict[Phase, str] = {
+    "loading": "while the reference loads",
     "training": "in a training pass",
     "update": "in an update",
     "sampling": "while it samples replies",
-    "scoring": "in an evaluation",
-    "saving": "while it saves a checkpoint",
+    "scoring": "in a pass without gradients",
 }
 
 # Metrics of a job's result. It has the second on a GPU, and the third on a CPU.

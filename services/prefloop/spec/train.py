@@ -13,15 +13,6 @@ def default_token_budget(device_type: str) -> int:
     return 2048 if device_type == "cpu" else 8192
 
 
-def padded_length(tokens: int) -> int:
-    """What FlexAttention pads a packed row's queries, keys and values to, since it compiles for each length.
-
-    1,024, 2,048, 4,096 or 8,192, and from there four lengths for each doubling.
-    """
-    power = max(1 << (tokens - 1).bit_length(), 1024)
-    return power if power <= 8192 else tokens + -tokens % (power // 8)
-
-
 class TrainSpec(Strict):
     epochs: int = Field(1, ge=1, le=100_000)
     """Passes over the training data."""

@@ -38,7 +38,7 @@ def test_two_processes_give_one_processs_run_and_resume_it_exactly(settings, tmp
         torch.testing.assert_close(whole.weights(), alone.weights(), atol=1e-4, rtol=0)
         torch.testing.assert_close(resumed.state(), whole.state(), atol=0, rtol=0)
         assert load_scorer(resolve_model(whole.publish("rm"), settings), settings).manifest.step == 5
-    assert [report.type for report in stopped.reports[-2:]] == ["checkpoint", "stopped"]
+    assert [report.type for report in stopped.reports if report.type != "event"][-2:] == ["checkpoint", "stopped"]
 
 
 def test_two_processes_pass_over_a_damaged_checkpoint_and_train_further_together(settings, rm_spec):

@@ -65,6 +65,7 @@ CHECKS = {
         *(Check(f"job_{kind}", "jobs:run_kind", (kind,)) for kind in KINDS),
         Check("full_tuning", "jobs:full_tuning"),
         Check("bfloat16", "jobs:bfloat16"),
+        Check("checkpointing", "jobs:checkpointing"),
         Check("resume", "jobs:resume", needs=("full_tuning",)),
         Check("scorer", "jobs:scorer", needs=_AFTER_A_JOB),
         Check("4bit", "jobs:quantized", ("4bit",), _AFTER_A_JOB),

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from prefloop.errors import Unavailable
-from prefloop.gpus import ask_driver, list_gpus
+from prefloop.machine import ask_driver, list_gpus
 from prefloop_worker.doctor.checks import Failed, Skipped
 from prefloop_worker.doctor.lab import Lab
 

@@ -111,6 +111,19 @@ def bfloat16(lab: Lab) -> str:
     return f"{_WITHIN} {require_same_training([half], exact, _TOLERANCES['half']):.0e} of float32's."
 
 
+def checkpointing(lab: Lab) -> str:
+    """On a row for which FlexAttention is compiled anew, after the check at load."""
+    rows = [row | {"prompt": "A very long film. " * 60} for row in _PAIRS[:2]]
+    data = {"train": stored_rows(lab.settings, "long", rows), "eval_fraction": 0, "max_length": 2048}
+    train = {"max_steps": 2, "token_budget": 2048}
+    models: dict[str, Spec] = {"checkpointing": {"gradient_checkpointing": True}, "keeping": _FLOAT32}
+    job, usual = (
+        Job.run(lab, name, _spec(lab, "reward_model", model=model, train=train) | {"data": data})
+        for name, model in models.items()
+    )
+    return f"{_WITHIN} {require_same_training([job], usual, _tolerance(lab)):.0e} of a job's without checkpointing."
+
+
 def resume(lab: Lab) -> str:
     stopped = Job.run(lab, "resumed", _full_spec(lab, "float32"), stop_after=2)
     resumed = stopped.resume()

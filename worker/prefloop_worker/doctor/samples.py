@@ -24,7 +24,7 @@ _SMALL = {
     "num_key_value_heads": 2,
     "head_dim": 64,
     "vocab_size": 512,
-    "max_position_embeddings": 1024,
+    "max_position_embeddings": 2048,
     "initializer_range": 0.07,
 }
 _FAMILIES: dict[str, dict[str, Any]] = {

@@ -5,10 +5,8 @@ import os
 import platform
 import re
 
-import psutil
-
 from prefloop.errors import InvalidInput, Unavailable
-from prefloop.gpus import list_gpus, visible_names
+from prefloop.machine import host_memory_bytes, list_gpus, visible_names
 from prefloop.spec.records import Device
 
 logger = logging.getLogger(__name__)
@@ -39,7 +37,7 @@ def is_gpu(device: Device) -> bool:
 
 def _cpu() -> Device:
     name = f"{platform.machine()} CPU, {usable_cores()} cores"
-    return Device(id="cpu", name=name, memory_bytes=psutil.virtual_memory().total)
+    return Device(id="cpu", name=name, memory_bytes=host_memory_bytes())
 
 
 def usable_cores() -> int:

@@ -13,8 +13,8 @@ from typing import IO
 import psutil
 from pydantic import SecretStr
 
-from prefloop.gpus import cuda_variables
 from prefloop.logs import redact
+from prefloop.machine import cuda_variables
 from prefloop.settings import Settings
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.records import Device

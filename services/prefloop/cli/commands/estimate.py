@@ -1,6 +1,5 @@
 """`prefloop estimate`"""
 
-import os
 import re
 import tempfile
 from pathlib import Path
@@ -11,6 +10,7 @@ import typer
 from prefloop.cli.commands.estimate_report import print_estimate
 from prefloop.cli.output import JsonFlag, print_json
 from prefloop.errors import InvalidInput
+from prefloop.machine import host_memory_bytes
 from prefloop.spec.estimate import GIB
 from prefloop.spec.records import Device
 
@@ -31,7 +31,9 @@ def estimate(
 
     if gpu is not None and cpu:
         raise InvalidInput("Give --gpu or --cpu, not both.")
-    device = _this_cpu() if cpu else None if gpu is None else _card(gpu)
+    device = None if gpu is None else _card(gpu)
+    if cpu:
+        device = Device(id="cpu", name="the CPU", memory_bytes=host_memory_bytes())
     with tempfile.TemporaryDirectory(prefix="prefloop-") as scratch:
         job = local_job(spec, Path(scratch))
     (print_json if as_json else print_estimate)(report.estimate(job, device))
@@ -44,7 +46,3 @@ def _card(size: str) -> Device:
     if not memory_bytes:
         raise InvalidInput(f"--gpu: {size!a:.40} is not a size. Give the memory of one card, like 24GB or 23034MiB.")
     return Device(id="cuda", name="the GPU", memory_bytes=memory_bytes)
-
-
-def _this_cpu() -> Device:
-    return Device(id="cpu", name="the CPU", memory_bytes=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))

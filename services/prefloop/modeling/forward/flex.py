@@ -16,8 +16,8 @@ from torch.nn.functional import pad
 
 from prefloop.modeling.forward.attention import LayerOptions
 from prefloop.modeling.forward.packing import Indices, Packing
+from prefloop.modeling.limits import padded_length
 from prefloop.modeling.precision import upload
-from prefloop.spec.train import padded_length
 
 _BLOCK = 128
 # Each length is compiled with and without gradients, for each shape of heads. torch would stop at eight.
@@ -29,7 +29,8 @@ def compiled_kernel() -> Callable[..., Tensor]:
     """With `fullgraph`, a failure to compile raises. Uncompiled, FlexAttention would hold tokens × tokens scores."""
     compiled = torch.compile(flex_attention, dynamic=False, fullgraph=True)
     limits = dict.fromkeys(("recompile_limit", "accumulated_recompile_limit"), _MOST_COMPILATIONS)
-    return torch._dynamo.config.patch(limits)(compiled)
+    # A new patch for each call, since the reward server has a thread for each GPU.
+    return lambda *states, **options: torch._dynamo.config.patch(limits)(compiled)(*states, **options)
 
 
 class FlexRow:

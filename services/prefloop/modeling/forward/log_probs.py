@@ -10,12 +10,6 @@ from torch.utils.checkpoint import checkpoint
 
 from prefloop.modeling.forward.matmul import Matmul
 
-_LOGITS_PER_CHUNK = {"cpu": 1 << 23, "cuda": 1 << 28}
-
-
-def chunk_rows(vocabulary: int, device: torch.device) -> int:
-    return max(_LOGITS_PER_CHUNK.get(device.type, 1 << 23) // vocabulary, 1)
-
 
 def _entropy(log_probs: Tensor) -> Tensor:
     return -torch.linalg.vecdot(log_probs.exp(), log_probs)
@@ -41,7 +35,7 @@ def chunked_log_probs(
         values = torch.cat([checkpoint(one_chunk, *chunk, use_reentrant=False) for chunk in chunks], dim=1)
     else:
         values = torch.cat([one_chunk(*chunk) for chunk in chunks], dim=1)
-    return values[0], values[1] if entropy else None
+    return values[0].clone(), values[1].clone() if entropy else None  # FSDP warns of an output that is a view
 
 
 class FrozenHeadLogProbs(torch.autograd.Function):

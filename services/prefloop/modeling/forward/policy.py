@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from prefloop.modeling.forward.log_probs import FrozenHeadLogProbs, chunk_rows, chunked_log_probs
+from prefloop.modeling.forward.log_probs import FrozenHeadLogProbs, chunked_log_probs
 from prefloop.modeling.forward.matmul import matmul_of
 from prefloop.modeling.forward.network import Network, reply_positions
+from prefloop.modeling.limits import chunk_rows
 from prefloop.modeling.precision import upload
 from prefloop.rendering.tokens import Tokens
 
@@ -37,7 +38,7 @@ class Policy(Network):
         ids = [token for text, read in zip(texts, reads, strict=True) for token in text.ids[read.start + 1 :]]
         targets = upload(ids, hidden.device, torch.long)
         head = self.model.get_output_embeddings()
-        rows = chunk_rows(self.model.config.get_text_config().vocab_size, hidden.device)
+        rows = chunk_rows(self.model.config.get_text_config().vocab_size, hidden.device.type)
         if hidden.requires_grad and not entropy and self._is_frozen_linear(head):
             log_probs = FrozenHeadLogProbs.apply(hidden, head.weight, targets, temperature, rows, matmul_of(head))
             entropies = None

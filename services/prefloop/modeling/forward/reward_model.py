@@ -81,4 +81,4 @@ class RewardModel(Network):
         if self.runs_own_forward:
             raise ModelError("This model's own code scores only whole texts, so it cannot be a critic. Use another.")
         reads = [reply_positions(text) for text in texts]
-        return self(lambda: self._head(self.hidden_states(texts, reads))[:, 0])
+        return self(lambda: self._head(self.hidden_states(texts, reads)))[:, 0]

@@ -40,6 +40,8 @@ class LoadOptions:
     packing: bool = True
     flex: bool | None = None
     """Whether to try FlexAttention. None: on a GPU."""
+    shard: Callable[[Any], None] = lambda network: None
+    """Called before the network's path is chosen, which must be done on the device that computes."""
 
     def for_weights(self, head: Any, source: ModelSource) -> WeightOptions:
         """An adapter that was trained on quantised weights has learnt to make up for them, so it is served on them."""
@@ -114,7 +116,7 @@ def load_policy(source: ModelSource, renderer: Renderer, settings: Settings, how
 
 
 def _made_ready(network: NetworkType, settings: Settings, how: LoadOptions) -> NetworkType:
-    network.requires_grad_(False)
+    how.shard(network.requires_grad_(False))
     choose_matmul(network, settings.cpu_products)
     choose_path(network, allow_packing=how.packing, flex=how.flex)
     return network

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from safetensors import safe_open
@@ -43,8 +42,12 @@ class UnreadLayers:
     @contextmanager
     def left_out(self) -> Iterator[None]:
         """Around `from_pretrained`. Its own ways to leave weights out hook every module, or write them to disk."""
-        with patch.object(PreTrainedModel, "_load_pretrained_model", staticmethod(self._load)):
+        stock_class: Any = PreTrainedModel
+        stock_class._load_pretrained_model = staticmethod(self._load)
+        try:
             yield
+        finally:
+            stock_class._load_pretrained_model = staticmethod(_load_pretrained)
 
     def postpone(self, weight: nn.Parameter, change: Callable[[], None]) -> bool:
         """Make `change` once `weight` is read. False, and nothing is done, if it already has its values."""
@@ -97,7 +100,7 @@ class UnreadLayers:
 
 def _keys_by_layer(model: Any, files: Sequence[str], config: Any, layers: list[str]) -> dict[str, dict[str, list[str]]]:
     """The keys in each file that each layer is made from. transformers renames some, and joins others (experts)."""
-    paths = {}
+    paths: dict[str, str] = {}
     for path in files:
         with safe_open(path, "pt") as file:
             paths |= dict.fromkeys(file.keys(), path)

@@ -102,7 +102,8 @@ def _save_pretrained(model: Any, weights: Mapping[str, Tensor], folder: Path) ->
     model.save_pretrained(folder, state_dict={})
     model.config.dtype = "float32"  # transformers took it from the model, whose gathered layers may be narrower
     model.config.save_pretrained(folder)
-    layers, files, total_bytes = _names_by_layer(model, weights), {}, 0
+    layers, total_bytes = _names_by_layer(model, weights), 0
+    files: dict[str, str] = {}
     for number, names in enumerate(layers, 1):
         file = f"model-{number:05}-of-{len(layers):05}.safetensors"
         tensors = revert_weight_conversion(model, {name: weights[name] for name in names})

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prefloop.modeling.forward.log_probs import chunk_rows
 from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.limits import chunk_rows, sampled_rows
 from prefloop.modeling.sampling.decoding import Decoder, decoding
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.train import default_token_budget
@@ -22,9 +22,6 @@ from prefloop.spec.train import default_token_budget
 Seed = int | Sequence[int]
 
 _BLOCK = 256
-# A token takes far less memory in the cache, or in a pass without gradients, than in a training pass.
-_CACHED_PER_BUDGET = 8
-_PADDED_PREFILL_PER_BUDGET = 4
 
 
 @dataclass(frozen=True)
@@ -108,13 +105,8 @@ class Sampler:
 
     def _rows_that_fit(self, width: int, budget: int) -> int:
         policy = self.policy
-        limits = [
-            budget * _CACHED_PER_BUDGET // (width + self.max_new_tokens),
-            chunk_rows(policy.model.config.get_text_config().vocab_size, policy.device),
-        ]
-        if not policy.packed:
-            limits.append(budget * _PADDED_PREFILL_PER_BUDGET // width)
-        return max(min(limits), 1)
+        logit_rows = chunk_rows(policy.model.config.get_text_config().vocab_size, policy.device.type)
+        return sampled_rows(budget, width, self.max_new_tokens, logit_rows=logit_rows, packed=policy.packed)
 
     def _sample_together(self, prompts: list[Tokens], seeds: list[Seed], budget: int) -> list[Sample]:
         policy, stop_ids = self.policy, self.policy.renderer.stop_ids

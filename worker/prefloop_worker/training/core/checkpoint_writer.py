@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from prefloop.files import staged_folder
+from prefloop.machine import host_memory_bytes
 from prefloop.modeling.forward.network import Network
 from prefloop.modeling.loading.saving import StoredWeights, save_model, weights_to_save
 from prefloop.storage.layout import checkpoint_model
@@ -22,7 +23,6 @@ from prefloop_worker.training.core.devices import local
 from prefloop_worker.training.core.optimizer import Optimizer
 from prefloop_worker.training.core.state_files import STATE_FILE, STATE_FOLDER, SavedTensors, write_shards
 
-_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 _SHARE_OF_FREE_MEMORY = 0.5
 
 
@@ -54,7 +54,7 @@ class CheckpointWriter:
     def __init__(self, context: Context, network: Network, optimizer: Optimizer) -> None:
         self._context, self._devices = context, context.devices
         self._network, self._optimizer = network, optimizer
-        self._group = self._devices.host_group() if self._devices.sharded else None
+        self._group = self._devices.host_group()
         self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._in_flight: Future[None] | None = None
 
@@ -70,6 +70,7 @@ class CheckpointWriter:
         """`then` is called on the main rank once the checkpoint is whole and on the disk, by the thread that wrote."""
         self.wait()
         if not self._devices.sharded and not self._devices.is_main:
+            self._in_flight = self._thread.submit(self._meet)
             return
         self._devices.release(self._network)
         contents = _Contents(record, manifest, weights_to_save(self._network), self._optimizer.tensors())
@@ -94,28 +95,45 @@ class CheckpointWriter:
 
     def _host_can_hold(self, contents: _Contents) -> bool:
         own = sum(local(tensor).nbytes for tensor in contents.tensors().values()), psutil.Process().memory_info().rss
-        needed, resident = map(sum, zip(*(self._devices.gather(own) if self._group else [own]), strict=True))
-        free = psutil.virtual_memory().available
-        for limit in _CONTAINER_LIMITS:
-            with suppress(OSError, ValueError):
-                free = min(free, int(limit.read_text()) - resident)
+        needed, resident = map(sum, zip(*(self._devices.gather(own) if self._devices.sharded else [own]), strict=True))
+        free = min(psutil.virtual_memory().available, host_memory_bytes() - resident)
         if needed > _SHARE_OF_FREE_MEMORY * free:
             message = f"The host has too little memory for a copy of {needed / 1e9:,.1f} GB, so training waits for"
             self._context.report.info("saving_in_foreground", f"{message} this checkpoint to be written.")
         return needed <= _SHARE_OF_FREE_MEMORY * free
 
+    def _meet(self) -> None:
+        """A write ends on all ranks together: once any rank has failed, the supervisor ends them all."""
+        self._devices.gather(None, self._group)
+
     def _write(self, destination: Path, contents: _Contents, then: Callable[[], None]) -> None:
-        with staged_folder(destination) if self._devices.is_main else nullcontext(destination) as folder:
-            if self._devices.sharded:
-                self._write_sharded(self._devices.gather(folder, self._group)[0], contents)
-            else:
-                save_model(self._network, contents.manifest, checkpoint_model(folder), contents.weights)
-                state = {name: tensor.detach().contiguous() for name, tensor in contents.state.items()}
-                save_file(state, folder / STATE_FILE)
-            if not self._devices.is_main:
-                return
-            contents.record.write(folder)
-        then()
+        try:
+            with ExitStack() as stack:
+                if self._devices.sharded:
+                    self._write_sharded(folder := self._shared_folder(destination, stack), contents)
+                else:
+                    folder = stack.enter_context(staged_folder(destination))
+                    save_model(self._network, contents.manifest, checkpoint_model(folder), contents.weights)
+                    state = {name: tensor.detach().contiguous() for name, tensor in contents.state.items()}
+                    save_file(state, folder / STATE_FILE)
+                if not self._devices.is_main:
+                    return
+                contents.record.write(folder)
+            then()
+        finally:
+            self._meet()
+
+    def _shared_folder(self, destination: Path, stack: ExitStack[bool | None]) -> Path:
+        """The main rank stages it. If it cannot, all raise its error."""
+        made: Path | OSError = destination
+        try:
+            if self._devices.is_main:
+                made = stack.enter_context(staged_folder(destination))
+        except OSError as error:
+            made = error
+        if isinstance(made := self._devices.gather(made, self._group)[0], OSError):
+            raise made
+        return made
 
     def _write_sharded(self, folder: Path, contents: _Contents) -> None:
         """The main rank makes the model folder from the ranks' files, so no weight passes between the ranks."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from prefloop.modeling.forward.micro_batches import Rows, shared_micro_batches
 from prefloop.modeling.forward.network import Network
+from prefloop.modeling.limits import ENOUGH_TOKENS
 from prefloop.modeling.precision import is_out_of_memory, upload
 from prefloop.settings import Settings
 from prefloop.storage.layout import Layout
@@ -17,9 +18,6 @@ from prefloop_worker.training.core.reporter import Reporter
 
 Measure = Callable[[list[int]], Sequence[Tensor]]
 """From a micro-batch's indices to a tensor for each of its rows, on the device. They may differ in length."""
-
-# A CPU is at full speed by this many tokens, so a larger micro-batch would only take more memory.
-_ENOUGH_TOKENS = {"cpu": 768}
 
 
 class Context:
@@ -95,7 +93,7 @@ class Context:
     ) -> list[Tensor]:
         """With one device the results stay on it."""
         devices, self.computing = self.devices, True
-        enough = _ENOUGH_TOKENS.get(devices.device.type)
+        enough = ENOUGH_TOKENS.get(devices.device.type)
         shares = shared_micro_batches(
             rows,
             self.token_budget,

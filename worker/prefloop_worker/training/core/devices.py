@@ -12,9 +12,10 @@ from accelerate import PartialState
 from torch import Tensor, nn
 
 from prefloop.errors import PrefloopError, TrainingError
-from prefloop.gpus import visible_names
+from prefloop.machine import visible_names
 from prefloop.modeling.forward.network import Network
 from prefloop.modeling.forward.reward_model import RewardModel, head_modules
+from prefloop.modeling.limits import GRADIENTS_PER_BUCKET
 from prefloop.modeling.loading.layers import repeated_layers
 from prefloop.modeling.precision import is_out_of_memory
 from prefloop.rendering.pretrained import first_sentence
@@ -23,7 +24,6 @@ Value = TypeVar("Value")
 
 # Ranks wait for each other through downloads and reward-server outages. The supervisor is the one to notice a hang.
 _PATIENCE = timedelta(hours=24)
-_BUCKET_ELEMENTS = 1 << 26
 
 
 class Interrupted(Exception):
@@ -146,7 +146,7 @@ class Devices:
                 weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
                 bucket.append(weight.grad)
                 size += weight.numel()
-            if bucket and (size >= _BUCKET_ELEMENTS or weight is whole[-1]):
+            if bucket and (size >= GRADIENTS_PER_BUCKET or weight is whole[-1]):
                 flat = self.sum(torch.cat([gradient.flatten() for gradient in bucket]))
                 for gradient, part in zip(bucket, flat.split([each.numel() for each in bucket]), strict=True):
                     gradient.copy_(part.view_as(gradient))

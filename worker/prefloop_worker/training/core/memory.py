@@ -3,10 +3,7 @@
 import resource
 import sys
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 
-import psutil
 import torch
 
 from prefloop.errors import PrefloopError
@@ -14,6 +11,7 @@ from prefloop.estimate.fitting import PROCESS_BYTES, with_budget
 from prefloop.estimate.job import Job, find_critic, read_job
 from prefloop.estimate.report import estimate
 from prefloop.estimate.rows import KnownRows, heaviest_steps, longest_rows, read_rows
+from prefloop.machine import host_memory_bytes
 from prefloop.rendering.renderer import load_renderer
 from prefloop.spec.estimate import ESTIMATED, PEAK, PEAK_RESIDENT, Estimate, memory_sentence
 from prefloop.spec.jobs import TrainingJob
@@ -26,7 +24,6 @@ from prefloop.storage.sources import resolve_model
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.splits import Split
 
-_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 _READING_SECONDS = 5
 
 
@@ -85,8 +82,9 @@ def estimate_afterwards(context: Context) -> Estimate | None:
 def _estimate(context: Context, job: Callable[[], Job], device: Device) -> Estimate | None:
     try:
         return estimate(with_budget(job(), context.token_budget), device)
-    except PrefloopError as error:
-        context.report.info("no_memory_estimate", f"There is no estimate of the job's memory. {error.message}")
+    except Exception as error:  # no run is lost for its estimate
+        cause = error.message if isinstance(error, PrefloopError) else f"{type(error).__name__}: {error}"
+        context.report.info("no_memory_estimate", f"There is no estimate of the job's memory. {cause}")
         return None
 
 
@@ -98,11 +96,7 @@ def _own_device(context: Context) -> Device:
         card = torch.cuda.get_device_properties(device)
         room = min(free + PROCESS_BYTES, card.total_memory)  # the estimate counts the context, which exists already
         return Device(id=str(device), name=card.name, memory_bytes=room)
-    limits = [psutil.virtual_memory().total]
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(path.read_text()))
-    return Device(id="cpu", name="the CPU", memory_bytes=min(limits))
+    return Device(id="cpu", name="the CPU", memory_bytes=host_memory_bytes())
 
 
 def reset_peak(context: Context) -> None:

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -83,13 +83,15 @@ def load_network(
     """
     load = partial(_load_network, context, kind, start, spec, seed, frozen)
     network = load()
-    if frozen and not context.devices.sharded and isinstance(network, Policy) and not narrow_exactly(network):
-        message = "The reference is held in float32, since this model's results change with its weights' type."
-        context.report.info("float32_reference", message)
-        del network
-        gc.collect()  # a fused layer and its forward refer to each other
-        return load()
-    return network
+    if not frozen or context.devices.sharded or not isinstance(network, Policy):
+        return network
+    if all(context.devices.gather(narrow_exactly(network))):
+        return network
+    message = "The reference is held in float32, since this model's results change with its weights' type."
+    context.report.info("float32_reference", message)
+    del network
+    gc.collect()  # a fused layer and its forward refer to each other
+    return load()
 
 
 def _load_network(
@@ -181,8 +183,8 @@ def load_finished(
     attention = choose_attention(spec, devices.device, dtype, warn)
     place = "cpu" if devices.sharded else devices.device
     how = LoadOptions([place], dtype_name(dtype), spec.quantization, attention, spec.packing, _flex(spec))
-    network = load(source, renderer, context.settings, how)
-    devices.shard(network)
+    network = load(source, renderer, context.settings, replace(how, shard=devices.shard))
+    devices.release(network)
     message = f"Loaded {source.name} in {dtype_name(dtype)} on {devices.count} × {devices.device.type}."
     if devices.sharded:
         message += " Each process first loaded all of it into the host's memory."

@@ -153,14 +153,13 @@ class Optimizer:
     def restore(self, saved: SavedTensors) -> None:
         self.loss_scale, clean_updates = saved["loss_scale"].tolist()
         self._clean_updates = int(clean_updates)
-        targets: dict[str, Tensor] = {f"weight/{name}": weight for name, weight in self.weights.items()}
-        for name, weight in self.weights.items():
+        for name, weight in self.weights.items():  # one by one, so that little of a file is mapped at a time
+            saved.fill({f"weight/{name}": weight})
             if f"step/{name}" not in saved:
                 continue
             if is_8bit(self._spec, weight):
                 self._adam_of(weight).restore(weight, name, saved)
                 continue
             state = {key: torch.zeros_like(weight) for key in MOMENTS} | {"step": torch.zeros((), device=weight.device)}
+            saved.fill({f"{key}/{name}": tensor for key, tensor in state.items()})
             self._adam_of(weight).state[weight] = state
-            targets |= {f"{key}/{name}": tensor for key, tensor in state.items()}
-        saved.fill(targets)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from prefloop.modeling.forward.micro_batches import Rows
 from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.limits import ROWS_IN_MEMORY
 from prefloop.modeling.precision import upload
 from prefloop.rendering.tokens import Tokens
 from prefloop_worker.training.core.context import Context
@@ -17,7 +18,6 @@ from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.kinds.kto.reference_cache import MATCHED, MISMATCHED, ReferenceCache, reference_key
 from prefloop_worker.training.policy.objective import PolicyObjective
 
-_ROWS_IN_MEMORY = 2048
 NO_PARTNER = -1
 
 _STREAM = 0x4B544F  # keeps these draws apart from the shuffle's, which uses the same seed
@@ -56,7 +56,7 @@ class LabelledRows:
         """[rows, `self.columns`], on the device. What the cache lacks is computed now, and is not yet remembered."""
         known = self.cache.values[list(indices), : len(self.columns)]
         lacks, device = np.isnan(known), self._policy.device
-        lacking = [(indices[row], np.flatnonzero(lacks[row]).tolist()) for row in np.flatnonzero(lacks.any(1))]
+        lacking = [(index, np.flatnonzero(row).tolist()) for index, row in zip(indices, lacks, strict=True) if row.any()]
         if not lacking:
             return upload(known, device)
         with self._reference.active() as network:
@@ -69,8 +69,8 @@ class LabelledRows:
     def _log_probs(self, network: Policy, wanted: Sequence[tuple[int, Sequence[int]]]) -> Tensor:
         """One row's columns after another's. Each prompt is shared by its completions."""
         values = []
-        for start in range(0, len(wanted), _ROWS_IN_MEMORY):
-            chunk = wanted[start : start + _ROWS_IN_MEMORY]
+        for start in range(0, len(wanted), ROWS_IN_MEMORY):
+            chunk = wanted[start : start + ROWS_IN_MEMORY]
             rows = [[self.text(index, column) for column in columns] for index, columns in chunk]
             values.append(_summed_log_probs(self._context, network, rows))
         return torch.cat(values)

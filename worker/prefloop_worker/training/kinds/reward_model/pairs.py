@@ -11,12 +11,12 @@ from torch import Tensor
 
 from prefloop.modeling.forward.micro_batches import Rows
 from prefloop.modeling.forward.reward_model import RewardModel
+from prefloop.modeling.limits import ROWS_IN_MEMORY
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.reporter import RowProgress
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.kinds.reward_model.statistics import Floats, outcomes, share_interval
 
-_ROWS_IN_MEMORY = 2048
 _PAIRS_BETWEEN_PROGRESS_REPORTS = 512
 
 
@@ -59,7 +59,7 @@ def score_pairs(
     def score(rows: Rows, batch: list[int]) -> Sequence[Tensor]:
         return network.logits([text for index in batch for text in rows[index]])[:, label].view(-1, 2).unbind()
 
-    size = _PAIRS_BETWEEN_PROGRESS_REPORTS * context.devices.count if progress else _ROWS_IN_MEMORY
+    size = _PAIRS_BETWEEN_PROGRESS_REPORTS * context.devices.count if progress else ROWS_IN_MEMORY
     scores = []
     for start in range(0, len(split), size):
         rows = [split.rows[index] for index in split.indices[start : start + size].tolist()]

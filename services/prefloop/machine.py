@@ -1,16 +1,18 @@
-"""The machine's GPUs as the driver lists them, without importing torch. All services count them in this order."""
+"""The machine's memory, and its GPUs in the driver's order, by which all services count them. It imports no torch."""
 
 import csv
 import os
 import subprocess
 from collections.abc import Mapping
 from itertools import takewhile
+from pathlib import Path
 from typing import NamedTuple
 
 from prefloop.errors import Unavailable
 
 # torch reads the first in place of the second where both are set.
 _ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 class Gpu(NamedTuple):
@@ -18,6 +20,13 @@ class Gpu(NamedTuple):
     uuid: str
     name: str
     memory_bytes: int | None
+
+
+def host_memory_bytes() -> int:
+    """The machine's, or this container's limit if that is lower."""
+    stated = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.is_file()]
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([physical, *(int(limit) for limit in stated if limit.isdigit())])
 
 
 def ask_driver(*fields: str) -> list[list[str]]:
