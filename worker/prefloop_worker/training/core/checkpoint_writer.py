@@ -121,6 +121,8 @@ class CheckpointWriter:
                 contents.record.write(folder)
             then()
         finally:
+            contents.weights.clear()  # so that this copy is gone before the next is made
+            contents.state.clear()
             self._meet()
 
     def _shared_folder(self, destination: Path, stack: ExitStack[bool | None]) -> Path:
