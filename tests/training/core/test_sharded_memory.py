@@ -56,6 +56,4 @@ def test_neither_rank_holds_all_the_weights_while_loading_training_or_saving(set
         peaks = rank_memory.read_peaks(first, rank) | {"resuming": rank_memory.read_peaks(resumed, rank)["resuming"]}
         beyond |= {(phase, rank): round(peaks[phase] / model_bytes - own, 2) for phase, own in OWN.items()}
     shutil.rmtree(first.folder.path)
-    print(beyond)
-    print(beyond)
     assert {key: share for key, share in beyond.items() if not -0.1 < share < SLACK} == {}
