@@ -27,7 +27,7 @@ def estimate_for_workers(
     tightest = max(estimates, key=lambda each: each.needed_bytes / (each.device_bytes or float("inf")))
     if tightest.fits is not False:
         return tightest, []
-    warning = f"{tightest.verdict()} {tightest.advice[0]}"
+    warning = tightest.warning()
     if roomy := [each.device or "" for each in estimates if each.fits]:
         warning += f" It would fit {' or '.join(roomy)}, but any free worker may take it."
     return tightest, [warning]

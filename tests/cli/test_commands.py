@@ -2,35 +2,14 @@ import io
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import pytest
 import yaml
 
-from prefloop.cli.main import main
 from prefloop.jobs.queue.queries import list_jobs
 from tests.support.api import PAIRS, Run, running_api, spec_for
 from tests.support.servers import wait_until
 from tests.support.tiny import tiny_model
-
-
-@dataclass
-class Outcome:
-    status: int
-    out: str
-    err: str
-
-
-@pytest.fixture
-def prefloop(settings, monkeypatch, capsys):
-    monkeypatch.setenv("PREFLOOP_HOME", str(settings.home))
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
-        return Outcome(stop.value.code, *capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture

@@ -13,10 +13,10 @@ from prefloop.estimate.local import local_job
 from prefloop.estimate.report import estimate
 from prefloop.spec.estimate import size_text
 from tests.support.datasets import store_rows
-from tests.support.fake_memory import LLAMA_8B, config_folder, peak_at_full_size
+from tests.support.fake_memory import peak_at_full_size
 from tests.support.live_memory import peak_of_training
 from tests.support.ppo import LETTERS
-from tests.support.tiny import tiny_model, tiny_tokenizer
+from tests.support.tiny import LLAMA_8B, config_folder, tiny_model, tiny_tokenizer
 from tests.support.training import attempt
 
 pytestmark = pytest.mark.slow

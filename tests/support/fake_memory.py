@@ -5,7 +5,6 @@ weight is replaced by a fake one of the full size. The tensors stay on the CPU, 
 autograd in a CPU build; the trainer is given a GPU's limits instead.
 """
 
-import json
 from contextlib import ExitStack, contextmanager, nullcontext
 from unittest.mock import patch
 
@@ -23,26 +22,7 @@ from tests.support.live_memory import networks_of, peak_of_training
 from tests.support.tiny import tiny_model
 from tests.support.training import attempt
 
-LLAMA_8B = {
-    "model_type": "llama",
-    "vocab_size": 128_256,
-    "hidden_size": 4096,
-    "intermediate_size": 14_336,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "head_dim": 128,
-    "max_position_embeddings": 131_072,
-    "tie_word_embeddings": False,
-}
 _NARROW = {"vocab_size": 259, "hidden_size": 56, "intermediate_size": 72, "num_key_value_heads": 2}
-
-
-def config_folder(folder, config):
-    """A model of which there is nothing but its config.json."""
-    folder.mkdir(parents=True)
-    (folder / "config.json").write_text(json.dumps(config))
-    return str(folder)
 
 
 def peak_at_full_size(settings, folder, config, spec, *, steps=2, shards=1):

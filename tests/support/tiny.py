@@ -1,5 +1,6 @@
 """Tiny real models, built in the test with random weights."""
 
+import json
 from pathlib import Path
 
 CHAT_TEMPLATE = (
@@ -28,6 +29,25 @@ FAMILIES = {
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},
     "bert": _ENCODER | {"max_position_embeddings": 512},
 }
+LLAMA_8B = {
+    "model_type": "llama",
+    "vocab_size": 128_256,
+    "hidden_size": 4096,
+    "intermediate_size": 14_336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "max_position_embeddings": 131_072,
+    "tie_word_embeddings": False,
+}
+
+
+def config_folder(folder, config):
+    """A model of which there is nothing but its config.json."""
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    return str(folder)
 
 
 def tiny_tokenizer(*, encoder=False, chat=False, bos=True, pad_is_eos=False):

@@ -95,6 +95,8 @@ class Architecture:
 
 def read_architecture(name: str, document: Mapping[str, Any]) -> Architecture:
     text = document["text_config"] if isinstance(document.get("text_config"), dict) else document
+    if not all(isinstance(each.get("model_type", ""), str) for each in (document, text)):
+        raise ModelError(f"The config.json of {name} has a `model_type` that is no name. Correct the file.")
     family = family_of(text)
     config = _Config(name, {**family.defaults, "tie_word_embeddings": _is_tied(document, family), **text})
     hidden, heads = config.size("hidden_size"), config.size("num_attention_heads")

@@ -94,3 +94,6 @@ class Estimate(Described):
             return f"The job {need}."
         outcome = "should fit" if self.fits else "will probably not fit"
         return f"The job {outcome}: it {need}, and {self.device} has {size_text(self.device_bytes)}."
+
+    def warning(self) -> str:
+        return f"{self.verdict()} {' Or: '.join(self.advice)}"

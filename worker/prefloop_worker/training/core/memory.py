@@ -48,7 +48,7 @@ def plan_training(
     if found:
         context.report.info("memory_estimate", found.verdict(), **found.model_dump(mode="json"))
     if found and not found.fits:
-        context.report.warn("may_not_fit", f"{found.verdict()} {found.advice[0]}")
+        context.report.warn("may_not_fit", found.warning())
     if (asked := spec.model.gradient_checkpointing) != "auto":
         return found, asked
     enabled = found is None or found.gradient_checkpointing

@@ -56,7 +56,7 @@ class LabelledRows:
         """[rows, `self.columns`], on the device. What the cache lacks is computed now, and is not yet remembered."""
         known = self.cache.values[list(indices), : len(self.columns)]
         lacks, device = np.isnan(known), self._policy.device
-        lacking = [(index, np.flatnonzero(row).tolist()) for index, row in zip(indices, lacks, strict=True) if row.any()]
+        lacking = [(at, np.flatnonzero(row).tolist()) for at, row in zip(indices, lacks, strict=True) if row.any()]
         if not lacking:
             return upload(known, device)
         with self._reference.active() as network:
