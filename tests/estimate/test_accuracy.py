@@ -26,10 +26,10 @@ CHECKPOINTS = {"gradient_checkpointing": True}
 _SMALL = {"hidden_size": 192, "num_hidden_layers": 4, "num_attention_heads": 6, "vocab_size": 4096}
 _DECODER = _SMALL | {"intermediate_size": 512, "head_dim": 32}
 SHAPES = {
-    **dict.fromkeys(("llama", "qwen3", "gemma2"), _DECODER),
+    **dict.fromkeys(("llama", "qwen3", "gemma2", "phi3"), _DECODER),
     "gemma3_text": _DECODER | {"layer_types": ["sliding_attention", "full_attention"] * 2},
     "gpt2": {"n_embd": 192, "n_layer": 4, "n_head": 6, "vocab_size": 4096},
-    "bert": _SMALL | {"intermediate_size": 768},
+    **dict.fromkeys(("bert", "gpt_neox"), _SMALL | {"intermediate_size": 768}),
 }
 
 
@@ -50,12 +50,12 @@ def rows(kind, count, prompt, reply):
     return [row(number) for number in range(count)]
 
 
-def job_spec(settings, kind, base, model, batch, prompt, reply, **train):
+def job_spec(settings, kind, base, model, batch, prompt, reply, optimizer="adamw"):
     spec = {
         "kind": kind,
         "model": {"base": str(base)} | model,
         "data": {"train": store_rows(settings, rows(kind, 2 * batch, prompt, reply)), "eval_fraction": 0},
-        "train": {"batch_size": batch, "max_steps": 2} | train,
+        "train": {"batch_size": batch, "max_steps": 2, "optimizer": optimizer},
     }
     if kind == "ppo":
         spec |= {"rewards": [LETTERS], "generation": {"max_new_tokens": reply}, "ppo": {"epochs": 1}}
@@ -75,6 +75,8 @@ ON_THE_CPU = {
     "reward model, 4-bit": ("reward_model", "llama", LORA | {"quantization": "4bit"}, 4, 200, 40),
     "KTO, in full, bfloat16": ("kto", "llama", {"dtype": "bfloat16"}, 8, 100, 100),
     "KTO, LoRA, plain path": ("kto", "gemma3_text", LORA | {"packing": False}, 8, 100, 100),
+    "KTO, LoRA, joined projections": ("kto", "phi3", LORA, 8, 100, 100),
+    "KTO, in full, 8-bit AdamW": ("kto", "gpt_neox", {}, 8, 100, 100, "adamw_8bit"),
     "PPO, LoRA": ("ppo", "llama", LORA, 16, 60, 24),
     "PPO, in full": ("ppo", "gpt2", {}, 16, 60, 24),
 }

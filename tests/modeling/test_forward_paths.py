@@ -3,7 +3,9 @@
 import pytest
 import torch
 
+from prefloop.errors import ModelError
 from prefloop.modeling.forward.log_probs import FrozenHeadLogProbs, chunked_log_probs
+from prefloop.modeling.loading.path_check import choose_path
 from prefloop.rendering.tokens import Tokens
 from tests.support.paths import assert_same, forest, stock_twin
 from tests.support.published import disturb, tiny_network
@@ -123,3 +125,20 @@ def test_chunked_log_probs_entropy_and_gradients_equal_plain_ones():
     frozen = FrozenHeadLogProbs.apply(hidden, head.weight.detach(), targets, 0.5, 5)
     torch.testing.assert_close(frozen, expected[0])
     torch.testing.assert_close(slopes(frozen, hidden), slopes(expected[0], hidden), atol=1e-4, rtol=1e-4)
+
+
+def test_an_encoder_that_reads_its_padding_gets_none_and_is_refused_under_fsdp(settings, tmp_path):
+    network = tiny_network(settings, tiny_model(tmp_path / "m", "bert")).network
+    network.model.base_model.embeddings.register_forward_hook(lambda _, ids, states: states + states.sum(1, True))
+    choose_path(network)
+    assert network.padding == "none"
+
+    network.padding = "one_batch"  # as sharding leaves it
+    with pytest.raises(ModelError, match=r"reads its padding.*Use ddp"):
+        choose_path(network)
+
+
+def test_loading_a_model_turns_cudnns_attention_off(settings, tmp_path):
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    tiny_network(settings, tiny_model(tmp_path / "m"))
+    assert not torch.backends.cuda.cudnn_sdp_enabled()

@@ -87,7 +87,7 @@ def tiny_model(folder: Path, family="llama", *, labels=None, chat=False, bos=Tru
 
     tokenizer = tiny_tokenizer(encoder=family == "bert", chat=chat, bos=bos, pad_is_eos=pad_is_eos)
     values = {"vocab_size": len(tokenizer), "bos_token_id": 1, "eos_token_id": 2, "initializer_range": 0.1}
-    values |= {"pad_token_id": tokenizer.pad_token_id, **FAMILIES[family], **config}
+    values |= {"pad_token_id": tokenizer.pad_token_id, **FAMILIES.get(family, _DECODER), **config}
     auto = transformers.AutoModel if family == "bert" else transformers.AutoModelForCausalLM
     if labels:
         values |= {"id2label": dict(enumerate(labels)), "label2id": {name: i for i, name in enumerate(labels)}}
