@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 from pydantic import BaseModel
 
 from prefloop.errors import NotFound
@@ -70,6 +69,8 @@ class StoredDataset:
 
     def largest(self, count: int) -> list[int]:
         """The positions of the rows that take the most bytes."""
+        import numpy as np  # which would slow the start of every command
+
         sizes = np.diff(np.frombuffer(self._index, "<i8")[::2], prepend=0)
         return np.argsort(-sizes, kind="stable")[:count].tolist()
 

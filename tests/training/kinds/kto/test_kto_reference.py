@@ -1,6 +1,7 @@
 """The reference: which model it is, and that its log-probs are computed once."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,6 @@ import torch
 from prefloop.storage.layout import Layout
 from prefloop_worker.training.core.state_files import SavedTensors
 from prefloop_worker.training.kinds.kto.reference_cache import MATCHED, MISMATCHED
-from tests.support.classifiers import put_in_hub_cache
 from tests.support.labels import label_rows
 from tests.support.published import disturb, publish, tiny_network
 from tests.support.tiny import tiny_model
@@ -82,11 +82,8 @@ def test_a_lost_or_cut_cache_is_filled_again(settings, kto_spec):
     assert stopped.resumed().curve("train/loss")[5] == pytest.approx(whole.curve("train/loss")[5], abs=1e-5)
 
 
-def test_any_change_to_what_the_reference_reads_empties_the_cache(settings, tmp_path, base, kto_spec):
-    settings.model_cache = tmp_path / "hub"
-    first, second = "a" * 40, "b" * 40
-    put_in_hub_cache(settings.model_cache, base, "owner/tiny", first)
-    put_in_hub_cache(settings.model_cache, tiny_model(tmp_path / "other", seed=1), "owner/tiny", second, main=False)
+def test_any_change_to_what_the_reference_reads_empties_the_cache(settings, hub, tmp_path, base, kto_spec):
+    first, second = (hub.add("owner/tiny", each) for each in (Path(base), tiny_model(tmp_path / "other", seed=1)))
     model = {"base": "owner/tiny", "revision": first}
     done = train(settings, kto_spec(model=model))
 

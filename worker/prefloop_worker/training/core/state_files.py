@@ -8,7 +8,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from safetensors.torch import save_file
@@ -59,7 +59,7 @@ class SavedTensors(Mapping[str, Tensor]):
         self._reader = dcp.HuggingFaceStorageReader(str(folder))
         self._metadata = self._reader.read_metadata()
         self._reader.set_up_storage_reader(self._metadata, is_coordinator=True)
-        self._entries: Any = self._metadata.state_dict_metadata
+        self._entries = cast(dict[str, Any], self._metadata.state_dict_metadata)
         self.shapes: dict[str, torch.Size] = {key: entry.size for key, entry in self._entries.items()}
 
     @classmethod
