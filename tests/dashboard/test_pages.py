@@ -98,7 +98,7 @@ def test_check_marks_a_wrong_label_and_lists_what_it_could_not_check(page, api, 
     page.locator("[data-field='judge.label'] input").fill("POS")
     page.get_by_role("button", name="Check").click()
     expect(page.locator("aside .notice.info")).to_contain_text(["Not checked: data.eval.", "It fits a card of 8 GB"])
-    expect(page.locator("aside section", has_text="Memory on each device")).to_contain_text("Reference")
+    expect(page.locator("aside section.stack", has_text="Memory on each device")).to_contain_text("Reference")
     expect(page.locator("aside .notice.good")).to_contain_text("No fault was found.")
 
 

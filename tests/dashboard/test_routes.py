@@ -6,7 +6,7 @@ import tarfile
 import httpx
 import pytest
 
-from prefloop.spec.kinds import parse_spec
+from prefloop.spec.kinds import KINDS, parse_spec
 from prefloop_api.dashboard.files import FOLDER
 from prefloop_api.dashboard.short_spec import shorten
 from prefloop_api.dashboard.tickets import issue_ticket
@@ -90,3 +90,8 @@ def test_no_script_turns_text_into_markup():
     sinks = re.compile(r"innerHTML|outerHTML|insertAdjacentHTML|setHTML|document\.write|DOMParser|srcdoc")
     assert scripts
     assert [name for name, text in scripts.items() if sinks.search(text)] == []
+
+
+def test_every_kind_is_described_for_the_pages(api):
+    kinds = api.http.get("/dashboard/kinds").json()
+    assert {name: kind["title"] for name, kind in kinds.items()} == {name: kind.title for name, kind in KINDS.items()}

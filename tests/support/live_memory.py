@@ -28,6 +28,7 @@ class LiveTensors(TorchDispatchMode):
 
     def __enter__(self):
         self._resizing.start()
+        self._fake_mode = active_fake_mode()
         return super().__enter__()
 
     def __exit__(self, *error):
@@ -38,7 +39,7 @@ class LiveTensors(TorchDispatchMode):
         if DTensor in types:
             return NotImplemented  # it comes back as an operator on this rank's part
         result = operator(*args, **kwargs or {})
-        if active_fake_mode() is None:  # under one, DTensor tries an operator out on whole shapes
+        if active_fake_mode() is self._fake_mode:  # under its own, DTensor tries an operator out on whole shapes
             self.add(tree_leaves((args, result)))
         return result
 

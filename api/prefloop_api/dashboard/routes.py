@@ -61,7 +61,7 @@ async def get_session(request: Request, response: Response) -> Session:
 
 @_router.get("/dashboard/kinds")
 async def get_kinds() -> dict[str, dict[str, Any]]:
-    return {name: vars(kind) | {"spec": None} for name, kind in KINDS.items()}
+    return {name: vars(kind) | {"spec": None, "work": None} for name, kind in KINDS.items()}
 
 
 @_router.get("/dashboard/specs/{job_id}")
