@@ -23,7 +23,6 @@ from prefloop.spec.kinds.ppo import PpoJob
 from prefloop.spec.preview import DatasetPreview, LengthReport, Preview, RenderedRow, RenderedText
 from prefloop.spec.records import DryRun
 from prefloop.spec.rows import LabelRow, Row
-from prefloop.storage import hub
 from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.model_source import ModelSource
 from prefloop.storage.sources import resolve_model
@@ -90,10 +89,7 @@ def _datasets(store: Store, spec: JobSpec) -> dict[str, StoredDataset]:
 def _estimate(store: Store, spec: JobSpec, inspection: Inspection) -> Estimate | None:
     """What keeps a job from being estimated need not keep it from running."""
     try:
-        with hub.cache_only():  # the checks have fetched what there is
-            estimate, warnings = estimate_for_workers(
-                store, spec, *_start(spec, store.settings), _datasets(store, spec)
-            )
+        estimate, warnings = estimate_for_workers(store, spec, *_start(spec, store.settings), _datasets(store, spec))
     except PrefloopError as error:
         inspection.skip("resources", f"There is no estimate of the job's memory. {error.message}")
         return None

@@ -34,3 +34,9 @@ def test_it_judges_by_the_smallest_worker_and_warns(api, dry_run):
     (warning,) = tight["warnings"]
     assert (tight["estimate"]["fits"], tight["estimate"]["device"]) == (False, "T4")
     assert "`model.quantization: 8bit`" in warning and "It would fit H100, but any free worker may take it." in warning
+
+
+def test_a_model_on_a_mirror_of_the_hub_is_estimated(hub, api, tmp_path):
+    hub.add("owner/lm", tiny_model(tmp_path / "m"))
+    hub.is_mirror = True
+    assert post(api, spec_of(api.upload(), "kto", "owner/lm"), dry=True).json()["estimate"]["parts"]["reference"] > 0

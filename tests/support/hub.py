@@ -47,6 +47,8 @@ class Hub(ThreadingHTTPServer):
         self.repositories, self.large_files = {}, {}
         self.outages = {}
         """How many more requests get a 503, by a part of `METHOD /path`."""
+        self.is_mirror = False
+        """A mirror names no commit for a missing file, so the client cannot cache that it is missing."""
 
     def add(self, name, files, *, tag=None, **options):
         """Commit `files`, a folder or contents by name, and return the commit's id."""
@@ -121,6 +123,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def file(self, name, revision, path):
         if (content := self.revision(name, revision)[1].get(path)) is None:
+            if self.server.is_mirror:
+                del self.extra["X-Repo-Commit"]
             raise Refusal(404, "EntryNotFound")
         self.extra["ETag"] = f'"{hashlib.sha256(content).hexdigest()}"'
         return content

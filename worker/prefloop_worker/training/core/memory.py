@@ -16,7 +16,6 @@ from prefloop.rendering.renderer import load_renderer
 from prefloop.spec.estimate import ESTIMATED, PEAK, PEAK_RESIDENT, Estimate, memory_sentence
 from prefloop.spec.jobs import TrainingJob
 from prefloop.spec.records import Device
-from prefloop.storage import hub
 from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.layout import Layout
 from prefloop.storage.model_source import ModelSource
@@ -39,12 +38,11 @@ def plan_training(
     )
 
     def job() -> Job:
-        with hub.cache_only():
-            critic = find_critic(spec, context.settings)
-        return read_job(spec, source, critic, context.settings, rows)
+        return read_job(spec, source, find_critic(spec, context.settings), context.settings, rows)
 
     devices = context.devices.gather(_own_device(context))
-    found = _estimate(context, job, min(devices, key=lambda device: device.memory_bytes or 0))
+    smallest = min(devices, key=lambda device: device.memory_bytes or 0)
+    found = context.devices.gather(_estimate(context, job, smallest))[0]
     if found:
         context.report.info("memory_estimate", found.verdict(), **found.model_dump(mode="json"))
     if found and not found.fits:
@@ -61,7 +59,7 @@ def plan_training(
 
 
 def estimate_afterwards(context: Context) -> Estimate | None:
-    """For a kind that trains nothing, and so has nothing to decide. It reads what the job has fetched."""
+    """For a kind that trains nothing, and so has nothing to decide."""
     spec, settings, model = context.task.spec, context.settings, context.task.spec.model
 
     def job() -> Job:
@@ -70,18 +68,17 @@ def estimate_afterwards(context: Context) -> Estimate | None:
             field: StoredDataset(layout.dataset(each) if isinstance(each, str) else context.cache / f"hub-{field}")
             for field, each in spec.datasets()
         }
-        with hub.cache_only():
-            trust = model.trust_remote_code
-            source = resolve_model(model.base, settings, revision=model.revision, trust_remote_code=trust)
-            renderer = load_renderer(source, settings, model, max_length=spec.data.max_length, finished=True)
+        source = resolve_model(model.base, settings, revision=model.revision, trust_remote_code=model.trust_remote_code)
+        renderer = load_renderer(source, settings, model, max_length=spec.data.max_length, finished=True)
         return read_job(spec, source, None, settings, read_rows(spec, datasets, renderer, _READING_SECONDS))
 
-    return _estimate(context, job, _own_device(context)) if context.devices.is_main else None
+    return _estimate(context, job, _own_device(context))
 
 
 def _estimate(context: Context, job: Callable[[], Job], device: Device) -> Estimate | None:
+    """Only the main rank makes one."""
     try:
-        return estimate(with_budget(job(), context.token_budget), device)
+        return estimate(with_budget(job(), context.token_budget), device) if context.devices.is_main else None
     except Exception as error:  # no run is lost for its estimate
         cause = error.message if isinstance(error, PrefloopError) else f"{type(error).__name__}: {error}"
         context.report.info("no_memory_estimate", f"There is no estimate of the job's memory. {cause}")
