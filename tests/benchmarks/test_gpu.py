@@ -5,6 +5,7 @@ import time
 
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks.gpu import measure, workload
 from benchmarks.gpu.__main__ import main
@@ -88,17 +89,18 @@ def test_rows_that_hang_end_at_the_deadline(plan, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_step_that_compiles_is_warm_up_and_is_taken_again_in_full(plan, monkeypatch):
+def test_a_step_that_compiles_is_warm_up_and_is_taken_again_in_full(plan):
     workload.make_model(plan)
-    usual, calls, sigmoid = measure.measure_row(plan, "kto", "prefloop"), [], torch.sigmoid
+    usual, updates = measure.measure_row(plan, "kto", "prefloop"), []
 
-    def compiling_in_the_second_step(values):
-        calls.append(values)
-        return torch.compile(lambda x: sigmoid(x), backend="eager")(values) if len(calls) == 3 else sigmoid(values)
+    def compile_in_the_second_step(optimizer, args, kwargs):
+        updates.append(optimizer)
+        if len(updates) == 2:
+            torch.compile(lambda x: -x, backend="eager")(torch.ones(1))
 
-    monkeypatch.setattr(torch, "sigmoid", compiling_in_the_second_step)
-    result = measure.measure_row(plan, "kto", "prefloop")
+    with register_optimizer_step_post_hook(compile_in_the_second_step):
+        result = measure.measure_row(plan, "kto", "prefloop")
 
     assert (usual.compilations, result.compilations) == (0, 1)
-    assert len(calls) >= 2 * 4  # two in each of three steps, of which one is taken twice
+    assert len(updates) == 4  # three steps, of which one is taken twice
     assert [step.computed_tokens for step in result.steps] == [step.computed_tokens for step in usual.steps]
