@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from prefloop.checks.fields import under
 from prefloop.checks.models import check_critic, check_renderer
@@ -38,6 +38,13 @@ EXAMPLES = 2
 SHOWN_CHARACTERS = 2000
 
 
+class Start(NamedTuple):
+    """The model that a job starts from."""
+
+    source: ModelSource
+    renderer: Renderer
+
+
 @dataclass
 class _Sample:
     report: LengthReport
@@ -50,17 +57,17 @@ class _Sample:
 def dry_run(store: Store, spec: JobSpec) -> DryRun:
     inspection = Inspection(store, spec, asks_hub=True, reading_seconds=READING_SECONDS / 2)
     inspection.run()
-    preview = _preview(store, spec, inspection)
-    if preview and isinstance(spec, PpoJob) and spec.ppo.critic and not inspection.awaited(spec.ppo.critic):
+    start, preview = _preview(store, spec, inspection) or (None, None)
+    if start and isinstance(spec, PpoJob) and spec.ppo.critic and not inspection.awaited(spec.ppo.critic):
         with inspection.reading("ppo.critic"):
-            _check_critic(spec, spec.ppo.critic, store.settings)
+            _check_critic(spec, spec.ppo.critic, start.renderer, store.settings)
     for field, source in inspection.others_rewards.items():
         with inspection.reading(field), under(field):
             if reason := check_reward_renderer(source, store.settings):
                 inspection.skip(field, reason)
     for field, reason in _left_to_the_job(spec, preview):
         inspection.skip(field, reason)
-    estimate = _estimate(store, spec, inspection) if preview else None
+    estimate = _estimate(store, spec, start, inspection) if start else None
     return DryRun(
         spec=spec.model_dump(mode="json"),
         preview=preview,
@@ -70,14 +77,15 @@ def dry_run(store: Store, spec: JobSpec) -> DryRun:
     )
 
 
-def _preview(store: Store, spec: JobSpec, inspection: Inspection) -> Preview | None:
+def _preview(store: Store, spec: JobSpec, inspection: Inspection) -> tuple[Start, Preview] | None:
     for field, name in {"model.base": spec.model.base, "model.tokenizer": spec.model.tokenizer}.items():
         if job := inspection.awaited(name):
             inspection.skip(field, f"{job.id} has yet to publish {name}.")
             inspection.warnings.append(f"There is no preview until {job.id} has published.")
             return None
     with inspection.reading("model.base"):
-        return preview_job(spec, _datasets(store, spec), store.settings)
+        start = load_start(spec, store.settings)
+        return start, preview_job(spec, start, _datasets(store, spec), store.settings)
     inspection.warnings.append("There is no preview, since the model's files cannot be fetched. Try again later.")
     return None
 
@@ -86,10 +94,10 @@ def _datasets(store: Store, spec: JobSpec) -> dict[str, StoredDataset]:
     return {field: StoredDataset(store.layout.dataset(id_)) for field, id_ in spec.datasets() if isinstance(id_, str)}
 
 
-def _estimate(store: Store, spec: JobSpec, inspection: Inspection) -> Estimate | None:
+def _estimate(store: Store, spec: JobSpec, start: Start, inspection: Inspection) -> Estimate | None:
     """What keeps a job from being estimated need not keep it from running."""
     try:
-        estimate, warnings = estimate_for_workers(store, spec, *_start(spec, store.settings), _datasets(store, spec))
+        estimate, warnings = estimate_for_workers(store, spec, start.source, start.renderer, _datasets(store, spec))
     except PrefloopError as error:
         inspection.skip("resources", f"There is no estimate of the job's memory. {error.message}")
         return None
@@ -114,9 +122,9 @@ def _left_to_the_job(spec: JobSpec, preview: Preview | None) -> Iterator[tuple[s
         yield "push_to_hub", "Whether the worker's HF_TOKEN may write there shows when the model is pushed."
 
 
-def preview_job(spec: JobSpec, datasets: Mapping[str, StoredDataset], settings: Settings) -> Preview:
+def preview_job(spec: JobSpec, start: Start, datasets: Mapping[str, StoredDataset], settings: Settings) -> Preview:
     """`datasets` is keyed by the fields of `spec.datasets()`, and lacks the hub data sets."""
-    source, renderer = _start(spec, settings)
+    source, renderer = start
     with as_spec_error():
         check_renderer(spec, source, renderer, settings)
     options: dict[str, Any] = {}
@@ -149,19 +157,19 @@ def preview_job(spec: JobSpec, datasets: Mapping[str, StoredDataset], settings: 
     )
 
 
-def _start(spec: JobSpec, settings: Settings) -> tuple[ModelSource, Renderer]:
+def load_start(spec: JobSpec, settings: Settings) -> Start:
     model, finished = spec.model, not isinstance(spec, TrainingJob)
     source = resolve_model(model.base, settings, revision=model.revision, trust_remote_code=model.trust_remote_code)
     with blaming("model.tokenizer"), under("model.tokenizer"):
         borrowed = find_tokenizer(model, settings)
     limit = spec.data.max_length
-    return source, load_renderer(source, settings, model, max_length=limit, borrowed=borrowed, finished=finished)
+    return Start(source, load_renderer(source, settings, model, max_length=limit, borrowed=borrowed, finished=finished))
 
 
-def _check_critic(spec: PpoJob, name: str, settings: Settings) -> None:
+def _check_critic(spec: PpoJob, name: str, policy: Renderer, settings: Settings) -> None:
     with as_spec_error(), under("ppo.critic"):
         critic = resolve_model(name, settings, trust_remote_code=spec.model.trust_remote_code)
-        check_critic(critic.name, load_renderer(critic, settings), _start(spec, settings)[1])
+        check_critic(critic.name, load_renderer(critic, settings), policy)
 
 
 def _format_name(spec: JobSpec, renderer: Renderer) -> str:

@@ -2,7 +2,7 @@ import pytest
 
 from prefloop.errors import SpecError
 from prefloop.spec.kinds import parse_spec
-from prefloop_api.dry_run import SAMPLE_ROWS, preview_job
+from prefloop_api.dry_run import SAMPLE_ROWS, load_start, preview_job
 
 PAIRS = [{"prompt": f"p{i}" * (30 if i == 7 else 1), "chosen": "yes", "rejected": "no"} for i in range(10)]
 PPO = {"kind": "ppo", "rewards": [{"model": "rm"}]}
@@ -14,9 +14,8 @@ def preview(model_folder, make_dataset, settings):
         datasets = {"data.train": make_dataset(rows)} | ({"data.eval": make_dataset(held_out)} if held_out else {})
         data = {"train": "ds_1", "eval": "ds_2" if held_out else None, "max_length": 32, **(data or {})}
         model = {"base": str(model_folder(family)), **(model or {})}
-        return preview_job(
-            parse_spec({"kind": "reward_model", "model": model, "data": data} | fields), datasets, settings
-        )
+        spec = parse_spec({"kind": "reward_model", "model": model, "data": data} | fields)
+        return preview_job(spec, load_start(spec, settings), datasets, settings)
 
     return run
 
