@@ -4,38 +4,37 @@ import random
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from prefloop.checks.fields import under
 from prefloop.checks.models import check_critic, check_renderer
 from prefloop.checks.rewards import check_reward_renderer
 from prefloop.errors import DataError, PrefloopError
 from prefloop.jobs.store import Store
-from prefloop.rendering.renderer import Renderer, find_tokenizer, generation_prompt_limit, load_renderer
+from prefloop.rendering.renderer import Renderer, find_tokenizer, load_renderer
 from prefloop.rendering.screening import Screen, ScreenedRow, shared_prompts
 from prefloop.rendering.styles import needs_transcript
 from prefloop.settings import Settings
-from prefloop.spec.data import LongRows
 from prefloop.spec.estimate import Estimate
 from prefloop.spec.jobs import JobSpec, TrainingJob
 from prefloop.spec.kinds import unpairs
 from prefloop.spec.kinds.ppo import PpoJob
-from prefloop.spec.preview import DatasetPreview, LengthReport, Preview, RenderedRow, RenderedText
+from prefloop.spec.preview import DatasetPreview, LengthReport, Preview, RenderedRow
 from prefloop.spec.records import DryRun
-from prefloop.spec.rows import LabelRow, Row
+from prefloop.spec.rows import Row
 from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.model_source import ModelSource
 from prefloop.storage.sources import resolve_model
 from prefloop_api.checks import as_spec_error, blaming
 from prefloop_api.inspection import Inspection
 from prefloop_api.memory import estimate_for_workers
+from prefloop_api.rendered import rendered_texts
 
 SAMPLE_ROWS = 2000
 READING_SECONDS = 20
 """Past this, each dataset gets only its first few rows read: a client is waiting."""
 FEW_ROWS = 16
 EXAMPLES = 2
-SHOWN_CHARACTERS = 2000
 
 
 class Start(NamedTuple):
@@ -127,16 +126,11 @@ def preview_job(spec: JobSpec, start: Start, datasets: Mapping[str, StoredDatase
     source, renderer = start
     with as_spec_error():
         check_renderer(spec, source, renderer, settings)
-    options: dict[str, Any] = {}
-    if generation := spec.prompt_sampling():
-        options = {"prompt_limit": generation_prompt_limit(generation, renderer), "system": generation.system_prompt}
-    # `error` is read as `drop`, so that the answer lists every long row instead of stopping at the first.
-    long_rows: LongRows = "truncate" if spec.data.long_rows == "truncate" else "drop"
     deadline = time.monotonic() + READING_SECONDS
     samples = {}
     for name, dataset in datasets.items():
         try:
-            screen = Screen(dataset, renderer, long_rows=long_rows, batch_rows=FEW_ROWS, **options)
+            screen = Screen.ahead_of(spec, dataset, renderer, FEW_ROWS)
             samples[name] = _sample(screen, dataset, deadline)
         except DataError as error:
             raise DataError(f"{name}: {error.message}", param=name) from error
@@ -217,38 +211,10 @@ def _describe(spec: JobSpec, name: str, dataset: StoredDataset, sample: _Sample,
         rows_read=sample.rows_read,
         report=sample.report,
         examples=[
-            RenderedRow(line=dataset.line(entry.index), texts=_rendered(entry, sample.report, renderer))
+            RenderedRow(line=dataset.line(entry.index), texts=rendered_texts(entry, sample.report, renderer))
             for entry in sample.examples
         ],
     )
-
-
-def _rendered(entry: ScreenedRow, report: LengthReport, renderer: Renderer) -> list[RenderedText]:
-    parts: list[Any] = ["chosen", "rejected"]
-    if report.unit == "prompts":
-        parts = ["prompt"]
-    elif isinstance(entry.row, LabelRow):
-        parts = ["desirable" if entry.row.label else "undesirable"]
-    texts = []
-    for part, text in zip(parts, entry.texts, strict=True):
-        whole, prompt = renderer.decode(text.ids), renderer.decode(text.ids[: text.reply_start])
-        reply = whole[len(prompt) :] if whole.startswith(prompt) else renderer.decode(text.ids[text.reply_start :])
-        texts.append(
-            RenderedText(
-                part=part,
-                prompt=_elide(prompt),
-                reply=_elide(reply),
-                tokens=len(text.ids),
-                prompt_cut=text.prompt_cut,
-                reply_cut=text.reply_cut,
-            )
-        )
-    return texts
-
-
-def _elide(text: str) -> str:
-    half = SHOWN_CHARACTERS // 2
-    return text if len(text) <= SHOWN_CHARACTERS else f"{text[:half]} […] {text[-half:]}"
 
 
 def _warnings(spec: JobSpec, samples: Mapping[str, _Sample], renderer: Renderer) -> Iterator[str]:

@@ -64,7 +64,7 @@ def test_a_missing_or_newer_dataset_is_explained(tmp_path):
     with pytest.raises(NotFound, match="Upload it again"):
         StoredDataset(tmp_path / "ds_gone")
     record = ingest(tmp_path, [pair()]).folder / RECORD_FILE
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 2}))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 99}))
     with pytest.raises(Conflict, match="Upgrade"):
         StoredDataset(record.parent)
 

@@ -54,10 +54,8 @@ def ingest_source(source: Source, destination: Path, options: IntakeOptions, lim
 
 
 def encode_row(row: Row) -> bytes:
-    """A row as one line of JSON, with `margin` and `meta` only where they hold something."""
-    fields = vars(row).copy()
-    if (margin := fields.pop("margin", None)) is not None:
-        fields["margin"] = margin
+    """A row as one line of JSON, without the fields that hold nothing."""
+    fields = {name: value for name, value in vars(row).items() if value is not None}
     if meta := fields.pop("meta"):
         fields["meta"] = meta  # now the last
     return to_json(fields, bytes_mode="base64", inf_nan_mode="null", fallback=str)

@@ -14,10 +14,9 @@ import numpy as np
 from prefloop.data.splitting import Indices, shuffled_order, split_by_prompt
 from prefloop.data.unpair import unpair
 from prefloop.errors import DataError
-from prefloop.rendering.renderer import Renderer, generation_prompt_limit
+from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.screening import Screen
 from prefloop.rendering.tokens import Tokens
-from prefloop.spec.data import LongRows
 from prefloop.spec.jobs import JobSpec, TrainingJob
 from prefloop.spec.kinds import dataset_kinds, unpairs
 from prefloop.spec.rows import Row
@@ -134,11 +133,7 @@ def _read(spec: JobSpec, name: str, dataset: StoredDataset, renderer: Renderer, 
 
 
 def _tokenize(spec: JobSpec, dataset: StoredDataset, renderer: Renderer, seconds: float, split_pairs: bool) -> _Sample:
-    options: dict[str, Any] = {}
-    if generation := spec.prompt_sampling():
-        options = {"prompt_limit": generation_prompt_limit(generation, renderer), "system": generation.system_prompt}
-    long_rows: LongRows = "truncate" if spec.data.long_rows == "truncate" else "drop"
-    screen = Screen(dataset, renderer, long_rows=long_rows, batch_rows=_NEIGHBOURS, **options)
+    screen = Screen.ahead_of(spec, dataset, renderer, _NEIGHBOURS)
     entries, tokens, deadline = [], 0, time.monotonic() + seconds
     for batch in screen.batches(_largest_first(dataset)):
         entries += batch
@@ -150,7 +145,7 @@ def _tokenize(spec: JobSpec, dataset: StoredDataset, renderer: Renderer, seconds
         for entry in sorted(entries, key=lambda entry: entry.index)
         for texts in (zip(entry.texts) if split_pairs else [entry.texts])
     ]
-    whole = dataset.report.prompts if generation else len(dataset)
+    whole = dataset.report.prompts if spec.prompt_sampling() else len(dataset)
     return _Sample(
         [texts for texts, _ in rows],
         np.array([max(len(text.ids) for text in texts) for texts, _ in rows], np.int64),

@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 
 from prefloop.data.shapes.transcripts import as_written
 from prefloop.errors import DataError, InvalidInput
-from prefloop.rendering.renderer import Renderer
+from prefloop.rendering.renderer import Renderer, generation_prompt_limit
 from prefloop.rendering.styles import PromptAndReplies, prompt_text
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.data import LongRows
+from prefloop.spec.jobs import JobSpec, TrainedTurns
 from prefloop.spec.preview import LengthReport, Percentiles
 from prefloop.spec.report import Finding
 from prefloop.spec.rows import Row, prompt_key, replies_of
@@ -42,6 +43,7 @@ class Screen:
         long_rows: LongRows,
         prompt_limit: int | None = None,
         system: str | None = None,
+        turns: TrainedTurns | None = None,
         batch_rows: int = BATCH_ROWS,
     ) -> None:
         if dataset.kind == "prompts" and prompt_limit is None:
@@ -53,6 +55,20 @@ class Screen:
         self._counts: Counter[str] = Counter()
         self._long = Finding()
         self.rows_read = 0
+
+    @classmethod
+    def ahead_of(cls, spec: JobSpec, dataset: StoredDataset, renderer: Renderer, batch_rows: int) -> "Screen":
+        """As the job will read `dataset`, except that `long_rows: error` drops, so that every long row is listed."""
+        generation = spec.prompt_sampling()
+        return cls(
+            dataset,
+            renderer,
+            long_rows="truncate" if spec.data.long_rows == "truncate" else "drop",
+            prompt_limit=generation_prompt_limit(generation, renderer) if generation else None,
+            system=generation.system_prompt if generation else None,
+            turns=spec.trained_turns(),
+            batch_rows=batch_rows,
+        )
 
     def batches(self, rows: Iterable[tuple[int, Row]]) -> Iterator[list[ScreenedRow]]:
         """The rows that are kept, from (index, row) pairs. A batch may be empty."""

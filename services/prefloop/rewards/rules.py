@@ -8,7 +8,7 @@ import regex
 from prefloop.data.tally import count_words
 from prefloop.errors import SpecError
 from prefloop.rewards.base import Call, RawScores, Reply, Reward
-from prefloop.spec.rows import Row
+from prefloop.spec.rows import Row, TemplateInputs
 
 _REGEX_SECONDS = 2.0
 # Only these continue a word, since many other scripts are written without spaces.
@@ -16,7 +16,9 @@ _WORD = r"[\p{Latin}\p{Greek}\p{Cyrillic}0-9]"
 
 
 def columns(row: Row) -> dict[str, object]:
-    return {name: value for name, value in row if name not in ("prompt", "meta")} | row.meta
+    return {
+        name: value for name, value in row if name not in ("prompt", "meta", *TemplateInputs.model_fields)
+    } | row.meta
 
 
 def expected_answers(row: Row, column: str) -> list[str]:

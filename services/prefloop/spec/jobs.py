@@ -1,7 +1,7 @@
 """What the specs of all job kinds share."""
 
 from collections.abc import Iterator
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,6 +10,10 @@ from prefloop.spec.data import EvaluationData, HubDataset, TrainingData
 from prefloop.spec.model import ModelSpec
 from prefloop.spec.rewards import RewardSpec
 from prefloop.spec.train import EvaluationSpec, GenerationSpec, HubPushSpec, ResourcesSpec, TrainSpec, WandbSpec
+
+TrainedTurns = Literal["reply", "assistant", "last"]
+"""The assistant's turns that a policy learns from: those of a row's replies or, with only its good reply, all or the
+last of its conversation."""
 
 
 class JobSpec(Strict):
@@ -47,6 +51,10 @@ class JobSpec(Strict):
 
     def prompt_sampling(self) -> GenerationSpec | None:
         """How replies are sampled, for a job that reads only the prompts of its data."""
+        return None
+
+    def trained_turns(self) -> TrainedTurns | None:
+        """None for a job that reads a text whole."""
         return None
 
     def requested_token_budget(self) -> int | None:
@@ -111,3 +119,6 @@ class PolicyJob(TrainingJob):
         if only_evaluates and self.data.max_length and "max_new_tokens" not in self.generation.model_fields_set:
             self.generation.max_new_tokens = min(self.generation.max_new_tokens, self.data.max_length // 2)
         return self
+
+    def trained_turns(self) -> TrainedTurns | None:
+        return "reply"

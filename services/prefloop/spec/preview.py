@@ -44,6 +44,11 @@ class LengthReport(Described):
     position: Position
     """What `long_lines` counts."""
 
+    @property
+    def is_altered(self) -> bool:
+        """Whether the model reads less, or something else, than the user would expect."""
+        return bool(self.dropped or self.replies_cut or self.escaped)
+
     def sentence(self) -> str:
         parts = [f"Kept {self.kept:,} of {self.rows:,} {self.unit} at a limit of {self.limit:,} tokens"]
         if self.cut:

@@ -27,7 +27,8 @@ _ENTRY = struct.Struct("<QQ")
 
 
 class _DatasetRecord(BaseModel):
-    format_version: int = 1
+    format_version: int = 2
+    """Rows of version 1 have no tools or template options, and their replies are text."""
     digest: str
     report: DatasetReport
 

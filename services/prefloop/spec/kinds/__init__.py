@@ -9,10 +9,12 @@ from pydantic import Field
 from prefloop.errors import SpecError
 from prefloop.spec.base import suggest, validate
 from prefloop.spec.jobs import JobSpec
+from prefloop.spec.kinds.dpo import DpoJob
 from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop.spec.kinds.kto import KtoJob
 from prefloop.spec.kinds.ppo import PpoJob
 from prefloop.spec.kinds.reward_model import RewardModelJob
+from prefloop.spec.kinds.sft import SftJob
 from prefloop.spec.kinds.work import Work
 from prefloop.spec.model import ModelKind
 from prefloop.spec.rows import ROW_TYPES, DatasetKind
@@ -87,6 +89,8 @@ REPLY_LENGTH = Figure("reply_length", "Reply length")
 
 OVERFITTING = "A held-out loss that turns upwards means overfitting."
 KL_CHART = Chart("KL from the starting model", "Nats a reply. It should grow smoothly, then level off.", both("kl"))
+JUDGE_CHART = Chart("Judge", "The score of sampled replies. It picks the best checkpoint.", both("judge"))
+LENGTH_CHART = Chart("Reply length", "Tokens. A drift to either extreme is a warning sign.", both("reply_length"))
 
 KINDS = {
     "reward_model": Kind(
@@ -129,7 +133,7 @@ KINDS = {
                 "How often a reply beats the starting model's. 50% is no change.",
                 [Curve("eval/win_rate", "By reward", 0), Curve("eval/judge_win_rate", "By judge", 2)],
             ),
-            Chart("Reply length", "Tokens. A drift to either extreme is a warning sign.", both("reply_length")),
+            LENGTH_CHART,
             Chart("Entropy", "It should fall slowly. A collapse means that replies repeat.", both("entropy")),
         ],
         work=lambda spec: Work(spec.ppo.minibatch_size, entropy=spec.ppo.entropy_coef > 0, critic=spec.ppo.critic),
@@ -157,10 +161,61 @@ KINDS = {
             ),
             Chart("Loss", OVERFITTING, both("loss")),
             Chart("AUC", "The chance that a desirable completion outscores an undesirable one.", both("auc")),
-            Chart("Judge", "The score of sampled replies. It picks the best checkpoint.", both("judge")),
+            JUDGE_CHART,
             KL_CHART,
         ],
         work=lambda spec: Work(scored_texts=2),  # each completion, and a mismatched one
+    ),
+    "sft": Kind(
+        SftJob,
+        "prefloop_worker.training.kinds.sft:SftObjective",
+        reads=("prompts", "pairs", "labels"),
+        makes="policy",
+        title="SFT",
+        summary="Teach a language model to write the replies of good conversations.",
+        method="A language model, tuned on good replies with SFT",
+        figures=[
+            *JUDGED,
+            LOSS,
+            Figure("token_accuracy", "Token accuracy"),
+            Figure("eos_rate", "Finished replies", "that ended by themselves"),
+            REPLY_LENGTH,
+        ],
+        charts=[
+            Chart("Loss", f"Nats for each token that counts. {OVERFITTING}", both("loss")),
+            Chart("Token accuracy", "How often the likeliest token is the right one.", both("token_accuracy")),
+            Chart("Finished replies", "Sampled replies that end within `max_new_tokens`.", both("eos_rate")),
+            JUDGE_CHART,
+        ],
+    ),
+    "dpo": Kind(
+        DpoJob,
+        "prefloop_worker.training.kinds.dpo.objective:DpoObjective",
+        reads=("pairs",),
+        makes="policy",
+        title="DPO",
+        summary="Tune a language model on pairs, with no reward model.",
+        method="A language model, tuned with DPO",
+        figures=[
+            *JUDGED,
+            Figure("accuracy", "Accuracy"),
+            Figure("reward_margin", "Reward margin"),
+            KL,
+            Figure("length_drift", "Length drift", "tokens a reply, against the starting model"),
+        ],
+        charts=[
+            Chart("Accuracy", "How often the chosen reply has gained more than the rejected one.", both("accuracy")),
+            Chart("Loss", OVERFITTING, both("loss")),
+            Chart("Reward margin", "It should rise on held-out pairs too.", both("reward_margin")),
+            Chart(
+                "Log-probabilities",
+                "Nats a reply. If the chosen replies fall far too, raise `dpo.sft_weight`.",
+                one_colour("log_prob_chosen", "Chosen", 0) + one_colour("log_prob_rejected", "Rejected", 3),
+            ),
+            JUDGE_CHART,
+            KL_CHART,
+            LENGTH_CHART,
+        ],
     ),
     "evaluate": Kind(
         EvaluateJob,

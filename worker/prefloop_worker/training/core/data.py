@@ -79,6 +79,7 @@ class DataSource:
             long_rows=context.task.spec.data.long_rows,
             prompt_limit=generation_prompt_limit(sampling, self.renderer) if sampling else None,
             system=sampling.system_prompt if sampling else None,
+            turns=context.task.spec.trained_turns(),
             facts=self.facts,
             pulse=context.pulse if context.devices.is_main else lambda: None,
         )
@@ -91,8 +92,7 @@ class DataSource:
         except InvalidInput as error:
             raise DataError(f"{field}: {error.message}", param=field, code=error.code) from error
         lengths = rows.report
-        is_altered = lengths.dropped or lengths.replies_cut or lengths.escaped
-        say = context.report.warn if is_altered else context.report.info
+        say = context.report.warn if lengths.is_altered else context.report.info
         say("data_prepared", f"{field}: {lengths.sentence()}", field=field, **lengths.model_dump())
         return Split(name, rows, np.arange(len(rows)))
 

@@ -26,6 +26,7 @@ from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.screening import Screen, ScreenedRow
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.data import LongRows
+from prefloop.spec.jobs import TrainedTurns
 from prefloop.spec.preview import LengthReport
 from prefloop.spec.rows import Row
 from prefloop.storage.datasets import StoredDataset
@@ -109,6 +110,7 @@ def tokenize_dataset(
     long_rows: LongRows,
     prompt_limit: int | None = None,
     system: str | None = None,
+    turns: TrainedTurns | None = None,
     facts: Facts = MappingProxyType({}),
     only: Sequence[int] = (),
     pulse: Callable[[], None] = lambda: None,
@@ -121,7 +123,7 @@ def tokenize_dataset(
     options = [FORMAT_VERSION, dataset.digest, renderer.fingerprint, long_rows, prompt_limit, system, *facts, *only]
     folder = cache / f"tokens-{hashlib.sha256(json.dumps(options).encode()).hexdigest()[:32]}"
     if not (folder / RECORD_FILE).is_file():
-        screen = Screen(dataset, renderer, long_rows=long_rows, prompt_limit=prompt_limit, system=system)
+        screen = Screen(dataset, renderer, long_rows=long_rows, prompt_limit=prompt_limit, system=system, turns=turns)
         try:
             with staged_folder(folder) as staging:
                 rows = ((index, dataset[index]) for index in only) if only else enumerate(dataset)
