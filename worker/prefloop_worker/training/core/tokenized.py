@@ -88,6 +88,14 @@ class TokenizedRows:
     def __iter__(self) -> Iterator[tuple[Tokens, ...]]:
         return map(self.__getitem__, range(len(self)))
 
+    def row(self, index: int | np.integer[Any]) -> Row:
+        """Read from the dataset again."""
+        return self.dataset[int(self.row_index[index])]
+
+    def line(self, index: int | np.integer[Any]) -> int:
+        """Where that row lies in the user's file."""
+        return self.dataset.line(int(self.row_index[index]))
+
     def _text(self, position: int) -> Tokens:
         end, reply_start, prompt_cut, reply_cut = self._texts[position].tolist()
         span = slice(self._texts[position - 1, 0] if position else 0, end)

@@ -35,7 +35,7 @@ class PromptBatch:
     @classmethod
     def of(cls, split: Split, indices: Sequence[int]) -> "PromptBatch":
         """`split` holds prompts, from a `DataSource` with `sampling`."""
-        rows = [split.rows.dataset[int(split.rows.row_index[index])] for index in indices]
+        rows = [split.rows.row(index) for index in indices]
         return cls(rows, [split.rows[index][0] for index in indices])
 
 
