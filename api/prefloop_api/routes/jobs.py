@@ -1,5 +1,6 @@
 """Submitting, reading and steering jobs."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -13,6 +14,7 @@ from prefloop_api.dependencies import After, CurrentStore, IdempotencyKey, Limit
 from prefloop_api.dry_run import dry_run
 from prefloop_api.inspection import check_submission
 from prefloop_api.openapi import SPEC_BODY
+from prefloop_api.release_1 import KNOWN_KINDS, FromRelease1, known_jobs, readable_job
 from prefloop_api.spec_schema import spec_schema
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
@@ -34,6 +36,7 @@ def submit_job(
     store: CurrentStore,
     body: Annotated[bytes, Depends(_body)],
     response: Response,
+    release_1: FromRelease1,
     only_check: Annotated[bool, Query(alias="dry_run", description="Check and preview; queue nothing.")] = False,
     key: IdempotencyKey = None,
 ) -> Job | DryRun:
@@ -50,12 +53,14 @@ def submit_job(
         check_submission(store, spec)
         job = transitions.submit_job(store, spec, idempotency_key=key)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
-    return job
+    return readable_job(job) if release_1 and key else job  # that client always sends a key
 
 
 @router.get("/jobs")
 def list_jobs(
+    request: Request,
     store: CurrentStore,
+    release_1: FromRelease1,
     status: JobStatus | None = None,
     kind: JobKind | None = None,
     name: str | None = None,
@@ -63,25 +68,32 @@ def list_jobs(
     limit: Limit = 50,
 ) -> Page[Job]:
     """Newest first."""
-    return queries.list_jobs(store, status=status, kind=kind, name=name, after=after, limit=limit)
+    read_page = partial(queries.list_jobs, store, status=status, kind=kind, name=name)
+    # That client always sends a limit, and a caller that asks for a later kind knows of it.
+    if release_1 and "limit" in request.query_params and kind in (None, *KNOWN_KINDS):
+        return known_jobs(read_page, after, limit)
+    return read_page(after=after, limit=limit)
 
 
 @router.get("/jobs/{job_id}")
-def get_job(store: CurrentStore, job_id: str) -> Job:
-    return queries.get_job(store, job_id)
+def get_job(store: CurrentStore, release_1: FromRelease1, job_id: str) -> Job:
+    job = queries.get_job(store, job_id)
+    return readable_job(job) if release_1 else job
 
 
 @router.post("/jobs/{job_id}/cancel")
-def cancel_job(store: CurrentStore, job_id: str) -> Job:
+def cancel_job(store: CurrentStore, release_1: FromRelease1, job_id: str) -> Job:
     """A queued job is cancelled at once. A running one saves a checkpoint and follows within seconds."""
-    return transitions.cancel_job(store, job_id)
+    job = transitions.cancel_job(store, job_id)
+    return readable_job(job) if release_1 else job
 
 
 @router.post("/jobs/{job_id}/resume", status_code=202)
-def resume_job(store: CurrentStore, job_id: str, body: ResumeRequest | None = None) -> Job:
+def resume_job(store: CurrentStore, release_1: FromRelease1, job_id: str, body: ResumeRequest | None = None) -> Job:
     """Continue a cancelled or failed job from its checkpoint, or train a succeeded one further."""
     body = body or ResumeRequest()
-    return transitions.resume_job(store, job_id, **body.model_dump())
+    job = transitions.resume_job(store, job_id, **body.model_dump())
+    return readable_job(job) if release_1 else job
 
 
 @router.delete("/jobs/{job_id}", status_code=204)

@@ -17,6 +17,8 @@ from prefloop.settings import Settings, is_loopback
 
 Answer = TypeVar("Answer", bound=BaseModel)
 
+# Under httpx's own name, the API would take this for release 1's client, and keep later kinds of job from it.
+_USER_AGENT = b"prefloop"
 _BUSY_STATUSES = (408, 429, 502, 503, 504)
 _BY_CODE = {kind.code: kind for kind in (errors.SpecError, errors.DataError, errors.ModelError)}
 _BY_STATUS: dict[int, type[errors.PrefloopError]] = {
@@ -76,9 +78,10 @@ class Transport:
         self._retries = retries
         if api_key and not api_key.isprintable():
             raise errors.InvalidInput("The key holds a line break or a control character. Check PREFLOOP_API_KEY.")
+        key = {b"Authorization": f"Bearer {api_key.strip()}".encode()} if api_key else {}
         self._http = httpx.Client(
             base_url=address,
-            headers={b"Authorization": f"Bearer {api_key.strip()}".encode()} if api_key else None,
+            headers={b"User-Agent": _USER_AGENT} | key,
             timeout=httpx.Timeout(timeout_seconds, connect=min(timeout_seconds, 10)),
             verify=address.scheme == "https",  # loading certificates is slow, and no redirect is ever followed
             trust_env=not is_loopback(address.host),  # a proxy cannot reach this machine's own ports
