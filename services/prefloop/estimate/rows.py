@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from prefloop.data.splitting import Indices, shuffled_order, split_by_prompt
+from prefloop.data.splitting import Indices, replies_key, shuffled_order, split_rows
 from prefloop.data.unpair import unpair
 from prefloop.errors import DataError
 from prefloop.rendering.renderer import Renderer
@@ -80,7 +80,7 @@ def read_rows(spec: JobSpec, datasets: Mapping[str, StoredDataset], renderer: Re
         held_out = [row for sample in evaluated for row in longest_rows(sample, np.arange(len(sample.texts)))]
     if (train := samples.get("data.train")) is None or not isinstance(spec, TrainingJob):
         return KnownRows(held_out=held_out, remark="Held-out rows are as long as in the data." if held_out else "")
-    kept, rest = split_by_prompt(train.groups, 0 if spec.data.eval else spec.data.eval_fraction, spec.train.seed)
+    kept, rest, _ = split_rows(train.groups, train.replies_keys, spec.data, spec.train.seed)
     rows = round(len(kept) * train.scale)
     remark = f"Rows are as long as in the data, of which {rows:,} are trained on."
     if train.scale != 1:
@@ -111,6 +111,7 @@ class _Sample:
     texts: list[Texts]
     lengths: Indices
     groups: Indices
+    replies_keys: Indices
     scale: float
     """How many of the job's rows each of these stands for."""
 
@@ -141,7 +142,7 @@ def _tokenize(spec: JobSpec, dataset: StoredDataset, renderer: Renderer, seconds
         if screen.rows_read > 2 * _NEIGHBOURS and (tokens > _READ_TOKENS or time.monotonic() > deadline):
             break
     rows = [
-        (texts, entry.group)
+        (texts, entry)
         for entry in sorted(entries, key=lambda entry: entry.index)
         for texts in (zip(entry.texts) if split_pairs else [entry.texts])
     ]
@@ -149,7 +150,8 @@ def _tokenize(spec: JobSpec, dataset: StoredDataset, renderer: Renderer, seconds
     return _Sample(
         [texts for texts, _ in rows],
         np.array([max(len(text.ids) for text in texts) for texts, _ in rows], np.int64),
-        np.array([group for _, group in rows], np.int64),
+        np.array([entry.group for _, entry in rows], np.int64),
+        np.array([replies_key(entry.row) for _, entry in rows], np.int64),
         1 if screen.rows_read == len(dataset) else whole / screen.report().rows,
     )
 

@@ -78,6 +78,9 @@ class TrainingData(_DataSpec):
     """An uploaded dataset's id, or a hub data set."""
     eval_fraction: float = Field(0.05, ge=0, le=0.9)
     """The share of prompts to hold out when `eval` is left out. 0 turns evaluation off."""
+    eval_split: Literal["stable", "exact"] = "stable"
+    """`stable` places each prompt by its own hash, so added rows move none, and holds out about `eval_fraction`.
+    `exact` holds out just that share of the prompts at hand."""
 
     @property
     def evaluates(self) -> bool:

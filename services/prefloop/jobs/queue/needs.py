@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, insert, select
 from prefloop.errors import Conflict
 from prefloop.jobs.db.tables import jobs, model_versions, needs
 from prefloop.spec.base import MODEL_REFERENCE
-from prefloop.spec.jobs import JobSpec
+from prefloop.spec.jobs import JobSpec, TrainingJob
 from prefloop.spec.kinds import parse_spec
 
 NeedKind = Literal["job", "dataset", "model"]
@@ -17,6 +17,8 @@ NeedKind = Literal["job", "dataset", "model"]
 def pinned_spec(document: dict[str, Any], pins: dict[str, str]) -> JobSpec:
     """A stored spec, with the pinned versions in place of the names."""
     spec = parse_spec(document)
+    if isinstance(spec, TrainingJob) and "eval_split" not in document["data"]:
+        spec.data.eval_split = "exact"  # a stored spec spells out every default, so this is from release 1
     for field, version in pins.items():
         *path, last = field.split(".")
         owner: Any = spec

@@ -1,12 +1,12 @@
 """A job's data: fetched, tokenised, and split by prompt."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from prefloop.data.splitting import split_by_prompt
+from prefloop.data.splitting import replies_key, split_rows
 from prefloop.data.unpair import unpair
 from prefloop.errors import DataError, InvalidInput
 from prefloop.rendering.renderer import Renderer, generation_prompt_limit
@@ -21,6 +21,8 @@ from prefloop_worker.training.core.hub_data import ingest_hub
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.core.tokenized import Facts, TokenizedRows, tokenize_dataset
 
+_REPLIES_KEY = "replies_key"
+
 
 @dataclass(frozen=True)
 class DataSource:
@@ -33,14 +35,17 @@ class DataSource:
 
     def training_splits(self, spec: TrainingData, seed: int) -> tuple[Split, list[Split]]:
         """The training rows, and the evaluation sets, of which there may be none."""
-        train = self._load("data.train", "train", spec.train)
+        train = replace(self, facts={**self.facts, _REPLIES_KEY: replies_key})._load("data.train", "train", spec.train)
         if spec.eval is not None:
             evaluation = self.evaluation_splits(seed)
             for split in evaluation:
                 self._warn_of_overlap(train, split)
             return train, evaluation
         most = self.context.task.spec.evaluation.max_rows
-        kept, held_out = split_by_prompt(train.rows.groups, spec.eval_fraction, seed)
+        kept, held_out, lent = division = split_rows(train.rows.groups, train.fact(_REPLIES_KEY), spec, seed)
+        if lent is not None:
+            prompt = f"the prompt at {train.rows.report.position} {train.line(lent):,}"
+            self.context.report.warn("split_not_stable", division.warning(prompt))
         if not len(held_out):
             if spec.eval_fraction:
                 message = "All rows have one prompt, so none can be held out. Give `data.eval` to evaluate."
