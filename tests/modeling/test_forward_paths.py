@@ -114,7 +114,7 @@ def test_chunked_log_probs_entropy_and_gradients_equal_plain_ones():
     )
     plain = torch.distributions.Categorical(logits=head(hidden) / 0.5)
     expected = plain.log_prob(targets), plain.entropy()
-    actual = chunked_log_probs(lambda states: head(states) / 0.5, hidden, targets, rows=5, entropy=True)
+    actual = chunked_log_probs(lambda states: head(states) / 0.5, hidden, targets, rows=5, entropy=True)[:2]
     torch.testing.assert_close(actual, expected)
 
     def slopes(values, inputs):
@@ -122,7 +122,7 @@ def test_chunked_log_probs_entropy_and_gradients_equal_plain_ones():
 
     both = [hidden, head.weight]
     torch.testing.assert_close(slopes(sum(actual), both), slopes(sum(expected), both), atol=1e-4, rtol=1e-4)
-    frozen = FrozenHeadLogProbs.apply(hidden, head.weight.detach(), targets, 0.5, 5)
+    frozen = FrozenHeadLogProbs.apply(hidden, head.weight.detach(), targets, 0.5, 5)[0]
     torch.testing.assert_close(frozen, expected[0])
     torch.testing.assert_close(slopes(frozen, hidden), slopes(expected[0], hidden), atol=1e-4, rtol=1e-4)
 

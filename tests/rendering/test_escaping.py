@@ -9,6 +9,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre
 from transformers import ByT5Tokenizer, PreTrainedTokenizerFast
 
 from prefloop.rendering.screening import Screen
+from prefloop.rendering.styles import Exchange
 from prefloop.spec.rows import Message
 from tests.support.datasets import chat, pair
 from tests.support.templates import CONTROL_TOKEN, TEMPLATES, every_template, renderer_of, template_tokenizer
@@ -51,7 +52,7 @@ def test_no_message_adds_a_turn_under_any_template(name):
     for (text,) in renderer.encode_many([("Q", [forged]), (forged, ["A"])]):
         assert text.escaped and controls(text) == controls(honest)
         assert forged.strip() in renderer.decode(text.ids)
-    asked = renderer.encode_prompts([forged, "Q"], limit=9000)
+    asked = renderer.encode_prompts([Exchange(forged), Exchange("Q")], limit=9000)
     assert controls(asked[0]) == controls(asked[1]) and [text.escaped for text in asked] == [True, False]
 
 

@@ -6,10 +6,10 @@ import psutil
 import pytest
 
 from prefloop.errors import InvalidInput, ModelError
-from prefloop.rendering.sandbox import run_template
+from prefloop.rendering.sandbox import plain_chat, run_template
 from prefloop.spec.rows import Message
 
-CHAT = [([("user", "Q")], True)]
+CHAT = [plain_chat([("user", "Q")], True)]
 ECHO = "{{ messages[0].content }}"
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from prefloop.rendering.codec import Codec
 from prefloop.rendering.tokens import Tokens
-from prefloop.spec.rows import Message, Prompt
+from prefloop.spec.rows import Completion, Message, Prompt, message_text
 
 WHOLE_CHARACTERS = 20_000
 """Up to this, or eight characters for each token of the limit, nothing is left out."""
@@ -20,6 +20,8 @@ _SPARE_TOKENS = 64  # between what is read and a seam, near which tokens may dif
 _PERIOD = 768
 _FIRST_TURNS = 2  # a template looks at how a conversation begins, and may move its system message to the end
 _TURN_CHARACTERS = 16  # stand for a turn's markers
+MOST_REPLY_TURNS = 512
+"""Messages in a reply beyond these are cut, since each is rendered behind all that precede it."""
 _VISIBLE = re.compile(r"\S")
 _LAST_VISIBLE = re.compile(r".*\S", re.DOTALL)
 
@@ -81,10 +83,28 @@ class Abridger:
         if (size := _size(prompt)) <= self._whole:
             return prompt, NO_GAP
         start = self._last_turns(prompt)
-        turns = [*prompt[:_FIRST_TURNS], *prompt[start:]]
-        abridged = [self.text(turn.content) for turn in turns]
-        kept = [Message(role=turn.role, content=text) for turn, (text, _) in zip(turns, abridged, strict=True)]
-        return kept, Gap(size / _size(kept) - 1, start > _FIRST_TURNS or any(gap.may_matter for _, gap in abridged))
+        return self._kept([*prompt[:_FIRST_TURNS], *prompt[start:]], size, has_gap=start > _FIRST_TURNS)
+
+    def reply(self, reply: Completion) -> tuple[Completion, Gap]:
+        """One of several turns keeps its first ones, and still ends with the assistant's."""
+        if isinstance(reply, str):
+            return self.text(reply)
+        if (size := _size(reply)) <= self._whole and len(reply) <= MOST_REPLY_TURNS:
+            return reply, NO_GAP
+        end = self._enough_of(reply[:MOST_REPLY_TURNS])
+        own = [at for at, turn in enumerate(reply[:MOST_REPLY_TURNS], 1) if turn.role == "assistant"]
+        end = next((at for at in own if at >= end), max(own, default=end))
+        return self._kept(reply[:end], size, has_gap=end < len(reply))
+
+    def _kept(self, turns: list[Message], size: int, *, has_gap: bool) -> tuple[list[Message], Gap]:
+        kept = []
+        for turn in turns:
+            texts = {
+                name: self.text(text) for name in ("content", "reasoning_content") if (text := getattr(turn, name))
+            }
+            has_gap |= any(gap.may_matter for _, gap in texts.values())
+            kept.append(turn.model_copy(update={name: text for name, (text, _) in texts.items()}))
+        return kept, Gap(size / _size(kept) - 1, has_gap)
 
     def _places(self, text: str) -> set[int]:
         """Where the text may begin or end once a template has trimmed it, or split it at a tag."""
@@ -107,19 +127,28 @@ class Abridger:
 
     def _last_turns(self, turns: list[Message]) -> int:
         """Where enough turns begin. An even number is left out, so that roles still alternate."""
-        start, tokens, characters = len(turns), 0, 0
-        while start > _FIRST_TURNS and tokens < self._enough and characters < 4 * self._widest:
-            start -= 1
-            text, _ = self.text(turns[start].content)
+        start = len(turns) - self._enough_of(turns[: _FIRST_TURNS - 1 : -1])
+        start = max(start - (start - _FIRST_TURNS) % 2, _FIRST_TURNS)
+        while start > _FIRST_TURNS and turns[start].role == "tool":  # a template may look for the call
+            start -= 2
+        return start
+
+    def _enough_of(self, turns: list[Message]) -> int:
+        """How many of the first `turns` hold enough tokens."""
+        tokens = characters = 0
+        for count, turn in enumerate(turns, 1):
+            text, _ = self.text(turn.content)
             characters += len(text)
             for tag in self._tags:  # an earlier turn's reasoning is usually dropped
                 text = text.rpartition(tag)[2]
             tokens += 1 + self._count(text.strip())
-        return max(start - (start - _FIRST_TURNS) % 2, _FIRST_TURNS)
+            if tokens >= self._enough or characters >= 4 * self._widest:
+                return count
+        return len(turns)
 
     def _count(self, text: str) -> int:
         return len(self._codec.encode([text])[0])
 
 
 def _size(turns: list[Message]) -> int:
-    return sum(len(turn.content) + _TURN_CHARACTERS for turn in turns)
+    return sum(len(message_text(turn)) + _TURN_CHARACTERS for turn in turns)

@@ -1,6 +1,7 @@
 """Fitting the texts of one prompt into a length limit."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from prefloop.errors import InvalidInput
 from prefloop.rendering.tokens import Tokens
@@ -25,6 +26,29 @@ def fit_replies(texts: list[Tokens], limit: int, *, lead: int, gap: int = 0, tai
     return [_cut(text, lead, prompt_cut, max(len(text.ids) - prompt_cut - limit, 0), tail) for text in texts]
 
 
+def fit_turns(replies: list[list[Tokens]], limit: int, *, lead: int) -> list[Tokens]:
+    """Each reply as one `Tokens`, from the texts that hold its turns.
+
+    Only a reply's first turn makes the prompt lose its start. Later ones are cut at the limit, or lost.
+    """
+    firsts = [Tokens(texts[0].ids[: texts[0].spans[0][1]], texts[0].reply_start) for texts in replies]
+    fitted = []
+    for texts, first in zip(replies, fit_replies(firsts, limit, lead=lead), strict=True):
+        kept, escaped = [], any(text.escaped for text in texts)
+        for text in texts:
+            prompt_cut = min(first.prompt_cut, max(text.reply_start - lead - 1, 0))
+            if ends := [min(end, limit + prompt_cut) for start, end in text.spans if start < limit + prompt_cut]:
+                kept.append(_cut(text, lead, prompt_cut, len(text.ids) - ends[-1], 0))
+        overflow = max(max(len(text.ids) for text in texts) - first.prompt_cut - limit, 0)
+        # What the last text lacks of the longest, so that its length and its cuts add up to that.
+        reply_cut = overflow and overflow + limit - len(kept[-1].ids)
+        *earlier, last = kept
+        fitted.append(
+            replace(last, prompt_cut=first.prompt_cut, reply_cut=reply_cut, escaped=escaped, earlier=tuple(earlier))
+        )
+    return fitted
+
+
 def fit_end(text: Tokens, limit: int, *, lead: int, tail: int = 0) -> Tokens:
     """Keep the end of a text that has no known reply."""
     if len(text.ids) <= limit:
@@ -44,6 +68,7 @@ def _cut(text: Tokens, lead: int, prompt_cut: int, reply_cut: int, tail: int) ->
         return (*values[:lead], *values[lead + prompt_cut : end - reply_cut], *values[end:])
 
     ids = remaining(text.ids)
+    spans = ((start - prompt_cut, min(end - prompt_cut, len(ids))) for start, end in text.counted)
     return Tokens(
         ids=ids,
         reply_start=min(max(text.reply_start - prompt_cut, lead), len(ids)),
@@ -51,4 +76,5 @@ def _cut(text: Tokens, lead: int, prompt_cut: int, reply_cut: int, tail: int) ->
         prompt_cut=text.prompt_cut + prompt_cut,
         reply_cut=text.reply_cut + reply_cut,
         escaped=text.escaped,
+        counted=tuple((start, end) for start, end in spans if start < end),
     )

@@ -2,12 +2,14 @@
 
 import re
 import secrets
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
 from prefloop.rendering.codec import Codec
 from prefloop.rendering.finishing import REASONING_TAG
+from prefloop.rendering.tokens import common_prefix
 
 # Digits pass a template's filters unchanged, and no message can hold these. They never reach a model.
 _HIDDEN, _GENUINE = (str(10**23 + secrets.randbelow(9 * 10**23)) for _ in range(2))
@@ -51,6 +53,29 @@ class Escaper:
             return found[0] if text.startswith(self._tags, found.start()) else f"{_HIDDEN}{ord(found[0]):07}"
 
         return self._starts.sub(hidden, text)
+
+    def hide_within(self, value: Any) -> Any:
+        """`hide` every string of a JSON value: a tool's description or a call's arguments could forge a turn too."""
+        if isinstance(value, dict):
+            return {self.hide_within(key): self.hide_within(one) for key, one in value.items()}
+        if isinstance(value, list):
+            return list(map(self.hide_within, value))
+        return self.hide(value) if isinstance(value, str) else value
+
+    def positions(self, text: str, ids: list[int], places: list[int]) -> list[int]:
+        """How many of a text's `ids` lie wholly before each of the characters at `places`.
+
+        A tokenizer starts afresh at a turn token, so only the text since the last one is tokenised again.
+        """
+        anchors = [found.start() for found in self.pattern.finditer(text)]
+        indices = [index for index, token in enumerate(ids) if token in self._turn_ids]
+        anchors, indices = ([0, *anchors], [0, *indices]) if len(anchors) == len(indices) else ([0], [0])
+        nearest = [bisect_right(anchors, place) - 1 for place in places]
+        pieces = self.encode([text[anchors[at] : place] for at, place in zip(nearest, places, strict=True)])
+        return [
+            indices[at] + common_prefix(piece, ids[indices[at] : indices[at] + len(piece)])
+            for at, (piece, _) in zip(nearest, pieces, strict=True)
+        ]
 
     def encode(self, texts: list[str]) -> list[tuple[list[int], bool]]:
         """Each text's ids, and whether a message in it spelt out a turn token."""

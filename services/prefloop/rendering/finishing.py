@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
-from prefloop.rendering.sandbox import Chat, TemplateFailed
+from prefloop.rendering.sandbox import Chat, TemplateFailed, plain_chat
 
 PROBE_PROMPT = "Question7310"
 PROBE_REPLY = "Answer4592"
@@ -25,11 +25,11 @@ class Finisher:
         self._render, self._turn_token = render, turn_token
         question = [("user", PROBE_PROMPT)]
         exchange = [*question, ("assistant", PROBE_REPLY)]
-        whole = render((exchange, False))
-        asked = render((question, True)).rpartition(PROBE_PROMPT)[2]
+        whole = render(plain_chat(exchange, False))
+        asked = render(plain_chat(question, True)).rpartition(PROBE_PROMPT)[2]
         answered, _, self.closing = whole.rpartition(PROBE_PROMPT)[2].partition(PROBE_REPLY)
         try:
-            longer = render(([*exchange, ("user", _NEXT_PROMPT)], True))
+            longer = render(plain_chat([*exchange, ("user", _NEXT_PROMPT)], True))
         except TemplateFailed:
             longer = ""
         self._next_turn = longer.partition(PROBE_REPLY)[2].partition(_NEXT_PROMPT)[0]
@@ -40,6 +40,8 @@ class Finisher:
         if self._next_turn.startswith(self._header):  # there is no generation prompt to tell the roles apart
             self._header, asked = openings[1], answered
         self._asked, self._answered = asked.removeprefix(self._header), answered.removeprefix(self._header)
+        self.writes_reasoning_markup = bool(REASONING_TAG.search(self._answered))
+        """Whether even a reply without reasoning has a place for it, as with Qwen3's and gpt-oss's templates."""
 
         first = turn_token.search(self.closing)
         least = max(first.end() if first else len(self.closing.rstrip()), 1)
@@ -82,7 +84,7 @@ class Finisher:
 
     def _written(self, reply: str) -> str | None:
         try:
-            whole = self._render(([("user", PROBE_PROMPT), ("assistant", reply)], False))
+            whole = self._render(plain_chat([("user", PROBE_PROMPT), ("assistant", reply)], False))
         except TemplateFailed:
             return None
         _, found, written = whole.partition(PROBE_PROMPT + self._header)

@@ -23,12 +23,27 @@ _VICUNA_SYSTEM = (
     "A chat between a curious user and an artificial intelligence assistant. "
     "The assistant gives helpful, detailed, and polite answers to the user's questions."
 )
+# Tools, their calls and reasoning are in the tags that servers' parsers for ChatML models look for.
+_CHATML = (
+    "{% if tools %}{{ '<|im_start|>system\\n<tools>\\n' }}"
+    "{% for tool in tools %}{{ tool | tojson + '\\n' }}{% endfor %}"
+    "{{ '</tools><|im_end|>\\n' }}{% endif %}"
+    "{% for message in messages %}"
+    "{{ '<|im_start|>' + message['role'] + '\\n' }}"
+    "{% if message['reasoning_content'] %}{{ '<think>' + message['reasoning_content'] + '</think>\\n' }}{% endif %}"
+    "{{ message['content'] or '' }}"
+    "{% for call in message['tool_calls'] or [] %}"
+    "{% set called = call['function'] or call %}"
+    "{{ '\\n' if message['content'] or not loop.first }}"
+    "{{ '<tool_call>' + {'name': called['name'], 'arguments': called['arguments'] or {} } | tojson + '</tool_call>' }}"
+    "{% endfor %}"
+    "{{ '<|im_end|>\\n' }}"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
+)
 _BUILT_IN = {
     "chatml": _BuiltIn(
-        "{% for message in messages %}"
-        "{{ '<|im_start|>' + message['role'] + '\\n' + message['content'] + '<|im_end|>\\n' }}"
-        "{% endfor %}"
-        "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}",
+        _CHATML,
         tokens=("<|im_start|>", "<|im_end|>"),
         eos="<|im_end|>",
     ),
@@ -73,7 +88,17 @@ def apply_format(tokenizer: Any, spec: ModelSpec | None, stored: TextFormat | No
         _require_eos(tokenizer)
     tokenizer.chat_template = template
     tokenizer.init_kwargs.pop("chat_template", None)  # `save_pretrained` would write it back
-    return TextFormat(mode="pair" if is_encoder else "plain" if template is None else "chat", template=template)
+    options = spec.template_options if spec else {}
+    if template is None and options:
+        raise SpecError(
+            "model.template_options: This model has no chat template to give them to. Remove them, or set "
+            "`model.format`.",
+            param="model.template_options",
+        )
+    if stored and stored.template == template:
+        options = stored.options | options
+    mode: Any = "pair" if is_encoder else "plain" if template is None else "chat"
+    return TextFormat(mode=mode, template=template, options=options)
 
 
 def marker_tokens(spec: ModelSpec | None) -> list[str]:

@@ -3,22 +3,24 @@
 import hashlib
 import itertools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from prefloop.rendering import pretrained
-from prefloop.rendering.abridging import Abridger, with_gaps
+from prefloop.rendering.abridging import Abridger, Gap, with_gaps
+from prefloop.rendering.chat import ChatStyle
 from prefloop.rendering.codec import Codec, read_frame
-from prefloop.rendering.cutting import fit_end, fit_replies
+from prefloop.rendering.cutting import fit_end, fit_replies, fit_turns
+from prefloop.rendering.dialect import Feature, features
 from prefloop.rendering.finishing import REASONING_TAG, Finisher
 from prefloop.rendering.formats import apply_format, marker_tokens
 from prefloop.rendering.limits import job_max_length, prompt_limit
-from prefloop.rendering.styles import ChatStyle, PairStyle, PlainStyle, PromptAndReplies, common_length
-from prefloop.rendering.tokens import Tokens
+from prefloop.rendering.styles import Exchange, PairStyle, PlainStyle
+from prefloop.rendering.tokens import Tokens, common_prefix
 from prefloop.settings import Settings
 from prefloop.spec.model import ModelSpec
-from prefloop.spec.rows import Prompt
+from prefloop.spec.rows import Completion, Prompt
 from prefloop.spec.train import GenerationSpec
 from prefloop.storage.heads import find_head
 from prefloop.storage.manifest import TextFormat
@@ -74,9 +76,9 @@ class Renderer:
         stop_ids = {tokenizer.eos_token_id, *eos_ids}
         self._style: ChatStyle | PlainStyle | PairStyle
         if text_format.template is not None:
-            self._style = ChatStyle(tokenizer, self._codec, text_format.template)
-            self._reply_markup, after = self._style.around_reply()
-            stop_ids.add(_end_of_turn(tokenizer, after))
+            self._style = ChatStyle(tokenizer, self._codec, text_format.template, text_format.options)
+            self._reply_markup, endings = self._style.around_reply()
+            stop_ids.update(_end_of_turn(tokenizer, ending) for ending in endings)
         elif self.is_encoder:
             self._style = PairStyle(tokenizer, self._codec, self._frame)
         else:
@@ -90,36 +92,61 @@ class Renderer:
         rules += [closing_eos, self.keeps_transcripts, cuts_alone]
         self.fingerprint = hashlib.sha256(json.dumps(rules, sort_keys=True).encode()).hexdigest()[:32]
 
-    def encode(self, prompt: Prompt, replies: Sequence[str]) -> list[Tokens]:
-        """The whole text for each reply.
+    def encode(
+        self, prompt: Prompt, replies: Sequence[Completion], variables: Mapping[str, Any] | None = None
+    ) -> list[Tokens]:
+        """The whole text for each reply. `variables` are a row's tools and options.
 
         Where they must be cut, all keep the same end of the prompt, so that training learns nothing from the cut. With
         `cuts_alone` each keeps what fits beside it, so that a score does not depend on the other replies.
         """
-        return self.encode_many([(prompt, replies)])[0]
+        return self.encode_many([Exchange(prompt, replies, variables or {})])[0]
 
-    def encode_many(self, items: Sequence[PromptAndReplies]) -> list[list[Tokens]]:
+    def encode_many(self, items: Sequence[Exchange | tuple[Any, ...]]) -> list[list[Tokens]]:
         """`encode` for many prompts, in one call to the template and one to the tokenizer."""
-        prompts = [self._abridger.prompt(prompt) for prompt, _ in items]
-        replies = [list(map(self._abridger.text, texts)) for _, texts in items]
-        rows = list(zip(prompts, replies, strict=True))
-        encoded = self._style.encode([(prompt, [text for text, _ in own]) for (prompt, _), own in rows])
-        return [
-            [with_gaps(text, before, after) for text, (_, after) in zip(self._fit(prompt, texts), own, strict=True)]
-            for ((prompt, before), own), texts in zip(rows, encoded, strict=True)
-        ]
+        rows = [self._abridged(Exchange(*item)) for item in items]
+        encoded = self._style.encode([item for item, _ in rows])
+        return [_with_gaps(self._fit(item, texts), gaps) for (item, gaps), texts in zip(rows, encoded, strict=True)]
+
+    def encode_turns(self, item: Exchange) -> list[Tokens]:
+        """For a policy: only the assistant's turns of each reply count, each behind what it would be sampled behind."""
+        item, gaps = self._abridged(item)
+        replies = [self._style.encode_turns(item, reply) for reply in item.replies]
+        lead = min(min(self._lead(texts[0].ids), texts[0].reply_start) for texts in replies)
+        return _with_gaps(fit_turns(replies, self.max_length, lead=lead), gaps)
+
+    def _abridged(self, item: Exchange) -> tuple[Exchange, list[Gap]]:
+        """With the prompt's gap, and then each reply's."""
+        (prompt, gap), replies = self._abridger.prompt(item.prompt), list(map(self._abridger.reply, item.replies))
+        return Exchange(prompt, [reply for reply, _ in replies], item.variables), [gap, *(gap for _, gap in replies)]
+
+    def unwritten(self, prompt: Prompt, replies: Sequence[Completion], variables: Mapping[str, Any]) -> set[Feature]:
+        """What these hold and the chat template leaves out, as it does in stock transformers."""
+        if not isinstance(self._style, ChatStyle):
+            return set()
+        held = features((turn for part in (prompt, *replies) if not isinstance(part, str) for turn in part), variables)
+        return held and held - self._style.dialect.written
+
+    @property
+    def thinks(self) -> bool:
+        """Whether the generation prompt leaves a reply to begin with reasoning."""
+        if not isinstance(self._style, ChatStyle):
+            return False
+        if tags := REASONING_TAG.findall(self._style.generation_prompt):
+            return len(tags) % 2 == 1 and "/" not in tags[-1]
+        return self._finisher is not None and self._finisher.writes_reasoning_markup
 
     def encode_prompt(self, prompt: Prompt, *, limit: int, system: str | None = None) -> Tokens:
         """What a policy continues; never empty. `system` goes before a prompt that has no system message."""
-        return self.encode_prompts([prompt], limit=limit, system=system)[0]
+        return self.encode_prompts([Exchange(prompt)], limit=limit, system=system)[0]
 
-    def encode_prompts(self, prompts: Sequence[Prompt], *, limit: int, system: str | None = None) -> list[Tokens]:
-        abridged = list(map(self._abridger.prompt, prompts))
-        encoded = self._style.encode_prompts([prompt for prompt, _ in abridged], system)
+    def encode_prompts(self, items: Sequence[Exchange], *, limit: int, system: str | None = None) -> list[Tokens]:
+        abridged = list(map(self._abridged, items))
+        encoded = self._style.encode_prompts([item for item, _ in abridged], system)
         texts = [text if text.ids else Tokens((self._start_id,), 1) for text in encoded]
         return [
             with_gaps(fit_end(text, limit, lead=min(self._lead(text.ids), limit - 1)), gap)
-            for text, (_, gap) in zip(texts, abridged, strict=True)
+            for text, (_, (gap, *_)) in zip(texts, abridged, strict=True)
         ]
 
     def is_conversation(self, text: str) -> bool:
@@ -161,9 +188,9 @@ class Renderer:
         if not (self.is_foreign and finisher.closing and turn.endswith(finisher.closing)):
             turn = finisher.finish(turn)
         ids, *starts = self._codec.encode([prompt + part for part in (turn, *finisher.openings(turn))])
-        whole = Tokens(tuple(ids), min(max(common_length(start, ids) for start in starts), len(ids) - 1))
+        whole = Tokens(tuple(ids), min(max(common_prefix(start, ids) for start in starts), len(ids) - 1))
         if limit is None:
-            return with_gaps(self._fit("", [whole])[0], before, after)
+            return with_gaps(self._fit(Exchange(""), [whole])[0], before, after)
         tokens = self.keep_end(whole, limit)
         missing = before.tokens(whole.reply_start, tokens.cut) + after.tokens(whole.reply_length, tokens.cut)
         return replace(tokens, prompt_cut=tokens.prompt_cut + missing)
@@ -188,16 +215,18 @@ class Renderer:
     def join(self, prompt_of: Tokens, reply_of: Tokens) -> Tokens:
         """One text's prompt followed by another's reply, within the limit: KTO's mismatched completion."""
         ids = prompt_of.ids[: prompt_of.reply_start] + reply_of.ids[reply_of.reply_start :]
-        joined = Tokens(ids, prompt_of.reply_start, None, prompt_of.prompt_cut, reply_of.reply_cut)
+        shift = prompt_of.reply_start - reply_of.reply_start
+        counted = tuple((max(start + shift, 1), end + shift) for start, end in reply_of.counted)
+        joined = Tokens(ids, prompt_of.reply_start, None, prompt_of.prompt_cut, reply_of.reply_cut, counted=counted)
         return fit_replies([joined], self.max_length, lead=min(self._lead(ids), joined.reply_start))[0]
 
-    def _fit(self, prompt: Prompt, texts: list[Tokens]) -> list[Tokens]:
+    def _fit(self, item: Exchange, texts: list[Tokens]) -> list[Tokens]:
         if all(len(text.ids) <= self.max_length for text in texts):
             return texts
         if self._cuts_alone and len(texts) > 1:
-            return [self._fit(prompt, [text])[0] for text in texts]
+            return [self._fit(item, [text])[0] for text in texts]
         if isinstance(self._style, PairStyle):
-            frame = self._style.frame(prompt)
+            frame = self._style.frame(item)
             return fit_replies(texts, self.max_length, lead=len(frame.lead), gap=len(frame.gap), tail=len(frame.tail))
         lead = min(min(self._lead(text.ids), text.reply_start) for text in texts)
         return fit_replies(texts, self.max_length, lead=lead)
@@ -264,6 +293,10 @@ def load_renderer(
 
 def generation_prompt_limit(generation: GenerationSpec, renderer: Renderer) -> int:
     return prompt_limit(generation, renderer.max_length, renderer.window)
+
+
+def _with_gaps(texts: list[Tokens], gaps: list[Gap]) -> list[Tokens]:
+    return [with_gaps(text, gaps[0], gap) for text, gap in zip(texts, gaps[1:], strict=True)]
 
 
 def _first_id(*ids: int | None) -> int:

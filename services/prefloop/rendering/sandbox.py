@@ -11,17 +11,25 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from prefloop.errors import InvalidInput, Unavailable
 from prefloop.rendering import sandbox_process
 
 MAX_PROCESSES = 4
 
-Turns = Sequence[tuple[str, str]]
-"""Each message's role and content."""
-Chat = tuple[Turns, bool]
-"""A conversation, and whether to add the generation prompt."""
+
+class Chat(NamedTuple):
+    messages: list[dict[str, Any]]
+    add_generation_prompt: bool
+    variables: dict[str, Any] = {}
+    """For this chat alone."""
+
+
+def plain_chat(turns: Iterable[tuple[str, str]], add_generation_prompt: bool) -> Chat:
+    """From each message's role and content."""
+    return Chat([{"role": role, "content": content} for role, content in turns], add_generation_prompt)
 
 
 class TemplateFailed(InvalidInput):

@@ -59,13 +59,20 @@ def _render(request: dict[str, Any]) -> list[str]:
     template = _compile(request["template"])
     variables = {"tools": None, "documents": None, **request["variables"]}
     texts = []
-    for turns, add_generation_prompt in request["chats"]:
-        messages = [{"role": role, "content": content} for role, content in turns]
-        text = template.render(variables, messages=messages, add_generation_prompt=add_generation_prompt)
-        if len(text) > len(request["template"]) + 4000 + sum(4 * len(content) + 1000 for _, content in turns):
+    for messages, add_generation_prompt, own in request["chats"]:
+        text = template.render(variables | own, messages=messages, add_generation_prompt=add_generation_prompt)
+        allowance = len(request["template"]) + 4000 + 1000 * len(messages)
+        if len(text) > allowance and len(text) > allowance + 4 * _size([messages, own, request["variables"]]):
             raise jinja2.TemplateError(f"it wrote {len(text):,} characters, far more than the conversation holds")
         texts.append(text)
     return texts
+
+
+def _size(value: Any) -> int:
+    """Characters, with room for the markup that a template may put around each value."""
+    if isinstance(value, dict | list):
+        return sum(map(_size, [*value, *value.values()] if isinstance(value, dict) else value))
+    return len(str(value)) + 8
 
 
 def _answer(line: bytes) -> str:

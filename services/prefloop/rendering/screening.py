@@ -10,14 +10,15 @@ from numpy.typing import ArrayLike
 
 from prefloop.data.shapes.transcripts import as_written
 from prefloop.errors import DataError, InvalidInput
+from prefloop.rendering.demonstrations import demonstration
 from prefloop.rendering.renderer import Renderer, generation_prompt_limit
-from prefloop.rendering.styles import PromptAndReplies, prompt_text
+from prefloop.rendering.styles import Exchange, prompt_text
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.data import LongRows
 from prefloop.spec.jobs import JobSpec, TrainedTurns
 from prefloop.spec.preview import LengthReport, Percentiles
 from prefloop.spec.report import Finding
-from prefloop.spec.rows import Row, prompt_key, replies_of
+from prefloop.spec.rows import LabelRow, PairRow, Row, prompt_key, replies_of, reply_text
 from prefloop.storage.datasets import StoredDataset
 
 BATCH_ROWS = 256
@@ -29,11 +30,13 @@ class ScreenedRow:
     index: int
     row: Row
     group: int
+    item: Exchange
+    """What is rendered of the row."""
     texts: tuple[Tokens, ...] = ()
 
 
 class Screen:
-    """With a `prompt_limit` it reads only generation prompts, each once."""
+    """With a `prompt_limit` it reads only generation prompts, each once. Otherwise a policy learns `turns`."""
 
     def __init__(
         self,
@@ -46,13 +49,17 @@ class Screen:
         turns: TrainedTurns | None = None,
         batch_rows: int = BATCH_ROWS,
     ) -> None:
-        if dataset.kind == "prompts" and prompt_limit is None:
+        self._turns = turns if prompt_limit is None else None
+        self._demonstrates = self._turns in ("assistant", "last")
+        if dataset.kind == "prompts" and prompt_limit is None and not self._demonstrates:
             raise DataError("This dataset holds only prompts, and the job needs replies. Use pairs or labelled rows.")
         self._dataset, self._renderer, self._long_rows = dataset, renderer, long_rows
         self._prompt_limit, self._system, self._batch_rows = prompt_limit, system, batch_rows
         self._limit = renderer.max_length if prompt_limit is None else prompt_limit
         self._lengths = array.array("q")
         self._counts: Counter[str] = Counter()
+        self._unwritten: Counter[str] = Counter()
+        self._seen: set[int] = set()
         self._long = Finding()
         self.rows_read = 0
 
@@ -74,33 +81,57 @@ class Screen:
         """The rows that are kept, from (index, row) pairs. A batch may be empty."""
         batch: list[ScreenedRow] = []
         characters = 0
-        seen: set[int] = set()
         for index, row in rows:
             self.rows_read += 1
-            length = len(prompt_text(row.prompt))
-            group = prompt_key(row.prompt) if length else -1 - index
-            if self._prompt_limit is None:
-                characters += sum(length + len(reply) for reply in replies_of(row))
-            elif group in seen:
+            if (item := self._read(row)) is None:
                 continue
-            else:
-                seen.add(group)
-                characters += length
-            batch.append(ScreenedRow(index, row, group))
+            length = len(prompt_text(item.prompt))
+            group = prompt_key(item.prompt) if length else -1 - index
+            if self._repeats(row, group, item):
+                continue
+            characters += sum(length + len(reply_text(reply)) for reply in item.replies or [""])
+            batch.append(ScreenedRow(index, row, group, item))
             if len(batch) >= self._batch_rows or characters >= BATCH_CHARACTERS:
                 yield self._screen(batch)
                 batch, characters = [], 0
         yield self._screen(batch)
 
+    def _read(self, row: Row) -> Exchange | None:
+        if self._prompt_limit is not None:
+            return Exchange(row.prompt, (), row.variables)
+        if self._demonstrates:
+            if (item := demonstration(row, last_only=self._turns == "last")) is None:
+                self._counts["undesirable" if isinstance(row, LabelRow) else "no_reply"] += 1
+            return item
+        texts = row.prompt, replies_of(row)
+        return Exchange(*(as_written(*texts, row.meta) if self._renderer.keeps_transcripts else texts), row.variables)
+
+    def _repeats(self, row: Row, group: int, item: Exchange) -> bool:
+        """A prompt is sampled from once an epoch, and a reply that won several pairs is learnt once."""
+        if self._prompt_limit is None and not (self._demonstrates and isinstance(row, PairRow)):
+            return False
+        identity = hash((group if item.prompt or not item.replies else 0, repr(item[1:])))
+        is_repeat = identity in self._seen
+        self._seen.add(identity)
+        self._counts["repeated"] += is_repeat and self._demonstrates
+        return is_repeat
+
     def report(self) -> LengthReport:
         lengths = np.array(self._lengths or [0])
         p50, p90, p99, longest = np.percentile(lengths, [50, 90, 99, 100], method="inverted_cdf").astype(int).tolist()
+        rows = len(self._lengths) + sum(self._counts[reason] for reason in ("no_reply", "undesirable", "repeated"))
         return LengthReport(
             unit="rows" if self._prompt_limit is None else "prompts",
             limit=self._limit,
-            rows=len(self._lengths),
+            rows=rows,
             kept=self._counts["kept"],
-            dropped=len(self._lengths) - self._counts["kept"],
+            dropped=rows - self._counts["kept"],
+            no_reply=self._counts["no_reply"],
+            undesirable=self._counts["undesirable"],
+            repeated=self._counts["repeated"],
+            unwritable=self._counts["unwritable"],
+            unwritten=dict(self._unwritten),
+            counted_tokens=self._counts["counted_tokens"] if self._demonstrates else None,
             identical=self._counts["identical"],
             cut=self._counts["cut"],
             prompts_cut=self._counts["prompts_cut"],
@@ -127,14 +158,15 @@ class Screen:
         return [entry for entry in batch if self._keeps(entry)]
 
     def _encode(self, batch: list[ScreenedRow]) -> list[list[Tokens]]:
-        if self._prompt_limit is None:
-            return self._renderer.encode_many([self._texts(entry.row) for entry in batch])
-        prompts = [entry.row.prompt for entry in batch]
-        return [[text] for text in self._renderer.encode_prompts(prompts, limit=self._limit, system=self._system)]
+        renderer, items = self._renderer, [entry.item for entry in batch]
+        if self._prompt_limit is not None:
+            return [[text] for text in renderer.encode_prompts(items, limit=self._limit, system=self._system)]
+        wholes = iter(renderer.encode_many([item for item in items if not self._has_turns(item)]))
+        return [renderer.encode_turns(item) if self._has_turns(item) else next(wholes) for item in items]
 
-    def _texts(self, row: Row) -> PromptAndReplies:
-        texts = row.prompt, replies_of(row)
-        return as_written(*texts, row.meta) if self._renderer.keeps_transcripts else texts
+    def _has_turns(self, item: Exchange) -> bool:
+        several = any(isinstance(reply, list) and len(reply) > 1 for reply in item.replies)
+        return self._demonstrates or (several and self._turns is not None)
 
     def _encode_alone(self, entry: ScreenedRow) -> list[Tokens]:
         try:
@@ -145,6 +177,13 @@ class Screen:
     def _keeps(self, entry: ScreenedRow) -> bool:
         length = max(len(text.ids) + text.cut for text in entry.texts)
         self._lengths.append(length)
+        if self._is_unwritable(entry):
+            self._counts["unwritable"] += 1
+            return False
+        if self._demonstrates and not entry.texts[0].counted_length:
+            self._lengths.pop()
+            self._counts["no_reply"] += 1
+            return False
         if length > self._limit:
             self._long.add(self._dataset.line(entry.index))
             if self._long_rows == "error":
@@ -163,7 +202,16 @@ class Screen:
             self._counts["replies_cut"] += any(text.reply_cut for text in entry.texts)
         self._counts["kept"] += 1
         self._counts["escaped"] += any(text.escaped for text in entry.texts)
+        self._counts["counted_tokens"] += entry.texts[0].counted_length if self._demonstrates else 0
         return True
+
+    def _is_unwritable(self, entry: ScreenedRow) -> bool:
+        """Whether the template leaves out the very thing that the row teaches."""
+        if not (unwritten := self._renderer.unwritten(*entry.item)):
+            return False
+        self._unwritten.update(unwritten)
+        is_same = len(entry.texts) == 2 and entry.texts[0].ids == entry.texts[1].ids
+        return is_same or "tool calls" in self._renderer.unwritten("", entry.item.replies, {})
 
     def _place(self, entry: ScreenedRow) -> str:
         return f"The data at {self._dataset.report.origin.position} {self._dataset.line(entry.index)}"

@@ -1,26 +1,23 @@
-"""The three ways in which a prompt and its replies become ids: chat, plain and pair. Nothing is cut here."""
+"""How a prompt and its replies become ids without a chat template: plain, or as a text pair. Nothing is cut here."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from typing import Any
+import json
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from prefloop.errors import ModelError
 from prefloop.rendering.codec import Codec, Frame, read_frame
-from prefloop.rendering.escaping import Escaper, find_turn_tokens
-from prefloop.rendering.finishing import PROBE_PROMPT, PROBE_REPLY, Finisher
-from prefloop.rendering.sandbox import Chat, TemplateFailed, run_template
-from prefloop.rendering.tokens import Tokens
-from prefloop.spec.rows import Message, Prompt
+from prefloop.rendering.tokens import Tokens, common_prefix
+from prefloop.spec.rows import Completion, Message, Prompt, message_text, reply_text, reply_turns
 
-PromptAndReplies = tuple[Prompt, Sequence[str]]
+_NO_POLICY = "This model is an encoder, which cannot generate text. Use a causal language model."
 
-# Each on its own, since a template may refuse a role.
-_PROBE_ROLES = (
-    ("user", "assistant"),
-    ("user", "assistant", "user"),
-    ("system", "user"),
-    ("user", "assistant", "tool"),
-)
+
+class Exchange(NamedTuple):
+    prompt: Prompt
+    replies: Sequence[Completion] = ()
+    variables: Mapping[str, Any] = MappingProxyType({})
+    """A row's `tools`, and its options for the chat template."""
 
 
 def prompt_text(prompt: Prompt) -> str:
@@ -29,117 +26,33 @@ def prompt_text(prompt: Prompt) -> str:
         return prompt
     if not needs_transcript(prompt):
         return prompt[0].content if prompt else ""
-    return "\n\n".join(f"{message.role.capitalize()}: {message.content}" for message in prompt)
+    return "\n\n".join(f"{message.role.capitalize()}: {message_text(message)}" for message in prompt)
 
 
 def needs_transcript(prompt: Prompt) -> bool:
     return not isinstance(prompt, str) and [message.role for message in prompt] not in ([], ["user"])
 
 
-def _turns(prompt: Prompt) -> list[tuple[str, str]]:
-    if isinstance(prompt, str) or not prompt:
-        return [("user", prompt_text(prompt))]
-    return [(message.role, message.content) for message in prompt]
+def prompt_turns(prompt: Prompt) -> list[Message]:
+    return [Message(role="user", content=prompt_text(prompt))] if isinstance(prompt, str) or not prompt else prompt
 
 
-def _with_system(prompt: Prompt, system: str | None) -> Prompt:
-    turns = _turns(prompt)
-    if not system or any(role == "system" for role, _ in turns):
-        return prompt
-    return [Message(role=role, content=content) for role, content in [("system", system), *turns]]
+def with_system(item: Exchange, system: str | None) -> Exchange:
+    if not system or any(turn.role == "system" for turn in prompt_turns(item.prompt)):
+        return item
+    return item._replace(prompt=[Message(role="system", content=system), *prompt_turns(item.prompt)])
 
 
-def common_length(prompt: Sequence[int], whole: Sequence[int]) -> int:
-    end = min(len(prompt), len(whole))
-    near = max(end - 8, 0)  # the two nearly always part within the prompt's last few tokens
-    start = near if prompt[:near] == whole[:near] else 0
-    return next((index for index in range(start, end) if prompt[index] != whole[index]), end)
+def with_tools(item: Exchange) -> Prompt:
+    """The prompt, with its tools as the first turn of a transcript."""
+    if not (tools := item.variables.get("tools")):
+        return item.prompt
+    return [Message(role="tools", content=json.dumps(tools, ensure_ascii=False)), *prompt_turns(item.prompt)]
 
 
-def _causal_tokens(ids: list[int], prompt: list[int], common: int, *, escaped: bool = False) -> Tokens:
+def causal_tokens(ids: list[int], prompt: list[int], common: int, *, escaped: bool = False) -> Tokens:
     # A one-token prompt may merge with the reply's start. That token is then the prompt: nothing predicts it.
     return Tokens(tuple(ids), min(max(common, 1 if prompt else 0), max(len(ids) - 1, 0)), escaped=escaped)
-
-
-class ChatStyle:
-    """A chat template writes everything, special tokens included."""
-
-    def __init__(self, tokenizer: Any, codec: Codec, template: str) -> None:
-        self._codec, self._template = codec, template
-        self._variables = dict(tokenizer.special_tokens_map)
-        self._check()
-        self._escaper = Escaper(codec, find_turn_tokens(tokenizer, codec, self._probe_conversations()), template)
-
-    def _check(self) -> None:
-        remedy = "Correct `model.template`, or use another `model.format`."
-        question = [("user", PROBE_PROMPT)]
-        try:
-            prompt, whole = self._run([(question, True), ([*question, ("assistant", PROBE_REPLY)], False)])
-        except TemplateFailed as error:
-            message = f"The chat template fails on one user message and its reply: {error.cause}. {remedy}"
-            raise ModelError(message, param="model.template", code=error.code) from error
-        if PROBE_PROMPT.lower() not in prompt.lower() or PROBE_REPLY.lower() not in whole.lower():
-            message = f"The chat template leaves out the prompt or the reply, which it gets as `messages`. {remedy}"
-            raise ModelError(message, param="model.template", code=TemplateFailed.code)
-
-    def _probe_conversations(self) -> list[str]:
-        texts = []
-        for roles in _PROBE_ROLES:
-            with suppress(TemplateFailed):
-                texts += self._run([([(role, "a") for role in roles], roles[-1] != "assistant")])
-        return texts
-
-    def finisher(self, stops: Iterable[str]) -> Finisher:
-        """`stops` are the tokens, beside those of turns, that may follow a sampled reply."""
-        stops, bos = [*self._escaper.tokens, *stops], self._variables.get("bos_token")
-        return Finisher(lambda chat: self._run([chat])[0], self._escaper.pattern, stops, bos)
-
-    def around_reply(self) -> tuple[str, list[int]]:
-        """What the template adds within a reply: its own markup before the content, and the ids after."""
-        (text,) = self.encode([(PROBE_PROMPT, [PROBE_REPLY])])[0]
-        prompt, whole = self._codec.decode(text.ids[: text.reply_start]), self._codec.decode(text.ids)
-        before, _, after = whole.removeprefix(prompt).partition(PROBE_REPLY)
-        is_markup = before.isspace() or self._escaper.pattern.search(before)
-        return before if is_markup else "", self._codec.encode([after])[0]
-
-    def encode_prompts(self, prompts: Sequence[Prompt], system: str | None) -> list[Tokens]:
-        texts = self._run([self._chat(_with_system(prompt, system), None) for prompt in prompts])
-        return [Tokens(tuple(ids), len(ids), escaped=escaped) for ids, escaped in self._escaper.encode(texts)]
-
-    def encode(self, items: Sequence[PromptAndReplies]) -> list[list[Tokens]]:
-        texts = self._run([self._chat(prompt, reply) for prompt, replies in items for reply in (None, *replies)])
-        encoded = iter(zip(texts, self._escaper.encode(texts), strict=True))
-        groups = [[next(encoded) for _ in range(len(replies) + 1)] for _, replies in items]
-        strays = [
-            index for index, group in enumerate(groups) if not all(text.startswith(group[0][0]) for text, _ in group)
-        ]
-        openings = dict(zip(strays, self._openings([items[index][0] for index in strays]), strict=True))
-        results = []
-        for index, ((_, (prompt, _)), *wholes) in enumerate(groups):
-            starts = [prompt, openings[index]] if index in openings else [prompt]
-            results.append(
-                [
-                    _causal_tokens(ids, prompt, max(common_length(start, ids) for start in starts), escaped=escaped)
-                    for _, (ids, escaped) in wholes
-                ]
-            )
-        return results
-
-    def _openings(self, prompts: list[Prompt]) -> list[list[int]]:
-        """The ids before the reply in a finished conversation.
-
-        Some templates write a prompt differently once it is answered: they move the system message, or drop `<think>`.
-        The generation prompt alone would then count part of the prompt as reply.
-        """
-        texts = self._run([self._chat(prompt, PROBE_REPLY) for prompt in prompts])
-        return [ids for ids, _ in self._escaper.encode([text.rpartition(PROBE_REPLY)[0] for text in texts])]
-
-    def _chat(self, prompt: Prompt, reply: str | None) -> Chat:
-        turns, hide = _turns(prompt) + ([] if reply is None else [("assistant", reply)]), self._escaper.hide
-        return [(hide(role), hide(content)) for role, content in turns], reply is None
-
-    def _run(self, chats: list[Chat]) -> list[str]:
-        return run_template(self._template, self._variables, chats)
 
 
 class PlainStyle:
@@ -153,38 +66,46 @@ class PlainStyle:
         self._eos_id = tokenizer.eos_token_id
         self._adds_eos = closing_eos or frame.tail == (self._eos_id,)
 
-    def encode_prompts(self, prompts: Sequence[Prompt], system: str | None) -> list[Tokens]:
+    def encode_prompts(self, items: Sequence[Exchange], system: str | None) -> list[Tokens]:
         texts = [
-            f"{system}\n\n{prompt_text(prompt)}"
-            if system and not needs_transcript(prompt)
-            else self._body(_with_system(prompt, system), None)
-            for prompt in prompts
+            f"{system}\n\n{prompt_text(item.prompt)}"
+            if system and not needs_transcript(with_tools(item))
+            else self._body(with_system(item, system), None)
+            for item in items
         ]
         return [Tokens(tuple(ids), len(ids)) for ids in map(self._led, self._codec.encode(texts))]
 
-    def encode(self, items: Sequence[PromptAndReplies]) -> list[list[Tokens]]:
-        texts = [self._body(prompt, reply) for prompt, replies in items for reply in (None, *replies)]
+    def encode(self, items: Sequence[Exchange]) -> list[list[Tokens]]:
+        texts = [self._body(item, reply) for item in items for reply in (None, *item.replies)]
         encoded = map(self._led, self._codec.encode(texts))
         results = []
-        for _, replies in items:
+        for item in items:
             prompt = next(encoded)
-            results.append([self._closed(next(encoded), prompt) for _ in replies])
+            results.append([self._closed(next(encoded), prompt) for _ in item.replies])
         return results
 
-    def _body(self, prompt: Prompt, reply: str | None) -> str:
+    def encode_turns(self, item: Exchange, reply: Completion) -> list[Tokens]:
+        """A text for each of the reply's assistant turns, since only a text's last turn has an EOS."""
+        prompt, turns = prompt_turns(item.prompt), reply_turns(reply)
+        own = [at for at, turn in enumerate(turns) if turn.role == "assistant"]
+        items = [Exchange(prompt + turns[:at], [turns[at : at + 1]], item.variables) for at in own]
+        return [text for (text,) in self.encode(items)]
+
+    def _body(self, item: Exchange, reply: Completion | None) -> str:
+        prompt, text = with_tools(item), reply_text(reply or "")
         if not needs_transcript(prompt):
-            return prompt_text(prompt) + (reply or "")
-        space = " " if reply and not reply[0].isspace() else ""
-        return f"{prompt_text(prompt)}\n\nAssistant:{space}{reply or ''}"
+            return prompt_text(prompt) + text
+        space = " " if text and not text[0].isspace() else ""
+        return f"{prompt_text(prompt)}\n\nAssistant:{space}{text}"
 
     def _led(self, ids: list[int]) -> list[int]:
         return ids if ids[: len(self._lead)] == self._lead else self._lead + ids
 
     def _closed(self, ids: list[int], prompt: list[int]) -> Tokens:
-        common = common_length(prompt, ids)
+        common = common_prefix(prompt, ids)
         if not ids or (self._adds_eos and (common == len(ids) or ids[-1] != self._eos_id)):
             ids = [*ids, self._eos_id]
-        return _causal_tokens(ids, prompt, common)
+        return causal_tokens(ids, prompt, common)
 
 
 class PairStyle:
@@ -194,20 +115,23 @@ class PairStyle:
         self._codec, self._single = codec, frame
         self._pair = read_frame(tokenizer, pair=True)
 
-    def frame(self, prompt: Prompt) -> Frame:
-        return self._pair if prompt_text(prompt) else self._single
+    def frame(self, item: Exchange) -> Frame:
+        return self._pair if prompt_text(with_tools(item)) else self._single
 
-    def encode_prompts(self, prompts: Sequence[Prompt], system: str | None) -> list[Tokens]:
-        raise ModelError("This model is an encoder, which cannot generate text. Use a causal language model.")
+    def encode_prompts(self, items: Sequence[Exchange], system: str | None) -> list[Tokens]:
+        raise ModelError(_NO_POLICY)
 
-    def encode(self, items: Sequence[PromptAndReplies]) -> list[list[Tokens]]:
+    def encode_turns(self, item: Exchange, reply: Completion) -> list[Tokens]:
+        raise ModelError(_NO_POLICY)
+
+    def encode(self, items: Sequence[Exchange]) -> list[list[Tokens]]:
         # A tokenizer reads the two texts of a pair apart, so each prompt is needed only once.
-        texts = [text for prompt, replies in items for text in (prompt_text(prompt), *replies)]
+        texts = [text for item in items for text in (prompt_text(with_tools(item)), *map(reply_text, item.replies))]
         encoded = iter(self._codec.encode(texts))
         results = []
-        for prompt, replies in items:
-            first, frame = next(encoded), self.frame(prompt)
-            results.append([self._tokens(frame, first, next(encoded)) for _ in replies])
+        for item in items:
+            first, frame = next(encoded), self.frame(item)
+            results.append([self._tokens(frame, first, next(encoded)) for _ in item.replies])
         return results
 
     def _tokens(self, frame: Frame, prompt: list[int], reply: list[int]) -> Tokens:

@@ -13,8 +13,8 @@ from tenacity import Retrying, retry_if_exception
 
 from prefloop.client.transport import BadAnswer, backoff_seconds
 from prefloop.errors import PrefloopError, Unavailable
-from prefloop.spec.rewards import RewardSpec
-from prefloop.spec.rows import Row
+from prefloop.spec.rewards import ReplyPart, RewardSpec
+from prefloop.spec.rows import Completion, Message, Row, as_completion
 from prefloop.spec.scoring import ScoreStatistics
 
 Result = TypeVar("Result")
@@ -28,6 +28,21 @@ _LONGEST_PAUSE_SECONDS = 10
 class Reply:
     row: Row
     text: str
+    """As it was sampled."""
+    parsed: Message | None = None
+    """Where it has reasoning or tool calls."""
+
+    def words(self, part: ReplyPart) -> str:
+        """What a rule reads."""
+        if self.parsed is None:
+            return "" if part == "reasoning" else self.text
+        return {"answer": self.parsed.content, "reasoning": self.parsed.reasoning_content or "", "all": self.text}[part]
+
+    def completion(self, part: ReplyPart) -> Completion:
+        """What a model reads. A tool call is an answer to it."""
+        if self.parsed is None or part == "reasoning":
+            return self.words(part)
+        return as_completion([self.parsed.model_copy(update={"reasoning_content": None} if part == "answer" else {})])
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Rewards over HTTP. Only text is sent, so a reward model's tokenizer need not be the policy's."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from prefloop.rendering.styles import needs_transcript, prompt_text
 from prefloop.rewards.base import Call, RawScores, Reply, Reward
 from prefloop.settings import Settings
 from prefloop.spec.rewards import RewardSpec
-from prefloop.spec.rows import Message, Prompt, PromptRow
+from prefloop.spec.rows import Message, Prompt, PromptRow, reply_text
 from prefloop.spec.scoring import PairInput, ScoreInput, ScoreResponse, TextInput, Usage
 from prefloop.storage.heads import label_index
 
@@ -90,7 +91,7 @@ class RemoteModel(Reward):
             return _cut(usage)
         # A token holds at least a byte, so only these can be too long by themselves.
         room = (self.max_length or 0) - _MOST_SPECIAL_TOKENS
-        alone = [Reply(PromptRow(prompt=""), reply.text) for reply in replies if len(reply.text.encode()) > room]
+        alone = [replace(reply, row=PromptRow(prompt="")) for reply in replies if len(reply.text.encode()) > room]
         return _cut(self._request(call, alone, self.spec.label).usage) if alone else 0
 
     def _request(self, call: Call[Any], replies: Sequence[Reply], label: str | None) -> ScoreResponse:
@@ -110,16 +111,21 @@ class RemoteModel(Reward):
         return answer
 
     def _input(self, reply: Reply) -> ScoreInput:
-        prompt, text = reply.row.prompt, reply.text
+        row, completion = reply.row, reply.completion(self.spec.reads)
+        prompt, text = row.prompt, reply_text(completion)
         if self.spec.input == "response":
             return self._one_text("", text)
         as_pair = self.spec.input == "pair" or self._has_template or (self._needs_pairs and needs_transcript(prompt))
+        if as_pair and self.spec.url is None and (row.variables or not isinstance(completion, str)):
+            options = row.chat_template_kwargs
+            return PairInput(prompt=prompt, response=completion, tools=row.tools, chat_template_kwargs=options)
         if self.spec.url is None and isinstance(prompt, list):
             # The server decides, for each model, whether what was uploaded as a transcript becomes messages.
             own_text = text if self._chat else text.removeprefix(" ")  # a plain policy writes the space after the colon
             written, (answer,) = as_written(prompt, [own_text], reply.row.meta)
             if isinstance(written, str):
-                return _pair(written, answer) if as_pair or self._is_own else TextInput(text=written + answer)
+                text = reply_text(answer)
+                return _pair(written, text) if as_pair or self._is_own else TextInput(text=written + text)
         if as_pair:
             return _pair(prompt, text)
         if needs_transcript(prompt):

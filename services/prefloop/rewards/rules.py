@@ -43,13 +43,13 @@ class Rule(Reward):
         return RawScores(scores, positive=[score > 0 for score in scores] if has_classes else None)
 
     def _score(self, reply: Reply) -> float:
-        spec = self.spec
+        spec, text = self.spec, reply.words(self.spec.reads)
         if spec.target_length is not None:
-            return -abs(count_words(reply.text) - spec.target_length) / spec.target_length
+            return -abs(count_words(text) - spec.target_length) / spec.target_length
         if spec.pattern is not None:
-            return self._search(spec.pattern, reply.text)
+            return self._search(spec.pattern, text)
         assert spec.column is not None
-        text, answers = reply.text.strip().casefold(), expected_answers(reply.row, spec.column)
+        text, answers = text.strip().casefold(), expected_answers(reply.row, spec.column)
         if spec.match == "exact":
             return text in answers
         return any(_holds(text, answer) for answer in answers)

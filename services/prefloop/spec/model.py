@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Discriminator, Field, Tag, model_validator
 
 from prefloop.spec.base import Count, Strict, field_error
+from prefloop.spec.rows import TemplateOptions
 
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 FormatName = Literal["auto", "model", "plain", "chatml", "vicuna", "openassistant", "jinja"]
@@ -43,6 +44,9 @@ class ModelSpec(Strict):
     """How a prompt and reply become text. `auto` is the model's chat template if it has one, and otherwise `plain`."""
     template: str | None = Field(None, max_length=100_000)
     """A Jinja chat template. It implies `format: jinja`."""
+    template_options: TemplateOptions = {}
+    """Variables for the chat template, such as `enable_thinking`. They add to those that a published base was trained
+    with, and the model keeps them."""
     lora: LoraSpec | None = None
     """Train LoRA adapters. Left out: full fine-tuning."""
     train_last_layers: Count | None = None

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from prefloop.spec.base import Described
-from prefloop.spec.data import LongRows
+from prefloop.spec.data import LongRows, SourceCounts
 from prefloop.spec.report import Position
 from prefloop.spec.rows import DatasetKind
 
@@ -26,7 +26,15 @@ class LengthReport(Described):
     """All that were read: `kept` and `dropped` together."""
     kept: int
     dropped: int
-    """Left out, as too long or as `identical`."""
+    """Left out: as too long, or for one of the five reasons that follow."""
+    no_reply: int = 0
+    """SFT: rows with no token of the assistant's to learn from."""
+    undesirable: int = 0
+    """SFT: rows whose reply is labelled as bad."""
+    repeated: int = 0
+    """SFT: pairs whose chosen reply an earlier pair has chosen too."""
+    unwritable: int = 0
+    """Rows whose reply is a tool call, or whose replies differ only in something, that the template leaves out."""
     identical: int
     """Pairs whose replies differ only beyond the limit. Once cut they say nothing, so they are among the dropped."""
     cut: int
@@ -37,6 +45,10 @@ class LengthReport(Described):
     """Kept without the end of a reply."""
     escaped: int = 0
     """Kept, with a message that spells out a token that opens or closes a turn. It is read as plain text."""
+    unwritten: dict[str, int] = {}
+    """Rows that hold `tools`, `tool calls`, `tool results` or `reasoning`, which the chat template leaves out."""
+    counted_tokens: int | None = None
+    """SFT: the tokens that the loss falls on, in all rows that are kept."""
     lengths: Percentiles
     """Tokens in a row's longest text, before any cut. An estimate for a text far beyond the limit."""
     long_lines: list[int]
@@ -47,7 +59,14 @@ class LengthReport(Described):
     @property
     def is_altered(self) -> bool:
         """Whether the model reads less, or something else, than the user would expect."""
-        return bool(self.dropped or self.replies_cut or self.escaped)
+        lost = self.dropped - self.undesirable - self.repeated
+        return bool(lost or self.replies_cut or self.escaped or self.unwritten)
+
+    @property
+    def too_long(self) -> int:
+        """Dropped for their length alone."""
+        others = self.identical + self.no_reply + self.undesirable + self.repeated + self.unwritable
+        return self.dropped - others
 
     def sentence(self) -> str:
         parts = [f"Kept {self.kept:,} of {self.rows:,} {self.unit} at a limit of {self.limit:,} tokens"]
@@ -55,21 +74,52 @@ class LengthReport(Described):
             parts.append(
                 f"{self.cut:,} cut ({self.prompts_cut:,} at the prompt's start, {self.replies_cut:,} at a reply's end)"
             )
-        if self.dropped > self.identical:
-            parts.append(f"{self.dropped - self.identical:,} dropped as too long")
-        if self.identical:
-            parts.append(f"{self.identical:,} dropped because the cut made both replies the same")
-        if self.escaped:
-            parts.append(f"{self.escaped:,} spell out a token of the chat template, which is read as plain text")
-        return f"{'; '.join(parts)}. Median length {self.lengths.p50:,}, longest {self.lengths.max:,}."
+        counts = {
+            "dropped as too long": self.too_long,
+            "dropped because the cut made both replies the same": self.identical,
+            "left out for having no reply to learn from": self.no_reply,
+            "left out as undesirable": self.undesirable,
+            "left out as repeats of a chosen reply": self.repeated,
+            "dropped because the chat template cannot write what they teach": self.unwritable,
+            "spell out a token of the chat template, which is read as plain text": self.escaped,
+        }
+        parts += [f"{count:,} {what}" for what, count in counts.items() if count]
+        sentences = [f"{'; '.join(parts)}.", f"Median length {self.lengths.p50:,}, longest {self.lengths.max:,}."]
+        if self.counted_tokens:
+            sentences.append(f"The loss falls on {self.counted_tokens:,} tokens.")
+        return " ".join(filter(None, [*sentences, self.unwritten_warning()]))
+
+    def unwritten_warning(self) -> str | None:
+        if not self.unwritten:
+            return None
+        held = ", ".join(f"the {feature} of {count:,}" for feature, count in sorted(self.unwritten.items()))
+        return (
+            f"The chat template leaves out {held} {self.unit}. Use a model whose template writes these, or "
+            "`model.format: chatml`."
+        )
+
+    def remedy_for_none(self, limit_field: str) -> str:
+        """Where no row is kept."""
+        if self.too_long or self.identical:
+            return f"Raise `{limit_field}`."
+        return "" if self.unwritable else "SFT needs conversations with replies, pairs, or desirable completions."
+
+
+class Stretch(Described):
+    text: str
+    counts: bool
+    """Whether the loss falls on these tokens."""
 
 
 class RenderedText(Described):
     part: Literal["chosen", "rejected", "desirable", "undesirable", "prompt"]
+    """A conversation that SFT learns from is `desirable`."""
     prompt: str
     """The prompt's tokens as text, after any cut, with special tokens. Beyond 2,000 characters its middle is elided."""
     reply: str
     """The same for the reply."""
+    stretches: list[Stretch] = []
+    """Where a policy is trained on some turns of the reply: the reply again, cut into what counts and what does not."""
     tokens: int
     prompt_cut: int
     """Tokens taken from the prompt's start."""
@@ -93,6 +143,8 @@ class DatasetPreview(Described):
     rows_read: int = 0
     """Fewer than `rows` where the figures come from a random sample."""
     report: LengthReport | None = None
+    counts: SourceCounts | None = None
+    """For a source of a mix."""
     examples: list[RenderedRow] = Field(default_factory=list)
 
 

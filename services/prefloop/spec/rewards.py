@@ -9,6 +9,7 @@ from prefloop.spec.base import Count, Name, Strict, field_error
 from prefloop.spec.model import ModelName
 
 Combine = Literal["sum", "min"]
+ReplyPart = Literal["answer", "reasoning", "all"]
 
 _RULE_FIELDS = {"target_length": "length", "pattern": "regex", "column": "match"}
 _MAX_UNROLLED_SIZE = 100_000
@@ -44,6 +45,8 @@ class RewardSpec(Strict):
     input: Literal["pair", "text", "response"] | None = None
     """What the model reads: prompt and response as a `pair` (its chat template, or an encoder's text pair), both as
     one `text`, or the `response` alone. Left out: `text` where a `label` is named, otherwise `pair`."""
+    reads: ReplyPart = "answer"
+    """The part of a thinking model's reply that is scored. One that ends inside its reasoning has an empty answer."""
     target_length: Count | None = None
     """Rule `length`: the score is -|words - target| / target."""
     pattern: str | None = Field(None, max_length=2000)

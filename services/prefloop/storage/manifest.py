@@ -34,6 +34,8 @@ class TextFormat(BaseModel):
 
     mode: Literal["chat", "plain", "pair"]
     template: str | None = None
+    options: dict[str, Any] = {}
+    """The template's own variables, such as `enable_thinking`."""
 
 
 class Probe(BaseModel):

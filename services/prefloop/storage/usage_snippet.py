@@ -36,6 +36,10 @@ _QUANTIZATION = {
 }
 
 
+def _options(manifest: Manifest) -> str:
+    return f", **{manifest.text_format.options!r}" if manifest.text_format.options else ""
+
+
 def _scoring(manifest: Manifest) -> list[str]:
     mode = manifest.text_format.mode
     padding = [
@@ -45,7 +49,7 @@ def _scoring(manifest: Manifest) -> list[str]:
     inputs = {
         "chat": [
             "messages = [{'role': 'user', 'content': prompt}, {'role': 'assistant', 'content': response}]",
-            "inputs = tokenizer.apply_chat_template(messages, return_tensors='pt')",
+            f"inputs = tokenizer.apply_chat_template(messages, return_tensors='pt'{_options(manifest)})",
         ],
         "plain": [
             "ids = tokenizer(prompt + response).input_ids",
@@ -70,7 +74,8 @@ def _generating(manifest: Manifest) -> list[str]:
         turns = [*([{"role": "system", "content": system}] if system else []), {"role": "user", "content": _PROMPT}]
         inputs = [
             f"messages = {turns!r}",
-            "inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors='pt')",
+            "inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors='pt'"
+            f"{_options(manifest)})",
         ]
     else:
         prompt = f"{system}\n\n{_PROMPT}" if system else _PROMPT

@@ -84,7 +84,7 @@ def log_probs(lab: Lab) -> str:
 
     forms: dict[str, Callable[[Tensor], Tensor]] = {
         "chunked": lambda hidden: chunked_log_probs(logits, hidden, targets, rows=rows, entropy=False)[0],
-        "frozen head": lambda hidden: FrozenHeadLogProbs.apply(hidden, head.to(hidden), targets, temperature, rows),
+        "frozen head": lambda hidden: FrozenHeadLogProbs.apply(hidden, head.to(hidden), targets, temperature, rows)[0],
     }
     errors, exact = _Errors(), results(plain, torch.float32)
     for (name, form), dtype in product(forms.items(), _dtypes()):

@@ -86,4 +86,9 @@ def _print_dataset(dataset: DatasetPreview) -> None:
             cut = f", {text.prompt_cut + text.reply_cut} cut" if text.prompt_cut or text.reply_cut else ""
             out.print(f"\n{where} {example.line}, {text.part} ({text.tokens} tokens{cut})", style="dim")
             out.print(plain(text.prompt), end="", soft_wrap=True)
-            out.print(plain(text.reply), style="green", soft_wrap=True)
+            for stretch in text.stretches:  # marked, so that it shows without colour too
+                shown = f"⟦{stretch.text}⟧" if stretch.counts else stretch.text
+                out.print(plain(shown), style="green" if stretch.counts else None, end="", soft_wrap=True)
+            out.print("" if text.stretches else plain(text.reply), style="green", soft_wrap=True)
+    if any(text.stretches for example in dataset.examples for text in example.texts):
+        out.print("The loss falls on the tokens in ⟦ ⟧.", style="dim")

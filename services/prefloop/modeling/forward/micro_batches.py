@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal
 
-from prefloop.modeling.forward.packing import PrefixCounter, common_prefix
-from prefloop.rendering.tokens import Tokens
+from prefloop.modeling.forward.packing import PrefixCounter
+from prefloop.rendering.tokens import Tokens, common_prefix
 
 Rows = Sequence[Sequence[Tokens]]
 Attention = Literal["flex", "sdpa"]
@@ -24,7 +24,7 @@ class _Load:
         self._attended = 0
 
     def add(self, row: Sequence[Tokens]) -> int:
-        for text in row:
+        for text in (part for whole in row for part in whole.parts):
             if text.ids not in self._seen:
                 self._seen.add(text.ids)
                 self._attended += len(text.ids)

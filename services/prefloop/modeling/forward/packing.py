@@ -12,19 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from prefloop.rendering.tokens import common_prefix
+
 Ids = tuple[int, ...]
 Indices = NDArray[np.int64]
-
-
-def common_prefix(first: Ids, second: Ids) -> int:
-    low, high = 0, min(len(first), len(second))
-    while low < high:
-        middle = (low + high + 1) // 2
-        if first[low:middle] == second[low:middle]:
-            low = middle
-        else:
-            high = middle - 1
-    return low
 
 
 class PrefixCounter:

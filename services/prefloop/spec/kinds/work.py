@@ -13,5 +13,7 @@ class Work:
     """In a pass without gradients, a row is this many times as large as in training."""
     entropy: bool = False
     """Whether the loss needs each token's entropy."""
+    reference: bool = True
+    """Whether a policy's loss needs the starting policy, of which full tuning then holds a copy."""
     critic: str | None = None
     """A reward model that is trained beside the policy."""

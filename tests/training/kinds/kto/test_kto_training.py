@@ -5,7 +5,7 @@ import torch
 
 from prefloop.errors import DataError, ModelError, SpecError
 from prefloop.spec.kinds import parse_spec
-from prefloop_worker.training.kinds.kto.reference_cache import MATCHED, MISMATCHED
+from prefloop_worker.training.kinds.kto.rows import MATCHED, MISMATCHED
 from tests.support.datasets import store_rows
 from tests.support.labels import label_rows
 from tests.support.ranks import run_on_ranks

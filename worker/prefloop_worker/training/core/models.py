@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from prefloop.checks.models import check_start
+from prefloop.checks.thinking import thinking_warning
 from prefloop.errors import PrefloopError
 from prefloop.modeling.forward.network import Network
 from prefloop.modeling.forward.policy import Policy
@@ -61,6 +62,8 @@ def find_starting_model(
         f"{renderer.max_length:,} tokens.",
         **source.ref.model_dump(),
     )
+    if message := thinking_warning(spec, renderer):
+        context.report.warn("few_thinking_tokens", message)
     return StartingModel(source, renderer, borrowed.ref if borrowed else None)
 
 

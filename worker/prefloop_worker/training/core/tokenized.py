@@ -2,7 +2,9 @@
 
 tokens.json     the format version and the report
 ids.bin         every text's ids, end to end; types.bin holds an encoder's segment ids in the same way
-texts.bin       for each text: where it ends in ids.bin, its reply_start, prompt_cut and reply_cut
+texts.bin       for each text: where it ends in ids.bin and in turns.bin, its reply_start, prompt_cut and reply_cut
+turns.bin       for a text of several turns: its counted spans, then each earlier text's spans and ids, each list
+                behind its length
 <column>.bin    one value for each row; facts.bin has one for each row and fact
 """
 
@@ -12,6 +14,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -24,18 +27,19 @@ from prefloop.errors import DataError
 from prefloop.files import read_record, staged_folder
 from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.screening import Screen, ScreenedRow
-from prefloop.rendering.tokens import Tokens
+from prefloop.rendering.tokens import Span, Tokens
 from prefloop.spec.data import LongRows
 from prefloop.spec.jobs import TrainedTurns
 from prefloop.spec.preview import LengthReport
 from prefloop.spec.rows import Row
 from prefloop.storage.datasets import StoredDataset
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD_FILE = "tokens.json"
 _DTYPES = {
     "ids": "<i4",
     "types": "u1",
+    "turns": "<i4",
     "texts": "<i8",
     "row_index": "<i8",
     "groups": "<i8",
@@ -74,8 +78,8 @@ class TokenizedRows:
         self.margins: NDArray[np.float32] = self._read("margins")
         """NaN where a row has none."""
         self.facts = dict(zip(facts, self._map("facts").reshape(len(self), -1).T, strict=True)) if facts else {}
-        self._ids, self._types = self._map("ids"), self._map("types")
-        self._texts = self._map("texts").reshape(-1, 4)
+        self._ids, self._types, self._turns = map(self._map, ("ids", "types", "turns"))
+        self._texts = self._map("texts").reshape(-1, 5)
         self._width = len(self._texts) // len(self)
 
     def __len__(self) -> int:
@@ -97,10 +101,11 @@ class TokenizedRows:
         return self.dataset.line(int(self.row_index[index]))
 
     def _text(self, position: int) -> Tokens:
-        end, reply_start, prompt_cut, reply_cut = self._texts[position].tolist()
-        span = slice(self._texts[position - 1, 0] if position else 0, end)
-        type_ids = tuple(self._types[span].tolist()) if len(self._types) else None
-        return Tokens(tuple(self._ids[span].tolist()), reply_start, type_ids, prompt_cut, reply_cut)
+        end, turns_end, reply_start, prompt_cut, reply_cut = self._texts[position].tolist()
+        start, turns_start = self._texts[position - 1, :2].tolist() if position else (0, 0)
+        type_ids = tuple(self._types[start:end].tolist()) if len(self._types) else None
+        text = Tokens(tuple(self._ids[start:end].tolist()), reply_start, type_ids, prompt_cut, reply_cut)
+        return _with_turns(text, self._turns[turns_start:turns_end].tolist()) if turns_end > turns_start else text
 
     def _read(self, name: str) -> NDArray[Any]:
         return np.fromfile(self.folder / f"{name}.bin", _DTYPES[name])
@@ -128,7 +133,8 @@ def tokenize_dataset(
     With `prompt_limit` the result holds generation prompts only, one for each distinct prompt, each behind `system`.
     `only` picks rows by their position.
     """
-    options = [FORMAT_VERSION, dataset.digest, renderer.fingerprint, long_rows, prompt_limit, system, *facts, *only]
+    options = [FORMAT_VERSION, dataset.digest, renderer.fingerprint, long_rows, prompt_limit, system, turns]
+    options += [*facts, *only]
     folder = cache / f"tokens-{hashlib.sha256(json.dumps(options).encode()).hexdigest()[:32]}"
     if not (folder / RECORD_FILE).is_file():
         screen = Screen(dataset, renderer, long_rows=long_rows, prompt_limit=prompt_limit, system=system, turns=turns)
@@ -139,7 +145,9 @@ def tokenize_dataset(
                 report = screen.report()
                 if not report.kept:
                     field = screen.limit_field
-                    raise DataError(f"No rows are left. {report.sentence()} Raise `{field}`.", param=field)
+                    raise DataError(
+                        f"No rows are left. {report.sentence()} {report.remedy_for_none(field)}", param=field
+                    )
                 (staging / RECORD_FILE).write_text(_Record(report=report).model_dump_json(indent=2), encoding="utf-8")
         except OSError:
             if not (folder / RECORD_FILE).is_file():  # otherwise another rank was first, with the same content
@@ -150,30 +158,52 @@ def tokenize_dataset(
 def _write(folder: Path, batches: Iterable[list[ScreenedRow]], facts: Facts, pulse: Callable[[], None]) -> None:
     with ExitStack() as stack:
         files = {name: stack.enter_context((folder / f"{name}.bin").open("wb")) for name in _DTYPES}
-        written = 0
+        ends = np.zeros(2, np.int64)
         for batch in batches:
-            for name, values in _columns(batch, facts, written).items():
-                files[name].write(np.fromiter(values, _DTYPES[name]).tobytes())
-            written += sum(len(text.ids) for entry in batch for text in entry.texts)
+            arrays = {name: np.fromiter(each, _DTYPES[name]) for name, each in _columns(batch, facts, ends).items()}
+            for name, values in arrays.items():
+                files[name].write(values.tobytes())
+            ends += len(arrays["ids"]), len(arrays["turns"])
             pulse()
 
 
-def _columns(batch: list[ScreenedRow], facts: Facts, written: int) -> dict[str, Iterable[float]]:
+def _columns(batch: list[ScreenedRow], facts: Facts, written: NDArray[np.int64]) -> dict[str, Iterable[float]]:
     flatten = itertools.chain.from_iterable
     texts = [text for entry in batch for text in entry.texts]
-    ends = itertools.accumulate(len(text.ids) for text in texts)
+    turns = list(map(_flat_turns, texts))
+    sizes = np.array([(len(text.ids), len(own)) for text, own in zip(texts, turns, strict=True)]).reshape(-1, 2)
     margins = (getattr(entry.row, "margin", None) for entry in batch)
     return {
         "ids": flatten(text.ids for text in texts),
         "types": flatten(text.type_ids or () for text in texts),
+        "turns": flatten(turns),
         "texts": flatten(
-            (written + end, text.reply_start, text.prompt_cut, text.reply_cut)
-            for end, text in zip(ends, texts, strict=True)
+            (*ends, text.reply_start, text.prompt_cut, text.reply_cut)
+            for ends, text in zip((written + sizes.cumsum(0)).tolist(), texts, strict=True)
         ),
         "row_index": (entry.index for entry in batch),
         "groups": (entry.group for entry in batch),
-        "lengths": (max(len(text.ids) for text in entry.texts) for entry in batch),
+        "lengths": (max(len(part.ids) for text in entry.texts for part in text.parts) for entry in batch),
         "labels": (getattr(entry.row, "label", False) for entry in batch),
         "margins": (math.nan if margin is None else margin for margin in margins),
         "facts": (fact(entry.row) for entry in batch for fact in facts.values()),
     }
+
+
+def _flat_turns(text: Tokens) -> list[int]:
+    if not (text.counted or text.earlier):
+        return []
+    spans = [[edge for span in part.spans for edge in span] for part in (text, *text.earlier)]
+    lists = [spans[0], *(each for own, part in zip(spans[1:], text.earlier, strict=True) for each in (own, part.ids))]
+    return [number for each in lists for number in (len(each), *each)]
+
+
+def _with_turns(text: Tokens, flat: list[int]) -> Tokens:
+    numbers = iter(flat)
+    own, *rest = (tuple(itertools.islice(numbers, length)) for length in numbers)
+
+    def spans(edges: tuple[int, ...]) -> tuple[Span, ...]:
+        return tuple(zip(edges[::2], edges[1::2], strict=True))
+
+    earlier = (Tokens(ids, edges[0], counted=spans(edges)) for edges, ids in zip(rest[::2], rest[1::2], strict=True))
+    return replace(text, counted=spans(own), earlier=tuple(earlier))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -30,11 +29,17 @@ _STATE_KEYS = {"reward": "rewards", "judge": "judge"}
 _TIE = 1e-4
 
 
-@dataclass(frozen=True)
-class _Outcome:
-    sampled: Sampled
-    scores: dict[str, Scores]
+class _Outcome(BaseModel):
+    """One policy's replies to one set's prompts."""
+
+    replies: list[str]
+    """The first few, for the table."""
+    scores: dict[str, list[float]]
     """Under `reward` and `judge`, where the job has them."""
+    metrics: dict[str, float]
+
+    def totals(self, role: str) -> Tensor:
+        return torch.tensor(self.scores[role], dtype=torch.float64)
 
 
 class _Peak(BaseModel):
@@ -65,6 +70,7 @@ class PolicyEvaluator:
         if judge is not None:
             self._scorers["judge"] = Rewards(context, [("judge", judge)])
         self._baselines: dict[str, _Outcome] = {}
+        self._keeps_baselines = False
         self._peak: _Peak | None = None
 
     def facts(self) -> Facts:
@@ -82,13 +88,19 @@ class PolicyEvaluator:
             judge.connect(renderer)
             judge.check_prompts(splits, self._generation.max_new_tokens)
 
-    def evaluate(self, policy: Policy, reference: Reference, step: int, *, untrained: bool = False) -> dict[str, float]:
-        """The metrics of all sets. `untrained` says that `policy` still equals `reference`, which saves sampling it."""
-        outcomes, metrics = {}, {}
+    def evaluate(
+        self, policy: Policy, reference: Reference | None, step: int, *, untrained: bool = False
+    ) -> dict[str, float]:
+        """The metrics of all sets. `untrained` says that `policy` still is the starting one, which saves sampling it.
+
+        Without a `reference` there is no KL, and the first evaluation must be of the untrained policy.
+        """
+        outcomes, metrics, self._keeps_baselines = {}, {}, reference is None
         for name in self._prompts:
-            before = self._baseline(name, reference)
+            before = self._baseline(name, reference or Reference(policy))
             after, kl = (before, 0.0) if untrained else self._outcome(name, policy, reference)
-            outcomes[name], metrics[name] = after, {"kl": kl} | _metrics(after, before)
+            outcomes[name] = after
+            metrics[name] = ({"kl": kl} if reference else {}) | after.metrics | _changes(after, before)
             self._save_table(name, step, {"before": before, "after": after})
         self._watch_for_hacking(step, next(iter(outcomes.values())))
         return merge_sets(metrics)
@@ -98,21 +110,25 @@ class PolicyEvaluator:
         outcomes = {name: self._outcome(name, policy, None)[0] for name in self._prompts}
         for name, outcome in outcomes.items():
             self._save_table(name, 0, {"reply": outcome})
-        return merge_sets({name: _metrics(outcome) for name, outcome in outcomes.items()})
+        return merge_sets({name: outcome.metrics for name, outcome in outcomes.items()})
 
     def start_metrics(self, reference: Reference) -> dict[str, float]:
         """The starting policy's figures, named as in a training job's result. They cost nothing after `evaluate`."""
-        metrics = merge_sets({name: _metrics(self._baseline(name, reference)) for name in self._prompts})
+        metrics = merge_sets({name: self._baseline(name, reference).metrics for name in self._prompts})
         return {f"start_{name}": value for name, value in metrics.items()}
 
     def state(self) -> dict[str, Any]:
-        """The starting policy's replies are left out: after a resume the same seeds give them again."""
+        """Where there is a reference, the starting policy's replies are left out: the same seeds give them again."""
         state = {_STATE_KEYS[role]: scorer.state() for role, scorer in self._scorers.items()}
+        if self._keeps_baselines:
+            state["baselines"] = {name: outcome.model_dump() for name, outcome in self._baselines.items()}
         return state | ({"judge_peak": self._peak.model_dump()} if self._peak else {})
 
     def restore(self, state: dict[str, Any]) -> None:
         for role, scorer in self._scorers.items():
             scorer.restore(state.get(_STATE_KEYS[role], {}))
+        self._baselines = {name: _Outcome(**outcome) for name, outcome in state.get("baselines", {}).items()}
+        self._keeps_baselines = bool(self._baselines)
         self._peak = _Peak(**state["judge_peak"]) if "judge_peak" in state else None
 
     def _baseline(self, name: str, reference: Reference) -> _Outcome:
@@ -122,7 +138,7 @@ class PolicyEvaluator:
         return self._baselines[name]
 
     def _outcome(self, name: str, policy: Policy, reference: Reference | None) -> tuple[_Outcome, float]:
-        """Scored replies, and their KL from `reference`. With none, `policy` is the starting one."""
+        """Scored replies, and their KL from `reference`. The first to be scored are the starting policy's."""
         with ExitStack() as stack:
             scorings = {
                 role: stack.enter_context(scorer.scoring(classify=role == "judge"))
@@ -138,7 +154,9 @@ class PolicyEvaluator:
             )
             kl = 0.0 if reference is None else self._kl(policy, reference, sampled)
             scores = {role: scoring.result(calibrate=reference is None) for role, scoring in scorings.items()}
-        return _Outcome(sampled, scores), kl
+        replies = [reply.text for reply in sampled.replies[: self._options.samples]]
+        totals = {role: each.total.tolist() for role, each in scores.items()}
+        return _Outcome(replies=replies, scores=totals, metrics=_metrics(sampled, scores)), kl
 
     def _kl(self, policy: Policy, reference: Reference, sampled: Sampled) -> float:
         """The mean over replies of log π(reply) - log π₀(reply), in nats."""
@@ -151,16 +169,16 @@ class PolicyEvaluator:
 
     def _save_table(self, name: str, step: int, outcomes: dict[str, _Outcome]) -> None:
         columns: dict[str, list[Any]] = {"prompt": [prompt_text(row.prompt) for row in self._prompts[name].rows]}
-        columns |= {when: [reply.text for reply in each.sampled.replies] for when, each in outcomes.items()}
+        columns |= {when: each.replies for when, each in outcomes.items()}
         for role, when in product(self._scorers, outcomes):
-            columns[f"{role}_{when}" if len(outcomes) > 1 else role] = outcomes[when].scores[role].total.tolist()
-        if rows := list(zip(*columns.values(), strict=True))[: self._options.samples]:
+            columns[f"{role}_{when}" if len(outcomes) > 1 else role] = outcomes[when].scores[role]
+        if rows := list(zip(*columns.values(), strict=False)):  # as many as there are replies
             self._context.report.table(f"replies-{name}-step-{step}", step, list(columns), rows)
 
     def _watch_for_hacking(self, step: int, outcome: _Outcome) -> None:
         if len(outcome.scores) < len(_WIN_RATES):
             return
-        reward, judge, peak = outcome.scores["reward"].total.mean().item(), outcome.scores["judge"].total, self._peak
+        reward, judge, peak = outcome.metrics["reward"], outcome.totals("judge"), self._peak
         if peak is not None and (change := judge - judge.new_tensor(peak.judge)).mean() < 0:
             noise = 2 * change.std(correction=0).item() / math.sqrt(len(change))
             if reward > peak.reward and change.mean() < -noise:
@@ -176,14 +194,17 @@ class PolicyEvaluator:
             self._peak = _Peak(step=step, reward=reward, judge=judge.tolist())
 
 
-def _metrics(after: _Outcome, before: _Outcome | None = None) -> dict[str, float]:
-    metrics = after.sampled.metrics()
-    for role, scores in after.scores.items():
+def _metrics(sampled: Sampled, by_role: dict[str, Scores]) -> dict[str, float]:
+    metrics = sampled.metrics()
+    for role, scores in by_role.items():
         metrics[role] = scores.total.mean().item()
-        if before is not None:
-            metrics[_WIN_RATES[role]] = win_rate(scores.total, before.scores[role].total)
         if scores.positive is not None:
             metrics[f"{role}_positive_share"] = scores.positive.double().mean().item()
         if len(scores.parts) > 1:
             metrics |= {f"{role}/{name}": part.mean().item() for name, part in scores.parts.items()}
     return metrics
+
+
+def _changes(after: _Outcome, before: _Outcome) -> dict[str, float]:
+    wins = {_WIN_RATES[role]: win_rate(after.totals(role), before.totals(role)) for role in after.scores}
+    return wins | {"length_drift": after.metrics["reply_length"] - before.metrics["reply_length"]}

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 from prefloop.checks.rewards import judge_warning
 from prefloop.modeling.forward.policy import Policy
 from prefloop.spec.jobs import PolicyJob
+from prefloop.spec.kinds import KINDS
 from prefloop.storage.manifest import Manifest
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource
@@ -24,6 +25,7 @@ class PolicyObjective(Objective[Spec]):
         """`rewards` are those that the kind trains on, if any."""
         super().__init__(context, spec)
         self._rewards = rewards
+        self._has_reference = KINDS[spec.kind].work(spec).reference
         self._evaluator = PolicyEvaluator(context, spec.generation, spec.train.seed, spec.judge, rewards)
 
     def state(self) -> dict[str, Any]:
@@ -50,11 +52,14 @@ class PolicyObjective(Objective[Spec]):
 
     def load_networks(self) -> None:
         super().load_networks()
-        self.reference = load_reference(self.context, self.start, self.network, seed=self.spec.train.seed)
+        if self._has_reference:
+            self.reference = load_reference(self.context, self.start, self.network, seed=self.spec.train.seed)
 
     def evaluate_replies(self, step: int, *, untrained: bool) -> dict[str, float]:
         """The KL, lengths and scores of replies to the held-out prompts. `untrained` saves sampling them twice."""
-        return self._evaluator.evaluate(self.network, self.reference, step, untrained=untrained)
+        return self._evaluator.evaluate(
+            self.network, self.reference if self._has_reference else None, step, untrained=untrained
+        )
 
     def manifest(self, step: int, *, hurried: bool) -> Manifest:
         manifest = super().manifest(step, hurried=hurried)

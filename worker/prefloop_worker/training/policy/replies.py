@@ -7,6 +7,7 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
+from prefloop.checks.thinking import THINKING_REMEDY
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.sampling.sampler import Sample, Sampler
 from prefloop.rendering.tokens import Tokens
@@ -15,6 +16,7 @@ from prefloop.spec.rows import Row
 from prefloop.spec.train import GenerationSpec
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.splits import Split
+from prefloop_worker.training.policy.parsing import reply_parser
 from prefloop_worker.training.policy.scoring import Scoring
 
 
@@ -48,6 +50,12 @@ class Sampled:
     def texts(self) -> list[Tokens]:
         return [sample.text for sample in self.samples]
 
+    @property
+    def unanswered(self) -> int:
+        """Replies that reached the limit inside their reasoning."""
+        cut = (reply.parsed for sample, reply in zip(self.samples, self.replies, strict=True) if not sample.finished)
+        return sum(bool(each and each.reasoning_content and not (each.content or each.tool_calls)) for each in cut)
+
     def metrics(self) -> dict[str, float]:
         count = len(self.samples)
         return {
@@ -78,16 +86,21 @@ def sample_replies(
     )
     by_length = sorted(range(len(prompts.rows)), key=lambda row: -len(prompts.tokens[row].ids))
     own = by_length[devices.rank :: devices.count]
-    results: dict[int, tuple[Sample, str]] = {}
+    results: dict[int, tuple[Sample, Reply]] = {}
+    parser = reply_parser(policy.renderer)
     with devices.gathered(policy), devices.failing_together():
         for chunk in sampler.chunks([prompts.tokens[row] for row in own], [(*seed, row) for row in own]):
-            done = {
-                own[place]: (sample, policy.renderer.decode_reply(sample.prompt_ids, sample.reply_ids))
-                for place, sample in chunk.items()
-            }
+            done = {own[place]: (each, parser.reply(prompts.rows[own[place]], each)) for place, each in chunk.items()}
             for scoring in scorings:
-                scoring.submit({row: Reply(prompts.rows[row], text) for row, (_, text) in done.items()})
+                scoring.submit({row: reply for row, (_, reply) in done.items()})
             results |= done
     results = {row: result for share in devices.gather(results) for row, result in share.items()}
-    replies = [Reply(row, results[index][1]) for index, row in enumerate(prompts.rows)]
-    return Sampled([results[index][0] for index in range(len(replies))], replies)
+    rows = range(len(prompts.rows))
+    sampled = Sampled([results[row][0] for row in rows], [results[row][1] for row in rows])
+    if scorings and 2 * (unanswered := sampled.unanswered) > len(rows):
+        context.report.warn_once(
+            "reasoning_unfinished",
+            f"{unanswered} of {len(rows)} replies were still reasoning after {generation.max_new_tokens:,} tokens, "
+            f"so their answers are empty. {THINKING_REMEDY}",
+        )
+    return sampled

@@ -10,8 +10,7 @@ from prefloop.spec.kinds.kto import KtoJob
 from prefloop_worker.training.core.objective import Evaluation, merge_sets
 from prefloop_worker.training.kinds.kto import loss
 from prefloop_worker.training.kinds.kto.loss import Baseline, ClassWeights
-from prefloop_worker.training.kinds.kto.reference_cache import MATCHED, MISMATCHED
-from prefloop_worker.training.kinds.kto.rows import LabelledRows
+from prefloop_worker.training.kinds.kto.rows import MATCHED, MISMATCHED, LabelledRows
 from prefloop_worker.training.policy.objective import PolicyObjective
 
 
@@ -83,10 +82,8 @@ class KtoObjective(PolicyObjective[KtoJob]):
 
     def _evaluate_rows(self, rows: LabelledRows, step: int) -> dict[str, float]:
         """The training loss, with one baseline for the whole set."""
-        indices = rows.split.indices.tolist()
-        desirable, reference = rows.desirable(indices), rows.reference_log_probs(indices).cpu()
-        rows.remember(indices, reference)
-        log_probs = rows.policy_log_probs(indices, rows.columns).cpu() if step else reference
+        desirable = rows.desirable(rows.split.indices.tolist())
+        log_probs, reference = rows.all_log_probs(untrained=not step)
         log_ratios = log_probs - reference
         baseline = loss.kl_baseline(log_ratios[:, MISMATCHED:].flatten())
         losses = self._losses(log_ratios[:, MATCHED], desirable, baseline)

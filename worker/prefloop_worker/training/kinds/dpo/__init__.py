@@ -1,0 +1,1 @@
+"""DPO: tuning a policy on pairs, with no reward model."""

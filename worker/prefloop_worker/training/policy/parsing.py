@@ -1,0 +1,98 @@
+"""A sampled reply as a message: its reasoning, its answer and its tool calls. TRL knows how each family writes them."""
+
+import copy
+from contextlib import suppress
+from functools import cache, cached_property
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Any
+
+from transformers.utils.chat_parsing import parse_response
+
+from prefloop.modeling.sampling.sampler import Sample
+from prefloop.rendering.finishing import REASONING_TAG
+from prefloop.rendering.formats import pin_date
+from prefloop.rendering.renderer import Renderer
+from prefloop.rewards.base import Reply
+from prefloop.spec.rows import Message, Row
+
+_OPENING_TOKENS = 32
+"""Of a prompt's end, where a template may have begun the reply."""
+_TAGGED_FIELDS = {
+    "reasoning_content": {"open": "<think>", "close_pattern": r"</think>\s*", "content": "text"},
+    "content": {"content": "text", "content_args": {"strip": False}},
+}
+_TAGGED_CALLS = {
+    "open_pattern": r"\n?<tool_call>",
+    "close_pattern": r"</tool_call>\s*",
+    "repeats": True,
+    "content": "json",
+    "transform": {"type": "function", "function": "{content}"},
+}
+
+
+@cache
+def reply_parser(renderer: Renderer) -> "ReplyParser":
+    return ReplyParser(renderer)
+
+
+class ReplyParser:
+    def __init__(self, renderer: Renderer) -> None:
+        self._renderer = renderer
+        self._template = renderer.text_format.template or ""
+
+    def reply(self, row: Row, sample: Sample) -> Reply:
+        """One with neither reasoning nor a tool call stays exactly as it was written."""
+        text = self._renderer.decode_reply(sample.prompt_ids, sample.reply_ids)
+        if not (row.tools or self._has_reasoning):
+            return Reply(row, text)
+        opening, written = map(self._renderer.decode, (sample.prompt_ids[-_OPENING_TOKENS:], sample.reply_ids))
+        for layout in self._layouts:
+            # The usual tags need no anchor, and no closing token.
+            is_known = "start_anchor" in layout
+            prefix = opening if is_known else "<think>" * opening.rstrip().endswith("<think>")
+            with suppress(ValueError, TypeError, KeyError, RecursionError):  # as on a tool call that is not JSON
+                parsed = parse_response(
+                    written if is_known else text, {"start_anchor": "\0"} | layout, prefix=prefix, tools=row.tools
+                )
+                return Reply(row, text, self._message(parsed, text))
+        return Reply(row, text)
+
+    def _message(self, parsed: dict[str, Any], text: str) -> Message | None:
+        reasoning = parsed.get("reasoning_content") or parsed.get("thinking")
+        if not (reasoning or parsed.get("tool_calls") or REASONING_TAG.search(text)):
+            return None
+        content = parsed.get("content") or ""
+        for stop in self._stops:  # a parser knows only the usual one
+            content = content.removesuffix(stop)
+        return Message(
+            role="assistant", content=content, reasoning_content=reasoning, tool_calls=parsed.get("tool_calls")
+        )
+
+    @cached_property
+    def _has_reasoning(self) -> bool:
+        return bool(REASONING_TAG.search(self._template))
+
+    @cached_property
+    def _stops(self) -> list[str]:
+        return [self._renderer.decode([token]) for token in sorted(self._renderer.stop_ids)]
+
+    @cached_property
+    def _layouts(self) -> list[dict[str, Any]]:
+        """transformers' response templates, to be tried in turn. The last reads a botched tool call as text."""
+        layout = _known_layout(self._renderer) or {"fields": _TAGGED_FIELDS | {"tool_calls": _TAGGED_CALLS}}
+        fields = {name: field for name, field in layout["fields"].items() if name != "tool_calls"}
+        return [layout, layout | {"fields": fields}]
+
+
+def _known_layout(renderer: Renderer) -> dict[str, Any] | None:
+    """TRL tells a family by the exact text of its template, so it is shown that text with the date not yet fixed."""
+    from trl.chat_template_utils import add_response_schema  # slow to import, and most jobs have no use for it
+
+    tokenizer, template = copy.copy(renderer.tokenizer), (renderer.text_format.template or "").strip()
+    files = Path(str(distribution("trl").locate_file("trl/chat_templates"))).glob("*.jinja")
+    shipped = (file.read_text(encoding="utf-8") for file in sorted(files))
+    tokenizer.chat_template = next((text for text in shipped if pin_date(text).strip() == template), template)
+    with suppress(ValueError):  # it does not know this one, and the tokenizer may have a layout of its own
+        add_response_schema(tokenizer)
+    return getattr(tokenizer, "response_template", None)
