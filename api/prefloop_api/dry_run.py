@@ -10,6 +10,7 @@ from prefloop.checks.fields import under
 from prefloop.checks.models import check_critic, check_renderer
 from prefloop.checks.rewards import check_reward_renderer
 from prefloop.errors import DataError, PrefloopError
+from prefloop.estimate.rows import KnownRows, read_rows
 from prefloop.jobs.store import Store
 from prefloop.rendering.renderer import Renderer, find_tokenizer, load_renderer
 from prefloop.rendering.screening import Screen, ScreenedRow, shared_prompts
@@ -33,6 +34,7 @@ from prefloop_api.rendered import rendered_texts
 SAMPLE_ROWS = 2000
 READING_SECONDS = 20
 """Past this, each dataset gets only its first few rows read: a client is waiting."""
+MEASURING_SECONDS = 4
 FEW_ROWS = 16
 EXAMPLES = 2
 
@@ -66,7 +68,7 @@ def dry_run(store: Store, spec: JobSpec) -> DryRun:
                 inspection.skip(field, reason)
     for field, reason in _left_to_the_job(spec, preview):
         inspection.skip(field, reason)
-    estimate = _estimate(store, spec, start, inspection) if start else None
+    estimate = _estimate(store, spec, start, preview, inspection) if start and preview else None
     return DryRun(
         spec=spec.model_dump(mode="json"),
         preview=preview,
@@ -93,15 +95,24 @@ def _datasets(store: Store, spec: JobSpec) -> dict[str, StoredDataset]:
     return {field: StoredDataset(store.layout.dataset(id_)) for field, id_ in spec.datasets() if isinstance(id_, str)}
 
 
-def _estimate(store: Store, spec: JobSpec, start: Start, inspection: Inspection) -> Estimate | None:
+def _estimate(store: Store, spec: JobSpec, start: Start, preview: Preview, inspection: Inspection) -> Estimate | None:
     """What keeps a job from being estimated need not keep it from running."""
     try:
-        estimate, warnings = estimate_for_workers(store, spec, start.source, start.renderer, _datasets(store, spec))
+        rows = read_rows(spec, _datasets(store, spec), start.renderer, MEASURING_SECONDS)
+        _add_split(spec, preview, rows)
+        estimate, warnings = estimate_for_workers(store, spec, start.source, rows)
     except PrefloopError as error:
         inspection.skip("resources", f"There is no estimate of the job's memory. {error.message}")
         return None
     inspection.warnings += warnings
     return estimate
+
+
+def _add_split(spec: JobSpec, preview: Preview, rows: KnownRows) -> None:
+    preview.warnings += filter(None, [rows.split_warning])
+    for dataset in preview.datasets if isinstance(spec, TrainingJob) and spec.data.is_mix else ():
+        if counts := rows.sources.get(dataset.field):
+            dataset.counts, dataset.summary = counts, f"{dataset.summary} {counts.sentence()}"
 
 
 def _left_to_the_job(spec: JobSpec, preview: Preview | None) -> Iterator[tuple[str, str]]:
@@ -223,6 +234,8 @@ def _warnings(spec: JobSpec, samples: Mapping[str, _Sample], renderer: Renderer)
             "The data holds conversations and the format is plain, so they become `User:` and `Assistant:` lines. "
             "To mark turns with tokens, set `model.format: chatml`."
         )
+    evaluated = dict(spec.evaluation_datasets())
+    trained = [group for name, sample in samples.items() if name not in evaluated for group in sample.groups]
     for name, sample in samples.items():
         report = sample.report
         read = f"{report.rows:,} {report.unit} read"
@@ -235,8 +248,7 @@ def _warnings(spec: JobSpec, samples: Mapping[str, _Sample], renderer: Renderer)
             yield f"{name}: None of the {read} is kept, and a job with no rows fails. Raise the limit."
         elif report.cut or report.dropped:
             yield f"{name}: Of the {read}, {report.cut:,} will be cut and {report.dropped:,} dropped."
-        train = samples.get("data.train")
-        if train and train is not sample and (shared := shared_prompts(train.groups, sample.groups)):
+        if name in evaluated and (shared := shared_prompts(trained, sample.groups)):
             yield (
                 f"{name}: At least {shared:,} of its prompts are also in data.train, which flatters the evaluation. "
                 "Remove them from one of the two."

@@ -136,7 +136,7 @@ class Inspection:
         spec, deadline = self._spec, time.monotonic() + self._reading_seconds
         for field, reward in spec.reward_specs():
             for name, source in spec.datasets():
-                is_read = field != "judge" or name != "data.train" or not spec.data.eval_sets
+                is_read = field != "judge" or name in dict(spec.evaluation_datasets()) or not spec.data.eval_sets
                 if reward.column is None or not is_read:
                     continue
                 if isinstance(source, str):

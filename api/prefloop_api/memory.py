@@ -1,28 +1,22 @@
 """The dry run's estimate of a job's memory, against the devices of the workers that could take it."""
 
-from collections.abc import Mapping
-
 from prefloop.estimate.job import find_critic, read_job
 from prefloop.estimate.report import estimate
-from prefloop.estimate.rows import read_rows
+from prefloop.estimate.rows import KnownRows
 from prefloop.jobs.store import Store
 from prefloop.jobs.workers import list_workers
-from prefloop.rendering.renderer import Renderer
 from prefloop.spec.estimate import Estimate
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.records import Device
-from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.model_source import ModelSource
-
-_READING_SECONDS = 4
 
 
 def estimate_for_workers(
-    store: Store, spec: JobSpec, source: ModelSource, renderer: Renderer, datasets: Mapping[str, StoredDataset]
+    store: Store, spec: JobSpec, source: ModelSource, rows: KnownRows
 ) -> tuple[Estimate, list[str]]:
     """The estimate where room is tightest, and a warning if that is too tight: the queue does not look at memory."""
     critic = find_critic(spec, store.settings)
-    job = read_job(spec, source, critic, store.settings, read_rows(spec, datasets, renderer, _READING_SECONDS))
+    job = read_job(spec, source, critic, store.settings, rows)
     estimates = [estimate(job, device) for device in _devices(store, spec.resources.devices)] or [estimate(job)]
     tightest = max(estimates, key=lambda each: each.needed_bytes / (each.device_bytes or float("inf")))
     if tightest.fits is not False:

@@ -16,10 +16,10 @@ from prefloop.client.downloads import unpack
 from prefloop.client.following import JobFailed, follow_job, follow_log, read_update
 from prefloop.client.progress import show_progress
 from prefloop.client.scoring import InputLike, PromptLike, RewardClient, ScoreOptions
-from prefloop.client.specs import SpecLike, load_spec
+from prefloop.client.specs import SpecLike, load_spec, with_dataset_ids
 from prefloop.client.transport import ClientSettings, NoAnswer, Transport, path
 from prefloop.client.trl import RewardFunction
-from prefloop.client.uploads import Data, LocalData, form_fields, open_data, replace_local_data
+from prefloop.client.uploads import Data, LocalData, form_fields, open_data
 from prefloop.errors import InvalidInput, PrefloopError
 from prefloop.files import require_free_folder
 from prefloop.spec.records import (
@@ -289,7 +289,7 @@ class Client:
             return uploads[-1].id
 
         try:
-            yield replace_local_data(document, folder, upload)
+            yield with_dataset_ids(document, folder, upload)
         except PrefloopError as error:
             # Under the caller's key, the datasets may belong to a job that an earlier call made.
             keep = keep and (isinstance(error, NoAnswer) or key is not None)

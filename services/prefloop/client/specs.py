@@ -1,14 +1,15 @@
 """A spec as a caller gives it: a file, a dict or a model."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from prefloop.client.uploads import LocalData, form_fields, replace_local_data
+from prefloop.client.uploads import LocalData, _local_data, form_fields, replace_local_data
 from prefloop.errors import NotFound
+from prefloop.spec.data import MixedHubDataset
 from prefloop.spec.documents import MAX_SPEC_BYTES, read_document
 from prefloop.spec.kinds import parse_spec, require_mapping
 
@@ -31,10 +32,50 @@ def load_spec(spec: SpecLike, after: list[str]) -> tuple[Mapping[str, Any], Path
         local.append(data)
         return "ds_0"
 
-    with_ids = replace_local_data(document, folder, note)
+    with_ids = with_dataset_ids(document, folder, note)
     if local:
         parse_spec(with_ids)
     return document, folder
+
+
+def with_dataset_ids(
+    spec: Mapping[str, Any], folder: Path, upload: Callable[[LocalData], str], *, must_exist: bool = True
+) -> dict[str, Any]:
+    """The spec with an id from `upload` wherever it holds local data, in a mix too."""
+    data = spec.get("data")
+    if isinstance(data, Mapping) and (mix := _mix_of(data.get("train"))):
+
+        def replace(place: int, source: Any) -> Any:
+            repeat = {}
+            if isinstance(source, Mapping) and "file" in source and "repeat" in source:
+                source = dict(source)
+                repeat = {"repeat": source.pop("repeat")}
+            if (local := _local_data(f"data.train.mix.{place}", source, folder, must_exist)) is None:
+                return source
+            return {"dataset": upload(local), **repeat} if repeat else upload(local)
+
+        sources = [replace(place, source) for place, source in enumerate(mix["mix"])]
+        spec = {**spec, "data": {**data, "train": {**mix, "mix": sources}}}
+    return replace_local_data(spec, folder, upload, must_exist=must_exist)
+
+
+def _mix_of(train: Any) -> Mapping[str, Any] | None:
+    """A list may also be the rows themselves. It is a mix if it has a path or an id, or nothing but sources."""
+    if isinstance(train, Mapping):
+        return train if isinstance(train.get("mix"), list | tuple) else None
+    if not isinstance(train, list | tuple) or not train:
+        return None
+    is_mix = any(isinstance(each, str | os.PathLike) for each in train) or all(map(_names_a_source, train))
+    return {"mix": train} if is_mix else None
+
+
+def _names_a_source(entry: Any) -> bool:
+    names = {"file", "hub", "dataset"}
+    return (
+        isinstance(entry, Mapping)
+        and bool(entry.keys() & names)
+        and entry.keys() <= names | MixedHubDataset.model_fields.keys()
+    )
 
 
 def read_spec(spec: SpecLike) -> tuple[Any, Path]:

@@ -72,15 +72,22 @@ def split_exactly(groups: ArrayLike, fraction: float, seed: int) -> Division:
 
 
 def shuffled_order(groups: ArrayLike, indices: ArrayLike, *, rows_per_prompt: int, seed: int, epoch: int) -> Indices:
-    """`indices` in an epoch's order: shuffled chunks, each of up to `rows_per_prompt` rows of one prompt."""
+    """`indices` in an epoch's order: shuffled chunks, each of up to `rows_per_prompt` rows of one prompt.
+
+    A row that stands n times in `indices` comes once in each n-th of the epoch, at the same point of each.
+    """
     random = np.random.default_rng([seed, epoch])
     groups = np.asarray(groups, np.int64)
-    rows = random.permutation(np.asarray(indices, np.int64))
+    distinct, repeats = np.unique(np.asarray(indices, np.int64), return_counts=True)
+    rows = random.permutation(distinct)
     rows = rows[np.argsort(groups[rows], kind="stable")]
     _, starts, sizes = np.unique(groups[rows], return_index=True, return_counts=True)
     opens_chunk = (np.arange(len(rows)) - np.repeat(starts, sizes)) % rows_per_prompt == 0
     place_of_chunk = random.permutation(int(opens_chunk.sum()))
-    return rows[np.argsort(place_of_chunk[np.cumsum(opens_chunk) - 1], kind="stable")]
+    repeats = repeats[np.searchsorted(distinct, rows)]
+    rows, places, times = np.repeat([rows, place_of_chunk[np.cumsum(opens_chunk) - 1], repeats], repeats, axis=1)
+    turns = np.arange(len(rows)) - np.repeat(np.cumsum(repeats) - repeats, repeats)
+    return rows[np.lexsort((places, (turns * len(place_of_chunk) + places + 0.5) / times))]
 
 
 def _hashes(groups: ArrayLike, seed: int) -> NDArray[np.uint64]:

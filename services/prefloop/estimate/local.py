@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from prefloop.checks.fields import under
-from prefloop.client.specs import read_spec
-from prefloop.client.uploads import LocalData, replace_local_data
+from prefloop.client.specs import read_spec, with_dataset_ids
+from prefloop.client.uploads import LocalData
 from prefloop.data.intake import ingest_file
 from prefloop.errors import DataError, ModelError, NotFound, PrefloopError, Unavailable
 from prefloop.estimate.job import Job, find_critic, read_job
@@ -36,7 +36,7 @@ def local_job(path: Path, scratch: Path) -> Job:
         files[name := f"ds_{len(files)}"] = data
         return name
 
-    spec = parse_spec(replace_local_data(document, folder, note, must_exist=False))
+    spec = parse_spec(with_dataset_ids(document, folder, note, must_exist=False))
     # PREFLOOP_MODEL_DIRS guards a server from specs, not you from your own disk.
     settings = Settings()
     settings.model_dirs = [*settings.model_dirs, folder.absolute(), Path.cwd(), Path(folder.absolute().anchor)]
@@ -88,7 +88,7 @@ def _rows(
         reason = (
             error.message.partition(". ")[0] if isinstance(error, PrefloopError) else f"{error.name} is not installed"
         )
-        steps = count_steps(spec, datasets["data.train"]) if "data.train" in datasets else None
+        steps = count_steps(spec, datasets)
         return KnownRows(
             total_steps=steps, remark=f"The data's rows are counted but not measured: {reason.rstrip('.')}."
         )

@@ -1,11 +1,11 @@
 """The `data` section of a spec."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, Discriminator, Field, Tag
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
-from prefloop.spec.base import Count, Name, Strict
+from prefloop.spec.base import Count, Described, Name, Strict, suggest
 from prefloop.spec.intake import IntakeOptions
 from prefloop.spec.model import ModelName, Revision
 
@@ -43,8 +43,9 @@ def _sources_tag(value: Any) -> str:
     return "<named>" if isinstance(value, dict) and not hub_fields_only else "<one>"
 
 
+DatasetId = Annotated[str, AfterValidator(_check_dataset_id)]
 DatasetSource = Annotated[
-    Annotated[str, AfterValidator(_check_dataset_id), Tag("<id>")] | Annotated[HubDataset, Tag("<hub>")],
+    Annotated[DatasetId, Tag("<id>")] | Annotated[HubDataset, Tag("<hub>")],
     Discriminator(_source_tag),
 ]
 DatasetSources = Annotated[
@@ -52,6 +53,91 @@ DatasetSources = Annotated[
     | Annotated[dict[Name, DatasetSource], Field(min_length=1, max_length=32), Tag("<named>")],
     Discriminator(_sources_tag),
 ]
+
+
+class Repeated(Strict):
+    repeat: int = Field(1, ge=1, le=100)
+    """How often an epoch trains on each of its rows. Held-out rows are never repeated."""
+
+
+class MixedDataset(Repeated):
+    dataset: DatasetId
+    """An uploaded dataset's id."""
+
+    @classmethod
+    def _remedy_for(cls, unknown: str) -> str:
+        if unknown == "file":
+            return "Upload the file and give its id as `dataset`, or let `prefloop submit` upload it."
+        return suggest(unknown, ["dataset", "hub", "repeat"])
+
+
+class MixedHubDataset(Repeated, HubDataset):
+    pass
+
+
+def _mixed_tag(value: Any) -> str:
+    if isinstance(value, MixedHubDataset) or (isinstance(value, dict) and "hub" in value):
+        return "<hub>"
+    return "<dataset>" if isinstance(value, dict | MixedDataset) else "<id>"
+
+
+MixedSource = Annotated[
+    Annotated[DatasetId, Tag("<id>")]
+    | Annotated[MixedDataset, Tag("<dataset>")]
+    | Annotated[MixedHubDataset, Tag("<hub>")],
+    Discriminator(_mixed_tag),
+]
+
+
+class Mix(Strict):
+    mix: list[MixedSource] = Field(min_length=1, max_length=32)
+    """The sources, whose rows are shuffled together. They may be of any kinds that the job reads."""
+
+
+def _training_tag(value: Any) -> str:
+    return "<mix>" if isinstance(value, Mix) or (isinstance(value, dict) and "mix" in value) else "<one>"
+
+
+def _list_as_mix(value: Any) -> Any:
+    return {"mix": value} if isinstance(value, list) else value
+
+
+TrainingSources = Annotated[
+    Annotated[DatasetSource, Tag("<one>")] | Annotated[Mix, Tag("<mix>")],
+    Discriminator(_training_tag),
+    BeforeValidator(_list_as_mix, json_schema_input_type=DatasetSource | Mix | list[MixedSource]),
+]
+
+
+class TrainingSource(NamedTuple):
+    dataset: str | HubDataset
+    repeat: int = 1
+
+
+class SourceCounts(Described):
+    """What becomes of one source of a mix."""
+
+    unit: Literal["rows", "prompts"]
+    """What is counted: rows as the job trains on them, or distinct prompts where replies are to be generated."""
+    read: int
+    kept: int
+    """`trained` and `held_out` together."""
+    trained: int
+    """Each counts once here, whatever `repeat` is."""
+    held_out: int
+    repeat: int
+    share: float | None
+    """Its part of an epoch, with repeats. Null in a dry run that could not read every source."""
+    approximate: bool = False
+    """Whether a dry run has scaled these up from a sample."""
+
+    def sentence(self) -> str:
+        times = f" {self.repeat} times an epoch" if self.repeat > 1 else ""
+        share = "" if self.share is None else f" That is {self.share:.1%} of the mix."
+        return (
+            f"Of {self.read:,} {self.unit}, {'about ' * self.approximate}{self.kept:,} are kept: "
+            f"{self.held_out:,} held out, and {self.trained:,} trained on{times}.{share}"
+        )
 
 
 class _DataSpec(Strict):
@@ -73,14 +159,31 @@ class _DataSpec(Strict):
         return dict(self.eval) if isinstance(self.eval, dict) else {"eval": self.eval}
 
 
+def _training_source(entry: str | MixedDataset | MixedHubDataset) -> TrainingSource:
+    if isinstance(entry, str):
+        return TrainingSource(entry)
+    return TrainingSource(entry.dataset if isinstance(entry, MixedDataset) else entry, entry.repeat)
+
+
 class TrainingData(_DataSpec):
-    train: DatasetSource
-    """An uploaded dataset's id, or a hub data set."""
+    train: TrainingSources
+    """An uploaded dataset's id, a hub data set, or a mix of several. A list means a mix."""
     eval_fraction: float = Field(0.05, ge=0, le=0.9)
     """The share of prompts to hold out when `eval` is left out. 0 turns evaluation off."""
     eval_split: Literal["stable", "exact"] = "stable"
     """`stable` places each prompt by its own hash, so added rows move none, and holds out about `eval_fraction`.
     `exact` holds out just that share of the prompts at hand."""
+
+    @property
+    def sources(self) -> dict[str, TrainingSource]:
+        """The training datasets, by the field that names each."""
+        if not isinstance(self.train, Mix):
+            return {"data.train": TrainingSource(self.train)}
+        return {f"data.train.mix.{place}": _training_source(each) for place, each in enumerate(self.train.mix)}
+
+    @property
+    def is_mix(self) -> bool:
+        return isinstance(self.train, Mix)
 
     @property
     def evaluates(self) -> bool:

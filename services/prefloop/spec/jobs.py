@@ -45,7 +45,10 @@ class JobSpec(Strict):
     def datasets(self) -> Iterator[tuple[str, str | HubDataset]]:
         """Each dataset that the job reads, with the field that names it."""
         if isinstance(self.data, TrainingData):
-            yield "data.train", self.data.train
+            yield from ((field, source.dataset) for field, source in self.data.sources.items())
+        yield from self.evaluation_datasets()
+
+    def evaluation_datasets(self) -> Iterator[tuple[str, str | HubDataset]]:
         for name, source in self.data.eval_sets.items():
             yield f"data.eval.{name}" if isinstance(self.data.eval, dict) else "data.eval", source
 

@@ -61,7 +61,7 @@ def test_a_job_names_the_prompt_that_may_move(settings, rm_spec):
     job = attempt(settings, rm_spec(data={"eval_fraction": 1e-9}))
     (held_out,) = job.objective().held_out
     (warning,) = job.events("split_not_stable")
-    assert f"the prompt at line {held_out.line(0)} is held out instead" in warning.message
+    assert f"the prompt at line {held_out.line(0)} of the training data is held out instead" in warning.message
 
 
 def test_rows_without_a_prompt_keep_their_side_when_others_come_before_them(settings, rm_spec):

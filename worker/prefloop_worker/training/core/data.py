@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from prefloop.data.splitting import replies_key, split_rows
+from prefloop.data.mixing import count_sources, first_of_each_prompt, repeated
+from prefloop.data.splitting import Division, replies_key, split_rows
 from prefloop.data.unpair import unpair
-from prefloop.errors import DataError, InvalidInput
+from prefloop.errors import DataError, InvalidInput, PrefloopError
 from prefloop.rendering.renderer import Renderer, generation_prompt_limit
 from prefloop.rendering.screening import shared_prompts
 from prefloop.spec.data import HubDataset, TrainingData
@@ -18,6 +19,7 @@ from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.layout import Layout
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.hub_data import ingest_hub
+from prefloop_worker.training.core.mixed_rows import AnyRows, MixedRows
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.core.tokenized import Facts, TokenizedRows, tokenize_dataset
 
@@ -35,31 +37,32 @@ class DataSource:
 
     def training_splits(self, spec: TrainingData, seed: int) -> tuple[Split, list[Split]]:
         """The training rows, and the evaluation sets, of which there may be none."""
-        train = replace(self, facts={**self.facts, _REPLIES_KEY: replies_key})._load("data.train", "train", spec.train)
+        keyed = replace(self, facts={**self.facts, _REPLIES_KEY: replies_key})
+        sources = {field: keyed._load(field, source.dataset) for field, source in spec.sources.items()}
+        rows = MixedRows(sources) if spec.is_mix else sources["data.train"]
+        division = split_rows(rows.groups, rows.facts[_REPLIES_KEY], spec, seed)
+        if self.sampling:  # two sources may have one prompt, which is still answered once
+            held_out = Split("eval", rows, first_of_each_prompt(rows.groups, division.held_out))
+        else:
+            held_out = Split("eval", rows, division.held_out)
+        train = Split("train", rows, division.train)
+        if isinstance(rows, MixedRows):
+            repeats = [source.repeat for source in spec.sources.values()]
+            self._report_sources(sources, division, repeats)
+            train = Split("train", rows, repeated(division.train, rows.sources, repeats))
         if spec.eval is not None:
             evaluation = self.evaluation_splits(seed)
             for split in evaluation:
                 self._warn_of_overlap(train, split)
             return train, evaluation
-        most = self.context.task.spec.evaluation.max_rows
-        kept, held_out, lent = division = split_rows(train.rows.groups, train.fact(_REPLIES_KEY), spec, seed)
-        if lent is not None:
-            prompt = f"the prompt at {train.rows.report.position} {train.line(lent):,}"
-            self.context.report.warn("split_not_stable", division.warning(prompt))
-        if not len(held_out):
-            if spec.eval_fraction:
-                message = "All rows have one prompt, so none can be held out. Give `data.eval` to evaluate."
-                self.context.report.warn("no_evaluation", message)
-            return train, []
-        message = f"Holding out {len(held_out):,} of {len(train):,} rows, by prompt, for evaluation."
-        self.context.report.info("data_split", message, train_rows=len(kept), eval_rows=len(held_out))
-        return Split("train", train.rows, kept), [Split("eval", train.rows, held_out).sample(most, seed)]
+        if spec.eval_fraction:
+            self._report_division(_whole("training", rows), division)
+        return train, [held_out.sample(self.context.task.spec.evaluation.max_rows, seed)] if len(held_out) else []
 
     def evaluation_splits(self, seed: int) -> list[Split]:
         spec = self.context.task.spec
-        fields = [field for field, _ in spec.datasets() if field != "data.train"]
-        sets = zip(fields, spec.data.eval_sets.items(), strict=True)
-        return [self._load(field, *named).sample(spec.evaluation.max_rows, seed) for field, named in sets]
+        sets = zip(spec.data.eval_sets, spec.evaluation_datasets(), strict=True)
+        return [_whole(name, self._load(*named)).sample(spec.evaluation.max_rows, seed) for name, named in sets]
 
     def prompts_of(self, split: Split) -> Split:
         """The distinct prompts of a split whose rows have replies.
@@ -67,13 +70,53 @@ class DataSource:
         They come from those rows themselves: a second split of the dataset's prompts could differ from the first once
         rows have been dropped, and so hand over prompts that were trained on.
         """
-        firsts = split.indices[np.unique(split.rows.groups[split.indices], return_index=True)[1]]
+        rows, firsts = split.rows, first_of_each_prompt(split.rows.groups, split.indices).tolist()
+        if not isinstance(rows, MixedRows):
+            return _whole(split.name, self._prompts(f"`{split.name}`", rows, firsts))
+        wanted: dict[tuple[str, TokenizedRows], list[int]] = {}
+        for field, source, index in map(rows.locate, firsts):
+            wanted.setdefault((field, source), []).append(index)
+        prompts, drops = {}, self.context.task.spec.data.long_rows == "drop"
+        for place, ((field, source), indices) in enumerate(wanted.items(), 1):
+            try:
+                prompts[field] = self._prompts(f"`{split.name}` from {field}", source, indices)
+            except DataError as error:
+                # A source whose few held-out prompts are all too long is no fault while another has some.
+                all_dropped = drops and error.param == "generation.max_prompt_length"
+                if not all_dropped or (not prompts and place == len(wanted)):
+                    raise DataError(f"{field}: {error.message}", param=error.param, code=error.code) from error
+                self.context.report.info("prompts_prepared", f"Every held-out prompt of {field} is too long to answer.")
+        return _whole(split.name, MixedRows(prompts))
+
+    def _prompts(self, name: str, rows: TokenizedRows, indices: list[int]) -> TokenizedRows:
         with self.context.devices.main_first():
-            prompts = self._tokenizer()(split.rows.dataset, only=np.sort(split.rows.row_index[firsts]).tolist())
+            prompts = self._tokenizer()(rows.dataset, only=rows.row_index[indices].tolist())
         if (lengths := prompts.report).cut or lengths.dropped or lengths.escaped:
-            message = f"Prompts of `{split.name}` for sampling replies: {lengths.sentence()}"
+            message = f"Prompts of {name} for sampling replies: {lengths.sentence()}"
             self.context.report.info("prompts_prepared", message, **lengths.model_dump())
-        return Split(split.name, prompts, np.arange(len(prompts)))
+        return prompts
+
+    def _report_division(self, whole: Split, division: Division) -> None:
+        report, (train, held_out, lent) = self.context.report, division
+        if not len(held_out):
+            report.warn(
+                "no_evaluation",
+                "All rows have one prompt, so none can be held out, and neither a judge nor early stopping takes "
+                "effect. Give `data.eval` to evaluate.",
+            )
+            return
+        message = f"Holding out {len(held_out):,} of {len(whole):,} rows, by prompt, for evaluation."
+        report.info("data_split", message, train_rows=len(train), eval_rows=len(held_out))
+        if lent is not None:
+            report.warn("split_not_stable", division.warning(f"the prompt at {whole.place(lent)}"))
+
+    def _report_sources(self, sources: dict[str, TokenizedRows], division: Division, repeats: list[int]) -> None:
+        reports = [rows.report for rows in sources.values()]
+        for field, counts in zip(sources, count_sources(division, reports, repeats), strict=True):
+            say = self.context.report.info if counts.trained else self.context.report.warn
+            say(
+                "data_mixed", f"{field}: {counts.sentence()}", field=field, **counts.model_dump(exclude={"approximate"})
+            )
 
     def _tokenizer(self) -> Callable[..., TokenizedRows]:
         context, sampling = self.context, self.sampling
@@ -89,17 +132,21 @@ class DataSource:
             pulse=context.pulse if context.devices.is_main else lambda: None,
         )
 
-    def _load(self, field: str, name: str, source: str | HubDataset) -> Split:
+    def _load(self, field: str, source: str | HubDataset) -> TokenizedRows:
         context, tokenize = self.context, self._tokenizer()
         try:
             with context.devices.main_first():
                 rows = tokenize(self._stored(field, source))
         except InvalidInput as error:
             raise DataError(f"{field}: {error.message}", param=field, code=error.code) from error
+        except PrefloopError as error:
+            if not field.startswith("data.train.mix"):
+                raise
+            raise type(error)(f"{field}: {error.message}", param=field, code=error.code) from error
         lengths = rows.report
         say = context.report.warn if lengths.is_altered else context.report.info
         say("data_prepared", f"{field}: {lengths.sentence()}", field=field, **lengths.model_dump())
-        return Split(name, rows, np.arange(len(rows)))
+        return rows
 
     def _stored(self, field: str, source: str | HubDataset) -> StoredDataset:
         context = self.context
@@ -135,3 +182,7 @@ class DataSource:
                 "figures will flatter the model. Remove them from one of the two.",
                 prompts=count,
             )
+
+
+def _whole(name: str, rows: AnyRows) -> Split:
+    return Split(name, rows, np.arange(len(rows)))

@@ -8,33 +8,42 @@ import numpy as np
 from prefloop.data.splitting import Indices, shuffled_order
 from prefloop.spec.rows import Row
 from prefloop.spec.train import TrainSpec
-from prefloop_worker.training.core.tokenized import TokenizedRows
+from prefloop_worker.training.core.mixed_rows import AnyRows, MixedRows
 
 
 @dataclass(frozen=True)
 class Split:
-    """Some rows of a tokenised dataset."""
+    """Some rows of a tokenised dataset, or of a mix."""
 
     name: str
-    rows: TokenizedRows
+    rows: AnyRows
     indices: Indices
+    """In rising order. A row that a mix repeats stands here that often."""
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def row(self, position: int) -> Row:
         """Read from the dataset again. `position` counts within this split."""
-        return self.rows.dataset[self._dataset_index(position)]
+        return self.rows.row(self.indices[position])
 
     def line(self, position: int) -> int:
         """Where that row lies in the user's file."""
-        return self.rows.dataset.line(self._dataset_index(position))
+        return self.rows.line(self.indices[position])
+
+    def source(self, position: int) -> str | None:
+        """In a mix, the field that names that file."""
+        return self.rows.locate(self.indices[position])[0] if isinstance(self.rows, MixedRows) else None
+
+    def place(self, position: int) -> str:
+        """Both, for a message: "line 7 of the eval data", or "line 7 of data.train.mix.1"."""
+        rows, source = self.rows, f"the {self.name} data"
+        if isinstance(rows, MixedRows):
+            source, rows, _ = rows.locate(self.indices[position])
+        return f"{rows.report.position} {self.line(position):,} of {source}"
 
     def fact(self, name: str) -> Indices:
         return self.rows.facts[name][self.indices]
-
-    def _dataset_index(self, position: int) -> int:
-        return int(self.rows.row_index[self.indices[position]])
 
     def sample(self, size: int | None, seed: int) -> "Split":
         """At most `size` rows, always the same ones, with whole prompts as far as they fit."""

@@ -10,6 +10,8 @@ import { isMapping } from "../yaml.js";
 const ABOUT_DATA = [
   "data_unpaired",
   "data_split",
+  "split_not_stable",
+  "data_mixed",
   "data_prepared",
   "prompts_prepared",
   "class_weights",
@@ -22,7 +24,8 @@ function sources({ train, eval: heldOut }) {
   const others = isNamed
     ? Object.entries(heldOut).map(([name, source]) => [`data.eval.${name}`, source])
     : [["data.eval", heldOut]];
-  return [["data.train", train], ...others].filter(([, source]) => source);
+  const mixed = train?.mix?.map((source, place) => [`data.train.mix.${place}`, source.dataset ?? source]);
+  return [...(mixed ?? [["data.train", train]]), ...others].filter(([, source]) => source);
 }
 
 function sourceCard({ field, source, report }) {

@@ -76,12 +76,15 @@ export async function newJobPage({ query }) {
   });
   let dataset = known.datasets.find(({ id }) => id === query.get("dataset"));
 
-  /** The settings are kept, unless this kind of job cannot read the dataset. */
+  /** The settings are kept, unless this kind of job cannot read the dataset. A mix gains it as a source. */
   function chooseDataset(chosen) {
     dataset = chosen;
     const { draft } = editor;
     if (!canRead(draft, chosen)) return startFrom(kindFor(chosen));
-    setValue(draft, datasetField(draft.kind), chosen.id);
+    const field = datasetField(draft.kind);
+    const mix = valueAt(draft, `${field}.mix`) ?? valueAt(draft, field);
+    if (!Array.isArray(mix)) setValue(draft, field, chosen.id);
+    else if (!mix.some((source) => (source?.dataset ?? source) === chosen.id)) mix.push(chosen.id);
     editor.load(draft);
   }
 
