@@ -6,7 +6,9 @@ import pytest
 from typer.testing import CliRunner
 
 from prefloop.cli.commands.data import app
+from prefloop.client.uploads import form_fields
 from prefloop.errors import InvalidInput
+from prefloop.spec.intake import IntakeOptions
 from tests.support.datasets import json_lines, labelled, pair
 
 
@@ -34,6 +36,17 @@ def test_convert_can_unpair(run):
 def test_inspect_prints_the_report_as_json(run):
     report = json.loads(run("inspect", json_lines([labelled()]), "--json").stdout)
     assert (report["kind"], report["rows"], report["skipped"]) == ("labels", 1, 0)
+
+
+def test_inspect_says_which_job_kinds_can_use_a_table_without_a_header(run):
+    lines = run("inspect", "Q,A\nR,B\n", "--no-header", "--columns", "prompt=1,completion=2").stdout.splitlines()
+    assert "Of the rows    2 with good replies" in lines
+    assert any(line.startswith("Job kinds") and "sft" in line and "dpo" not in line for line in lines)
+
+
+def test_the_client_sends_each_option_as_the_route_reads_it():
+    options = {"header": False, "lists": "rivals", "columns": {"prompt": 1, "winner": "4+5+6"}}
+    assert IntakeOptions(**form_fields(options)) == IntakeOptions(**options)
 
 
 def test_column_names_cannot_drive_the_terminal(run):

@@ -177,6 +177,12 @@ def test_workbook_cells_arrive_as_shown(tmp_path):
     assert stored_rows(dataset) == [labelled("Q", "007"), labelled("Q", "50%", False), labelled("R", "a\rb")]
 
 
+def test_a_sheet_that_was_passed_over_is_named(tmp_path):
+    book = workbook({"May": [HEADER, CELLS[0]], "June": [["Frage", "Gut", "Schlecht"], CELLS[1]], "Empty": []})
+    (note,) = ingest(tmp_path, book, "rows.xlsx").report.notes
+    assert "'May' was read, and not 'June'." in note
+
+
 def test_a_workbook_with_several_sheets_of_data_needs_one_named(tmp_path):
     book = workbook({"Train": [HEADER, CELLS[0]], "Test": [HEADER, CELLS[1]]})
     with pytest.raises(DataError, match=r"'Train', 'Test'.*`sheet`"):

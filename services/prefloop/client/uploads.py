@@ -13,6 +13,7 @@ from typing import IO, Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from prefloop.data.nulls import without_filling
 from prefloop.data.records import with_class_names
 from prefloop.errors import DataError, NotFound, SpecError
 from prefloop.spec.base import validate
@@ -39,7 +40,7 @@ def open_data(data: Data) -> Iterator[tuple[str, IO[bytes]]]:
         return
     with tempfile.TemporaryFile() as file:
         for index, row in enumerate(with_class_names(data)):  # the server could not tell what class 0 stands for
-            file.write(_row_line(index, row))
+            file.write(_row_line(index, without_filling(row) if hasattr(data, "features") else row))
         file.seek(0)
         yield "rows.jsonl", file
 
@@ -47,10 +48,11 @@ def open_data(data: Data) -> Iterator[tuple[str, IO[bytes]]]:
 def form_fields(options: Mapping[str, Any]) -> dict[str, str]:
     """Intake options as the upload route takes them."""
     checked = validate(IntakeOptions, options, DataError).model_dump(exclude_defaults=True)
-    return {
-        name: json.dumps(value) if isinstance(value, dict) else ",".join(value) if isinstance(value, list) else value
-        for name, value in checked.items()
-    }
+    return {name: _form_value(value) for name, value in checked.items()}
+
+
+def _form_value(value: Any) -> str:
+    return value if isinstance(value, str) else ",".join(value) if isinstance(value, list) else json.dumps(value)
 
 
 def replace_local_data(

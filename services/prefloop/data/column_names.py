@@ -80,6 +80,8 @@ PART_NAMES: dict[str, tuple[str, ...]] = {
     "language": _names("lang language"),
 }
 
+TEMPLATE_NAMES = {"tools": _names("tools functions"), "chat_template_kwargs": _names("chat_template_kwargs")}
+PASSAGES = _names("passage document article")
 WHOLE_TEXTS = (_names("chosen_prompt prompt_chosen"), _names("rejected_prompt prompt_rejected"))
 SIDES = (("a", "b"), ("0", "1"), ("1", "2"), ("left", "right"), ("first", "second"), ("one", "two"))
 """How the names of two rival columns end, or begin."""

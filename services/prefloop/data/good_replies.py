@@ -1,9 +1,18 @@
 """What supervised tuning learns from, in each kind of row."""
 
+from typing import Any
+
 from prefloop.data.column_names import PART_NAMES, normalize
-from prefloop.data.records import BadRow
-from prefloop.data.shapes.turns import read_reply
-from prefloop.spec.rows import Completion, LabelRow, PairRow, Row, reply_text
+from prefloop.data.records import BadRow, Record
+from prefloop.data.shapes.messages import has_role
+from prefloop.data.shapes.transcripts import own_text
+from prefloop.data.shapes.turns import as_messages, is_empty_reply, read_turns
+from prefloop.data.shapes.values import is_number_like
+from prefloop.spec.rows import Completion, LabelRow, PairRow, Prompt, Row, as_completion, message_text
+
+# A number under one of these is a reference, a class or a flag. Under `output` it is one more reply among others.
+_VAGUE_NAMES = ("answer", "assistant", "bot", "text", "completions")
+_PLACES = {name: place for place, name in enumerate(PART_NAMES["completion"])}
 
 
 def good_reply(row: Row) -> Completion | None:
@@ -12,9 +21,48 @@ def good_reply(row: Row) -> Completion | None:
         return row.chosen
     if isinstance(row, LabelRow):
         return row.completion if row.label else None
-    columns = {normalize(name): value for name, value in row.meta.items() if value is not None}
-    try:
-        reply = next((read_reply(columns[name], "reply") for name in PART_NAMES["completion"] if name in columns), "")
-    except BadRow:
+    if (column := reply_column(row.meta)) is None:
         return None
-    return reply if reply_text(reply).strip() else None
+    value = row.meta[column]
+    reply = _text(value, normalize(column), row) if isinstance(value, str) else _turns(value, row.prompt)
+    return None if reply is None or is_empty_reply(reply) else reply
+
+
+def has_good_turn(row: Row) -> bool:
+    """A log that ends before its last reply still has the earlier ones to learn from."""
+    if good_reply(row) is not None:
+        return True
+    if isinstance(row, LabelRow) or isinstance(row.prompt, str):
+        return False
+    return any(turn.role == "assistant" and message_text(turn).strip() for turn in row.prompt[1:])
+
+
+def reply_column(columns: Record) -> str | None:
+    """The likeliest name alone counts: where a model's reply is empty, a reference answer does not stand in for it."""
+    if columns.get("completion") is not None:
+        return "completion"
+    names = [name for name, value in columns.items() if value is not None and normalize(name) in _PLACES]
+    return min(names, key=lambda name: _PLACES[normalize(name)], default=None)
+
+
+def _text(text: str, name: str, row: Row) -> str | None:
+    if name in _VAGUE_NAMES and is_number_like(text):
+        return None
+    if name == "text" and any(turn.content.strip() in text for turn in as_messages(row.prompt)[-1:]):
+        return None  # the whole sample, already written out
+    return own_text(text, row.meta)
+
+
+def _turns(value: Any, prompt: Prompt) -> Completion | None:
+    """Only messages with roles. A list of bare texts holds reference answers, and so does one of several replies."""
+    items = value if isinstance(value, list) else [value]
+    if not items or not all(map(has_role, items)):
+        return None
+    try:
+        turns, lead = as_messages(read_turns(items, "reply")), as_messages(prompt)
+    except (BadRow, ValueError):
+        return None
+    turns = turns[len(lead) :] if turns[: len(lead)] == lead else turns
+    if not turns or turns[0].role != "assistant" or turns[-1].role != "assistant":
+        return None
+    return None if len(turns) > 1 and all(turn.role == "assistant" for turn in turns) else as_completion(turns)

@@ -9,13 +9,18 @@ from typing import IO
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
+from prefloop.data.column_names import KNOWN_NAMES, normalize
+from prefloop.data.identity import reply_key
 from prefloop.data.limits import DEFAULT_LIMITS, MIB, Limits
+from prefloop.data.nulls import is_filled, without_filling
 from prefloop.data.readers.opening import open_seekable, open_source
-from prefloop.data.records import BadRow, LeftOut, Numbered, Record, Source
+from prefloop.data.records import BadRow, LeftOut, Numbered, Record, Source, quote_all
 from prefloop.data.shapes.cells import decode_cells, structured_columns
+from prefloop.data.shapes.columns import Columns
 from prefloop.data.shapes.converters import Outcome
 from prefloop.data.shapes.detect import detect_shape
 from prefloop.data.shapes.grouped import check_language
+from prefloop.data.shapes.messages import count_unweighted
 from prefloop.data.tally import Tally, cautions
 from prefloop.errors import DataError, InvalidInput, TooLarge
 from prefloop.spec.intake import IntakeOptions
@@ -70,8 +75,23 @@ class _Intake:
         self._faults = 0
         self._tally = Tally()
         self._seen: set[int] = set()
-        sample, self._records = self._sample(source.records)
-        self.shape = detect_shape(sample, options, limits)
+        self._unweighted = Finding()
+        self._head: list[Record] = []
+        self._head, self._records = self._sample(source.records)
+        self._is_filled = is_filled(self._head, from_arrow=source.origin.format in ("parquet", "hub"))
+        try:
+            self.shape = detect_shape(self._head, options, limits)
+        except DataError as error:
+            raise DataError(error.message + self._about_header(error), param=error.param) from None
+
+    def _about_header(self, error: DataError) -> str:
+        if error.param != "columns" or self._source.origin.format not in ("csv", "tsv", "xlsx"):
+            return ""
+        if not self._options.header:
+            return f" The first row is {quote_all(self._head[0].values())}."
+        if len(KNOWN_NAMES.intersection(map(normalize, self._head[0]))) > 1:
+            return ""
+        return " If the first row is data, set `header=false` (--no-header) and name the columns by number, from 1."
 
     def _sample(self, records: Iterator[Numbered]) -> tuple[list[Record], Iterator[Numbered]]:
         """The first readable records, and all records from the start."""
@@ -122,11 +142,11 @@ class _Intake:
                 yield line, record
                 continue
             try:
-                fields, meta = self.shape.picker.pick(record)
-                if "language" in fields:
-                    check_language(fields["language"], self._options.languages)
-                    meta[self.shape.picker.parts["language"]] = fields["language"]
+                fields, meta = self._pick(line, record)
+                template = fields.get("template")
                 for outcome in self.shape.converter.convert(line, fields, meta):
+                    if template and not isinstance(outcome, BadRow):
+                        outcome.tools, outcome.chat_template_kwargs = template.tools, template.chat_template_kwargs
                     yield line, outcome
             except BadRow as fault:
                 yield line, fault
@@ -136,8 +156,23 @@ class _Intake:
                 raise type(error)(f"{self._where.capitalize()} {line}: {error.message}", param=error.param) from None
         yield from self.shape.converter.finish()
 
+    def _pick(self, line: int, record: Record) -> tuple[Record, Record]:
+        """A record's parts, as converters take them, and its other columns."""
+        shape, record = self.shape, without_filling(record) if self._is_filled else record
+        fields, meta = shape.picker.pick(record)
+        if "language" in fields:
+            check_language(fields["language"], self._options.languages)
+            meta[shape.picker.parts["language"]] = fields["language"]
+        for _ in range(count_unweighted(fields)):
+            self._unweighted.add(line)
+        if shape.template and (template := shape.template.take(record, fields, meta)):
+            fields["template"] = template
+        if shape.lists:
+            shape.lists.rewrite(fields, meta)
+        return fields, meta
+
     def _admit(self, line: int, row: Row) -> bytes | BadRow:
-        if isinstance(row, PairRow) and row.chosen == row.rejected:
+        if isinstance(row, PairRow) and reply_key(row.chosen) == reply_key(row.rejected):
             return LeftOut("identical", "The chosen and rejected replies are the same text.")
         try:
             encoded = encode_row(row)
@@ -169,7 +204,10 @@ class _Intake:
             f"{one.count:,} left out as {one.reason}, first at {self._where} {one.lines[0]}: {one.detail}"
             for one in self._by_count()[:3]
         )
-        return DataError(f"No usable row is left. {causes or 'There are no ranked replies.'}", param="file")
+        sentences = ["No usable row is left.", causes or "There are no ranked replies."]
+        if self._head and self._faults:
+            sentences += [Columns(self._head, {}).described(), *self.shape.notes]
+        return DataError(" ".join(sentences).encode(errors="replace").decode(), param="file")
 
     def _by_count(self) -> list[Skipped]:
         return sorted(self._skipped.values(), key=lambda one: -one.count)
@@ -177,13 +215,15 @@ class _Intake:
     def report(self) -> DatasetReport:
         if not self._tally.rows:
             raise self._no_rows()
-        picker = self.shape.picker
+        picker, template = self.shape.picker, self.shape.template
+        parts = picker.parts | (template.columns if template else {})
+        extra = [name for name in picker.extra_columns if name not in parts.values() and self.shape.name != "oasst1"]
         report = DatasetReport(
             kind=self.shape.converter.kind,
             shape=self.shape.name,
             origin=self._source.origin,
-            columns={part: _printable(column) for part, column in picker.parts.items()},
-            extra_columns=[] if self.shape.name == "oasst1" else list(map(_printable, picker.extra_columns))[:100],
+            columns={part: _printable(column) for part, column in parts.items()},
+            extra_columns=list(map(_printable, extra[:100])),
             records=self._records_read,
             rows=self._tally.rows,
             skipped=sum(one.count for one in self._skipped.values()),
@@ -194,11 +234,21 @@ class _Intake:
             report.identical = Finding(count=identical.count, lines=identical.lines)
         if dropped := self._skipped.get("duplicate"):
             report.duplicates = Finding(count=dropped.count, lines=dropped.lines)
-        report.notes = [*self._source.notes, *self.shape.notes, *self.shape.converter.notes()]
-        if self._faults > report.rows / 10:
-            report.notes.append(f"{self._faults:,} row(s) could not be read. Check why before you train on the rest.")
-        report.notes += cautions(report, self._tally)
+        report.notes = [*self._notes(report), *cautions(report, self._tally, self.shape.unused_texts)]
+        report.notes = [note.encode(errors="replace").decode() for note in report.notes]  # they quote column names
         return report
+
+    def _notes(self, report: DatasetReport) -> Iterator[str]:
+        yield from (*self._source.notes, *self.shape.notes, *self.shape.converter.notes())
+        yield from self.shape.template.notes() if self.shape.template else ()
+        if self._unweighted.count:
+            yield (
+                f"{self._unweighted.count:,} message(s) have `weight: 0`, which is not supported: they are trained on "
+                f"like any other. The first is at {self._where} {self._unweighted.lines[0]}. To learn each "
+                "conversation's last reply alone, set `sft.train_on: last`."
+            )
+        if self._faults > report.rows / 10:
+            yield f"{self._faults:,} row(s) could not be read. Check why before you train on the rest."
 
 
 def _printable(name: str) -> str:

@@ -57,13 +57,17 @@ class Limits:
             )
 
     def check_nesting(self, value: Any, where: str, number: int) -> None:
+        if self.is_too_deep(value):
+            raise self.too_deep(where, number)
+
+    def is_too_deep(self, value: Any) -> bool:
         level = [value]
         for _ in range(self.nesting + 1):
             containers = [one.values() if isinstance(one, dict) else one for one in level if isinstance(one, _NESTED)]
             if not containers:
-                return
+                return False
             level = [child for container in containers for child in container]
-        raise self.too_deep(where, number)
+        return True
 
     def too_deep(self, where: str, number: int) -> TooLarge:
         return TooLarge(

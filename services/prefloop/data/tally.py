@@ -4,8 +4,11 @@ import re
 from array import array
 from typing import Any
 
-from prefloop.spec.report import MAX_LISTED_LINES, ClassBalance, DatasetReport, Finding
-from prefloop.spec.rows import LabelRow, PairRow, Prompt, Row
+from prefloop.data.good_replies import good_reply, has_good_turn
+from prefloop.data.identity import context_hash, prompt_hash, reply_key
+from prefloop.data.records import quote_all
+from prefloop.spec.report import MAX_LISTED_LINES, ClassBalance, DatasetReport, Finding, RowsWith
+from prefloop.spec.rows import Completion, LabelRow, PairRow, Row, message_text
 
 # Thai, Lao, Myanmar, Khmer, kana and Han, which are written without spaces between words.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
@@ -28,11 +31,11 @@ def count_words(text: str) -> int:
     return characters + len(rest.split())
 
 
-def prompt_hash(prompt: Prompt) -> int:
-    """Tells the same prompts apart as `prompt_key`, several times faster, but only within one process."""
-    if isinstance(prompt, str):
-        return hash((("user", prompt),))
-    return hash(tuple((turn.role, turn.content) for turn in prompt))
+def _reply_words(reply: Completion) -> int:
+    """What a user or a tool says in between is not the assistant's doing."""
+    if isinstance(reply, str):
+        return count_words(reply)
+    return sum(count_words(message_text(turn)) for turn in reply if turn.role == "assistant")
 
 
 class Tally:
@@ -45,16 +48,21 @@ class Tally:
         self._prompts, self._subjects, self._lines = array("q"), array("q"), array("q")
         self._verdicts = array("b")
         self._longer_wins = 0.0
+        self._good = self._tools = self._tool_calls = self._reasoning = 0
 
     @staticmethod
     def identify(row: Row) -> tuple[int, int, bool]:
         """The row's prompt, subject and verdict."""
         prompt = prompt_hash(row.prompt)
+        context = context_hash(prompt, row)
         if isinstance(row, PairRow):
-            return prompt, hash((prompt, hash(row.chosen) + hash(row.rejected))), row.chosen < row.rejected
+            chosen, rejected = reply_key(row.chosen), reply_key(row.rejected)
+            return prompt, hash((context, hash(chosen) + hash(rejected))), chosen < rejected
         if isinstance(row, LabelRow):
-            return prompt, hash((prompt, row.completion)), row.label
-        return prompt, prompt, True
+            return prompt, hash((context, reply_key(row.completion))), row.label
+        # Two logs that begin alike and end differently are two things to learn from.
+        reply = good_reply(row)
+        return prompt, context if reply is None else hash((context, reply_key(reply))), True
 
     def add(self, line: int, row: Row) -> None:
         prompt, subject, verdict = self.identify(row)
@@ -66,10 +74,32 @@ class Tally:
         if not row.prompt:
             self.empty_prompts.add(line)
         if isinstance(row, PairRow):
-            chosen, rejected = count_words(row.chosen), count_words(row.rejected)
-            self._longer_wins += 0.5 if chosen == rejected else chosen > rejected
-            if isinstance(row.prompt, str) and row.prompt and row.chosen.startswith(row.prompt):
-                self.repeated_prompts += row.rejected.startswith(row.prompt)
+            self._add_pair(row)
+            self._add_contents(row, row.chosen, row.rejected)
+        elif isinstance(row, LabelRow):
+            self._good += row.label
+            self._add_contents(row, row.completion)
+        else:
+            reply = good_reply(row)
+            self._good += reply is not None or has_good_turn(row)
+            self._add_contents(row, reply or "")
+
+    def _add_pair(self, row: PairRow) -> None:
+        self._good += 1
+        chosen, rejected = _reply_words(row.chosen), _reply_words(row.rejected)
+        self._longer_wins += 0.5 if chosen == rejected else chosen > rejected
+        if isinstance(prompt := row.prompt, str) and isinstance(row.chosen, str) and row.chosen.startswith(prompt):
+            self.repeated_prompts += bool(prompt) and isinstance(row.rejected, str) and row.rejected.startswith(prompt)
+
+    def _add_contents(self, row: Row, *replies: Completion) -> None:
+        calls = reasoning = False
+        for turns in (row.prompt, *replies):
+            if not isinstance(turns, str):
+                for turn in turns:
+                    calls, reasoning = calls or bool(turn.tool_calls), reasoning or bool(turn.reasoning_content)
+        self._tools += bool(row.tools)
+        self._tool_calls += calls
+        self._reasoning += reasoning
 
     def fill(self, report: DatasetReport) -> None:
         import numpy as np
@@ -81,6 +111,9 @@ class Tally:
         report.prompts = len(np.unique(self._prompts))
         report.duplicates = self._finding(np.flatnonzero(is_repeat))
         report.contradictory = self._finding(np.flatnonzero(verdicts != verdicts[first][group]))
+        report.rows_with = RowsWith(
+            good_replies=self._good, tools=self._tools, tool_calls=self._tool_calls, reasoning=self._reasoning
+        )
         if report.kind == "pairs":
             report.longer_wins = self._longer_wins / self.rows
         if report.kind == "labels":
@@ -92,7 +125,7 @@ class Tally:
         return Finding(count=len(positions), lines=list(lines))
 
 
-def cautions(report: DatasetReport, tally: Tally) -> list[str]:
+def cautions(report: DatasetReport, tally: Tally, unused_texts: list[str]) -> list[str]:
     """What the numbers say that is easy to miss."""
     notes = []
     if report.class_balance and 0 in (report.class_balance.desirable, report.class_balance.undesirable):
@@ -104,6 +137,11 @@ def cautions(report: DatasetReport, tally: Tally) -> list[str]:
     if 0 < tally.empty_prompts.count < report.rows:
         first = f"{report.origin.position} {tally.empty_prompts.lines[0]}"
         notes.append(f"{tally.empty_prompts.count:,} row(s) have an empty prompt and were kept; the first is {first}.")
+    if tally.empty_prompts.count and unused_texts:
+        notes.append(
+            f"{tally.empty_prompts.count:,} prompt(s) are empty, and the model will not see the text in "
+            f"{quote_all(unused_texts)}. If that is the prompt, map it in `columns`."
+        )
     if tally.repeated_prompts > 0.9 * report.rows:
         notes.append(
             "The replies begin with their prompt, so the model would see it twice. If they are whole texts, leave the "

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from prefloop.data.identity import context_hash, prompt_hash, reply_key
 from prefloop.data.intake import encode_row
-from prefloop.data.tally import Tally, prompt_hash
+from prefloop.data.tally import Tally
 from prefloop.errors import DataError
 from prefloop.spec.report import DatasetReport, Unpairing
-from prefloop.spec.rows import LabelRow, PairRow
+from prefloop.spec.rows import LabelRow, PairRow, PromptRow
 from prefloop.storage.datasets import StoredDataset, write_dataset
 
 
@@ -31,7 +32,8 @@ def unpair(dataset: StoredDataset, destination: Path) -> StoredDataset:
         for index, pair in enumerate(_pairs(dataset)):
             for completion, verdict in zip((pair.chosen, pair.rejected), verdicts[index].tolist(), strict=True):
                 if verdict:
-                    row = LabelRow(prompt=pair.prompt, completion=completion, label=verdict > 0, meta=pair.meta)
+                    shared = {name: getattr(pair, name) for name in PromptRow.model_fields}
+                    row = LabelRow(**shared, completion=completion, label=verdict > 0)
                     tally.add(dataset.line(index), row)
                     yield dataset.line(index), encode_row(row)
 
@@ -58,8 +60,8 @@ def _verdicts(dataset: StoredDataset) -> tuple[np.ndarray, Unpairing]:
     """[pairs, 2]: +1 or -1 at each labelled completion's first appearance, and 0 elsewhere."""
     hashes = array("q")
     for pair in _pairs(dataset):
-        prompt = prompt_hash(pair.prompt)
-        hashes.extend((hash((prompt, pair.chosen)), hash((prompt, pair.rejected))))
+        context = context_hash(prompt_hash(pair.prompt), pair)
+        hashes.extend((hash((context, reply_key(pair.chosen))), hash((context, reply_key(pair.rejected)))))
     _, first, completion = np.unique(hashes, return_index=True, return_inverse=True)
     wins = np.bincount(completion[0::2], minlength=len(first))
     losses = np.bincount(completion[1::2], minlength=len(first))

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from prefloop.spec.base import Strict, suggest
 
 PARTS = (
-    *("prompt", "system", "input", "history"),
+    *("prompt", "system", "input", "history", "tools", "chat_template_kwargs"),
     *("chosen", "rejected", "margin"),
     *("completion", "label"),
     *("reply_a", "reply_b", "winner", "score_a", "score_b"),
@@ -18,6 +18,7 @@ PARTS = (
 """The parts that `columns` can give to a column."""
 
 FileFormat = Literal["jsonl", "json", "csv", "tsv", "parquet", "xlsx", "text"]
+ListReading = Literal["user_turns", "alternating", "rivals", "text"]
 
 
 def parse_columns(value: Any) -> Any:
@@ -40,6 +41,14 @@ def parse_columns(value: Any) -> Any:
         elif piece.strip():
             columns[part] += f",{piece}"  # a comma inside a column's name
     return columns
+
+
+def _read_columns(value: Any) -> Any:
+    """YAML and JSON read a column's number as a number."""
+    value = parse_columns(value)
+    if not isinstance(value, dict):
+        return value
+    return {part: str(column) if type(column) is int else column for part, column in value.items()}
 
 
 def _check_parts(columns: dict[str, str]) -> dict[str, str]:
@@ -81,10 +90,11 @@ Values = Annotated[list[Annotated[str, Field(max_length=200)]], Field(max_length
 
 
 class IntakeOptions(Strict):
-    columns: Annotated[dict[str, str], BeforeValidator(parse_columns), AfterValidator(_check_parts)] = {}
+    columns: Annotated[dict[str, str], BeforeValidator(_read_columns), AfterValidator(_check_parts)] = {}
     """Which column plays which part, where that is not detected: `chosen=a,rejected=b`. A dot reaches into a nested
-    record, and `label=` gives a part to no column. The parts are prompt, system, input, history, chosen, rejected,
-    margin, completion, label, reply_a, reply_b, winner, score_a, score_b, replies, scores and ranks."""
+    record, `winner=a+b+c` names several raters, and `label=` gives a part to no column. The parts are prompt, system,
+    input, history, tools, chat_template_kwargs, chosen, rejected, margin, completion, label, reply_a, reply_b, winner,
+    score_a, score_b, replies, scores and ranks."""
     format: FileFormat | None = None
     """The file's format. Left out: told from its content and name."""
     encoding: Annotated[str, Field(max_length=40), AfterValidator(_check_encoding)] | None = None
@@ -93,10 +103,16 @@ class IntakeOptions(Strict):
     """The character between a table's cells, or `tab`. Left out: comma, semicolon, tab and bar are told apart."""
     sheet: str | None = Field(None, max_length=200)
     """The workbook's sheet, by name. Needed where several sheets hold data."""
+    header: bool = True
+    """Whether a table's first row names its columns. Without one they are numbered from 1: `prompt=1,completion=2`."""
+    lists: ListReading | None = None
+    """What a list of bare texts holds: `user_turns` (a reply's list then answers them one by one), the user and the
+    assistant `alternating`, or `rivals` for one prompt. `text` keeps a cell's brackets. Left out: detected."""
     languages: Values = []
     """Keep only rows, or oasst1 messages, whose `lang` or `language` is one of these: `en,de`."""
     winner_values: Annotated[Values, AfterValidator(_check_winner_values)] = []
-    """The winner column's value for the first reply, then for the second, then any that mean a tie: `0,1`."""
+    """The winner column's value for the first reply, then for the second, then any that mean a tie: `0,1`. For a
+    signed strength, `negative,positive` or the reverse."""
     desirable: Values = []
     """Label values that mean a good reply, besides the usual spellings: `4,5`."""
     undesirable: Values = []

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import computed_field
+
 from prefloop.spec.base import Described
 from prefloop.spec.rows import DatasetKind
 
@@ -31,6 +33,16 @@ class Skipped(Finding):
 class ClassBalance(Described):
     desirable: int
     undesirable: int
+
+
+class RowsWith(Described):
+    """How many of the rows kept have each of these."""
+
+    good_replies: int = 0
+    """A reply for SFT to learn: a chosen one, a desirable one, or any in a conversation without a verdict."""
+    tools: int = 0
+    tool_calls: int = 0
+    reasoning: int = 0
 
 
 class Unpairing(Described):
@@ -85,6 +97,27 @@ class DatasetReport(Described):
     class_balance: ClassBalance | None = None
     longer_wins: float | None = None
     """The share of pairs in which the chosen reply has more words, with equal lengths as half."""
+    rows_with: RowsWith | None = None
+    """Null for a dataset that was stored before these were counted."""
     unpairing: Unpairing | None = None
     notes: list[str] = []
     """What was assumed, and what deserves a look before training."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def job_kinds(self) -> list[str]:
+        """The kinds of job that can use the dataset."""
+        # Worked out each time, so that a dataset which was stored before a kind was added is offered to it too.
+        from prefloop.spec.kinds import KINDS
+
+        kinds = [name for name, kind in KINDS.items() if self.kind in kind.reads]
+        return [name for name in kinds if name != "sft" or self._may_have_good_replies()]
+
+    def _may_have_good_replies(self) -> bool:
+        if self.rows_with is not None:
+            return self.rows_with.good_replies > 0
+        if self.class_balance is not None:
+            return self.class_balance.desirable > 0
+        # Without counts, only a file of nothing but a column of questions is known to have none.
+        is_bare = not self.extra_columns and self.columns.get("prompt", "").casefold() in ("prompt", "question", "text")
+        return self.kind != "prompts" or not is_bare

@@ -32,7 +32,10 @@ def _report_lines(report: DatasetReport) -> dict[str, list[str]]:
         lines["Labels"] = [f"{balance.desirable:,} desirable, {balance.undesirable:,} undesirable"]
     if report.longer_wins is not None:
         lines["Longer wins"] = [f"{report.longer_wins:.1%} of pairs"]
-    return lines | {"Notes": report.notes}
+    if report.rows_with:
+        counts = [f"{count:,} with {name.replace('_', ' ')}" for name, count in report.rows_with if count]
+        lines["Of the rows"] = [", ".join(counts)] if counts else []
+    return lines | {"Job kinds": [", ".join(report.job_kinds)], "Notes": report.notes}
 
 
 def skipped_lines(report: DatasetReport) -> list[str]:

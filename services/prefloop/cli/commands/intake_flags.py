@@ -15,7 +15,13 @@ Command = TypeVar("Command", bound=Callable[..., None])
 
 
 def flag_name(option: str) -> str:
-    return "--" + option.replace("_", "-")
+    return ("--no-" if IntakeOptions.model_fields[option].default is True else "--") + option.replace("_", "-")
+
+
+def _help(option: str) -> str:
+    if option == "header":
+        return "The table's first row is data. Its columns are numbered from 1: `--columns prompt=1,completion=2`."
+    return " ".join(str(IntakeOptions.model_fields[option].description).split())
 
 
 def with_intake_flags(command: Command) -> Command:
@@ -23,8 +29,8 @@ def with_intake_flags(command: Command) -> Command:
     own = [one for one in signature(command).parameters.values() if one.kind != Parameter.VAR_KEYWORD]
     flags = {
         name: Annotated[
-            str | None,
-            typer.Option(flag_name(name), help=" ".join(str(field.description).split()), rich_help_panel="Reading"),
+            bool | None if field.annotation is bool else str | None,
+            typer.Option(flag_name(name), help=_help(name), rich_help_panel="Reading"),
         ]
         for name, field in IntakeOptions.model_fields.items()
     }
@@ -35,4 +41,6 @@ def with_intake_flags(command: Command) -> Command:
 
 
 def intake_options(flags: dict[str, Any]) -> IntakeOptions:
-    return validate(IntakeOptions, {name: value for name, value in flags.items() if value is not None})
+    """A switch turns off what is on by default."""
+    given = {name: value for name, value in flags.items() if value not in (None, False)}
+    return validate(IntakeOptions, {name: False if value is True else value for name, value in given.items()})

@@ -34,6 +34,10 @@ def sniff_dialect(head: str, options: IntakeOptions) -> Dialect:
     declared = _SEP_LINE.match(head)
     candidates = options.delimiter or (declared[1] if declared else _DELIMITERS)
     dialects = [_try_delimiter(head[declared.end() :] if declared else head, one, options) for one in candidates]
+    if not options.header:
+        # With no names to go by, a comma in every sentence must not beat the tab between them.
+        best = max(dialects, key=lambda one: (one.header.width > 1, one.header.regularity, one.delimiter != ","))
+        return best if best.header.width > 1 or options.delimiter else Dialect(None, False, best.header)
     best = max(dialects, key=lambda one: (one.header.width > 1, one.header.known, one.header.regularity))
     single = next((one for one in dialects if one.header.width == 1 and one.header.known), None)
     if single and best.header.known < 2 and (best.header.width == 1 or best.header.index > single.header.index):

@@ -123,7 +123,7 @@ def _text_format(head: str, suffix: str, options: IntakeOptions) -> FileFormat:
         return "jsonl" if one_object or json_records.looks_like_lines(head) else "json"
     if (has_objects or suffix in _JSON_SUFFIXES) and json_records.looks_like_lines(head):
         return "jsonl"
-    if suffix in _TABLE_SUFFIXES or options.delimiter:
+    if suffix in _TABLE_SUFFIXES or options.delimiter or not options.header:
         return "csv"
     header = delimited.sniff_dialect(head, options).header
     if header.known > 1 and header.index < 10 and (header.regularity > 0.5 or header.index == 0):

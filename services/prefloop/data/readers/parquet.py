@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterator
-from typing import IO
+from contextlib import suppress
+from typing import IO, Any
 
 import pyarrow
 import pyarrow.parquet
@@ -28,15 +29,29 @@ def read_parquet(file: IO[bytes], limits: Limits) -> Iterator[Numbered]:
 def _records(table: pyarrow.parquet.ParquetFile, limits: Limits) -> Iterator[Record]:
     number = 0
     deep = any(column.max_definition_level >= limits.nesting // 2 for column in table.schema)
+    written = {field.name: field.type for field in table.schema_arrow if "arrow.json" in str(field.type)}
     for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
         if batch.nbytes > limits.row_bytes:
             for index in range(batch.num_rows):
                 limits.check_row(batch.slice(index, 1).nbytes, "record", number + index + 1)
         for record in batch.to_pylist():
             number += 1
-            if deep:
+            record |= {name: _with_json_read(record[name], kind) for name, kind in written.items()}
+            if deep or written:
                 limits.check_nesting(record, "record", number)
             yield record
+
+
+def _with_json_read(value: Any, kind: pyarrow.DataType) -> Any:
+    """Messages and tools differ in their keys, and so the `datasets` library may store each as JSON text."""
+    if isinstance(value, str) and isinstance(kind, pyarrow.JsonType):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    if isinstance(value, list) and hasattr(kind, "value_type"):
+        return [_with_json_read(one, kind.value_type) for one in value]
+    if isinstance(value, dict) and pyarrow.types.is_struct(kind):
+        return {field.name: _with_json_read(value.get(field.name), field.type) for field in kind}
+    return value
 
 
 def _class_names(schema: pyarrow.Schema) -> dict[str, list[str]]:

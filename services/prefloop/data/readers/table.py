@@ -31,7 +31,10 @@ def is_blank_row(cells: Cells) -> bool:
 
 def find_header(rows: Sequence[Cells], options: IntakeOptions) -> Header:
     """The row with the most known names; failing that, the first that is as full as most. `rows` has no blank row."""
-    named = {normalize(column) for column in options.columns.values()} - {""}
+    if not options.header:
+        width, count = Counter(map(len, rows)).most_common(1)[0]
+        return Header(0, 0, width, count / len(rows))
+    named = {normalize(one) for column in options.columns.values() for one in (column, *column.split("+"))} - {""}
     names = [{normalize(cell) for cell in row if len(cell) < 200} for row in rows]
     known = [len(row & KNOWN_NAMES | row & named) for row in names]
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
@@ -54,6 +57,9 @@ def read_table(rows: Iterator[NumberedCells], options: IntakeOptions, notes: lis
     sample = list(islice(rows, SAMPLE_ROWS))
     if not sample:
         return
+    if not options.header:
+        yield from _numbered(chain(sample, rows), find_header([cells for _, cells in sample], options).width)
+        return
     index = find_header([cells for _, cells in sample], options).index
     header_number, header = sample[index]
     if index:
@@ -72,6 +78,15 @@ def read_table(rows: Iterator[NumberedCells], options: IntakeOptions, notes: lis
                 if not record.get(name, "").strip():
                     record.pop(name, None)
             yield number, record
+
+
+def _numbered(rows: Iterator[NumberedCells], width: int) -> Iterator[Numbered]:
+    for number, cells in rows:
+        if is_blank_row(cells[width:]):
+            yield number, {str(position): cell for position, cell in enumerate(cells[:width], 1)}
+        else:
+            detail = f"It has {len(cells)} cells where most rows have {width}. Quote text that holds the delimiter."
+            yield number, BadRow("extra_cells", detail)
 
 
 def _column_names(header: Cells) -> list[str]:

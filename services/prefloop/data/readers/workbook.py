@@ -34,8 +34,11 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, SyntaxError, Looku
 def read_workbook(file: IO[bytes], options: IntakeOptions, limits: Limits) -> Source:
     with _reading():
         _check_archive(file, limits)
-        sheet = _choose_sheet(_load(file, values=True), options)
-    notes: list[str] = []
+        sheet, others = _choose_sheet(_load(file, values=True), options)
+    note = (
+        f"Only the sheet {quote(sheet.title)} was read, and not {quote_all(others)}. The option `sheet` names another."
+    )
+    notes = [note] if others else []
     records = read_table(_sheet_rows(file, sheet), options, notes)
     return Source(Origin(format="xlsx", sheet=sheet.title, position="row"), records, cells_are_text=True, notes=notes)
 
@@ -71,25 +74,27 @@ def _load(file: IO[bytes], *, values: bool) -> Any:
     return workbook
 
 
-def _choose_sheet(workbook: Any, options: IntakeOptions) -> Any:
+def _choose_sheet(workbook: Any, options: IntakeOptions) -> tuple[Any, list[str]]:
+    """The sheet, and the names of those that were passed over although they hold something."""
     sheets = {sheet.title: sheet for sheet in workbook.worksheets}
     if options.sheet is not None:
         for title, sheet in sheets.items():
             if title.strip().casefold() == options.sheet.strip().casefold():
-                return sheet
+                return sheet, []
         raise DataError(f"No sheet is named {quote(options.sheet)}. Use one of: {quote_all(sheets)}.", param="sheet")
-    known = {}
+    known, filled = {}, []
     for title, sheet in sheets.items():
         rows = ([_cell_text(cell) for cell in row] for row in islice(sheet.iter_rows(), 1000))
         sample = list(islice((row for row in rows if not is_blank_row(row)), SAMPLE_ROWS))
-        if len(sample) > 1:
+        filled += [title] if sample else []
+        if len(sample) > options.header:
             known[title] = (min(2, find_header(sample, options).known), sheet.sheet_state == "visible")
     best = [title for title in known if known[title] == max(known.values())] or list(sheets)[:1]
     if len(best) > 1:
         raise DataError(
             f"Several sheets hold data: {quote_all(best)}. Name one with the option `sheet`.", param="sheet"
         )
-    return sheets[best[0]]
+    return sheets[best[0]], [title for title in filled if title != best[0]]
 
 
 def _sheet_rows(file: IO[bytes], sheet: Any) -> Iterator[NumberedCells]:

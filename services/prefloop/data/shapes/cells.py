@@ -10,7 +10,8 @@ from prefloop.data.column_names import PART_NAMES, REPLY_NOUNS, normalize
 from prefloop.data.limits import MIB, Limits
 from prefloop.data.records import BadRow, Record, quote
 
-_MESSAGES = re.compile(r"""\s*+\[?\s*+\{\s*["'](role|content|from|value|messages)["']\s*:""")
+_FIRST_KEYS = "role|content|from|value|messages|tools|tool_calls|function_call|reasoning|reasoning_content|thinking"
+_MESSAGES = re.compile(rf"""\s*+\[?\s*+\{{\s*["']({_FIRST_KEYS})["']\s*:""")
 _LIST = re.compile(r"\s*\[.*\]\s*", re.DOTALL)
 _LIST_COLUMNS = frozenset(
     name
@@ -40,11 +41,19 @@ def decode_cells(record: Record, columns: list[str], line: int, limits: Limits) 
     for column in columns:
         if isinstance(cell := record.get(column), str) and cell.lstrip().startswith(("[", "{")):
             try:
-                record[column] = _decode(cell)
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                record[column] = decode(cell)
+            except ValueError:
                 return BadRow("invalid_json", f"The list in its column {quote(column)} is not valid JSON.")
             limits.check_nesting(record[column], "row", line)
     return record
+
+
+def decode(cell: str) -> Any:
+    """Raises ValueError for text that is neither JSON nor a Python literal."""
+    try:
+        return _decode(cell)
+    except (SyntaxError, TypeError, RecursionError, MemoryError) as error:
+        raise ValueError("not a literal") from error
 
 
 def _decode(cell: str) -> Any:

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import Any
 
+from prefloop.data.identity import template_key
 from prefloop.data.limits import Limits
 from prefloop.data.records import BadRow, LeftOut, Record, quote
-from prefloop.data.shapes import turns
 from prefloop.data.shapes.converters import Converter, Outcome, check_ranked_count, ranked_pairs, split_fields
 from prefloop.data.shapes.labels_and_winners import spelt_label
+from prefloop.data.shapes.messages import read_role
 from prefloop.data.shapes.values import as_number, as_text, is_blank, keyword
-from prefloop.spec.rows import Message, PairRow, Prompt, prompt_key
+from prefloop.spec.rows import Completion, Message, PairRow, PromptRow, prompt_key
 
 OASST_FIELDS = ("message_id", "parent_id", "text", "role", "rank", "lang", "deleted", "review_result")
 _MAX_TURNS = 1000
@@ -22,7 +23,7 @@ _MAX_TURNS = 1000
 @dataclass(frozen=True)
 class _Reply:
     line: int
-    text: str
+    text: Completion
     rank: float
     meta: Record
 
@@ -41,7 +42,7 @@ class _Grouping(Converter):
     def _hold(self, rivals: str, reply: _Reply) -> None:
         self._database.execute("INSERT INTO replies VALUES (?, ?)", (_key(rivals), pickle.dumps(reply)))
 
-    def _prompt_of(self, rivals: bytes) -> Prompt:
+    def _prompt_of(self, rivals: bytes) -> PromptRow:
         raise NotImplementedError
 
     def finish(self) -> Iterator[tuple[int, Outcome]]:
@@ -63,7 +64,7 @@ class _Grouping(Converter):
             yield from _pairs(prompt, replies)
 
 
-def _pairs(prompt: Prompt, replies: list[_Reply]) -> Iterator[tuple[int, Outcome]]:
+def _pairs(asked: PromptRow, replies: list[_Reply]) -> Iterator[tuple[int, Outcome]]:
     for pair in ranked_pairs([reply.rank for reply in replies]):
         if isinstance(pair, LeftOut):
             yield replies[0].line, pair
@@ -73,7 +74,7 @@ def _pairs(prompt: Prompt, replies: list[_Reply]) -> Iterator[tuple[int, Outcome
         for name in chosen.meta | rejected.meta:
             won, lost = chosen.meta.get(name), rejected.meta.get(name)
             meta |= {name: won} if won == lost else {f"chosen_{name}": won, f"rejected_{name}": lost}
-        yield chosen.line, PairRow(prompt=prompt, chosen=chosen.text, rejected=rejected.text, meta=meta)
+        yield chosen.line, PairRow(**vars(asked) | {"meta": meta}, chosen=chosen.text, rejected=rejected.text)
 
 
 def _key(text: str) -> bytes:
@@ -95,15 +96,16 @@ class RankedRows(_Grouping):
             raise LeftOut("unranked", "The reply has no rank or score.")
         if not prompt:
             raise BadRow("empty_prompt", "The prompt is empty, so the reply's rivals are unknown.")
-        rivals = str(prompt_key(prompt))
-        self._database.execute("INSERT OR IGNORE INTO prompts VALUES (?, ?)", (_key(rivals), pickle.dumps(prompt)))
+        asked = PromptRow(prompt=prompt, **vars(fields["template"]) if "template" in fields else {})
+        rivals = f"{prompt_key(prompt)} {hash(template_key(asked))}"
+        self._database.execute("INSERT OR IGNORE INTO prompts VALUES (?, ?)", (_key(rivals), pickle.dumps(asked)))
         self._hold(rivals, _Reply(line, text, sign * number, meta))
         return iter(())
 
-    def _prompt_of(self, rivals: bytes) -> Prompt:
+    def _prompt_of(self, rivals: bytes) -> PromptRow:
         (held,) = self._database.execute("SELECT prompt FROM prompts WHERE rivals = ?", (rivals,)).fetchone()
-        prompt: Prompt = pickle.loads(held)
-        return prompt
+        asked: PromptRow = pickle.loads(held)
+        return asked
 
 
 class Oasst(_Grouping):
@@ -135,7 +137,7 @@ class Oasst(_Grouping):
                 pending += reversed([(reply, f"{place}.{index}", identity) for index, reply in enumerate(replies)])
 
     def _add(self, line: int, message: Record, identity: str, parent: str | None, tree: Record) -> None:
-        role, text = turns.read_role(message.get("role")), as_text(message.get("text"), "text")
+        role, text = read_role(message.get("role")), as_text(message.get("text"), "text")
         if parent is None and not is_blank(message.get("parent_id")):
             parent = _identity(message["parent_id"])
         deleted = spelt_label(message.get("deleted")) is True
@@ -156,7 +158,7 @@ class Oasst(_Grouping):
         known = {name: message[name] for name in ("lang", "message_id") if not is_blank(message.get(name))}
         self._hold(parent or "", _Reply(line, text, rank, tree | known))
 
-    def _prompt_of(self, rivals: bytes) -> Prompt:
+    def _prompt_of(self, rivals: bytes) -> PromptRow:
         path: list[Message] = []
         identity: bytes | None = rivals
         while identity is not None:
@@ -168,7 +170,7 @@ class Oasst(_Grouping):
             if deleted:
                 raise LeftOut("deleted", "A message above the reply is marked as deleted.")
             path.append(Message(role=role, content=text.decode(errors="surrogatepass")))
-        return path[::-1]
+        return PromptRow(prompt=path[::-1])
 
 
 def _identity(value: Any) -> str:

@@ -1,41 +1,38 @@
 """Prompts and replies in any of their spellings, and how a prompt is split off where it is implicit."""
 
 import os
-from typing import Any
+from typing import Any, overload
 
-from prefloop.data.column_names import CONVERSATIONS, REPLY_NOUNS, normalize
+from prefloop.data.column_names import CONVERSATIONS, REPLY_NOUNS
 from prefloop.data.records import BadRow, Record, quote
-from prefloop.data.shapes.transcripts import is_open_transcript, read_open, split_whole
+from prefloop.data.shapes.messages import (
+    ASSISTANT_KEYS,
+    CONTENT_KEYS,
+    ROLE_KEYS,
+    ROLES,
+    add_message,
+    by_name,
+    has_role,
+    read_text,
+    usual_role,
+)
+from prefloop.data.shapes.transcripts import is_open_transcript, parse_steerlm, read_open, split_whole
 from prefloop.data.shapes.values import as_text, is_blank
-from prefloop.spec.rows import Message, Prompt
+from prefloop.spec.rows import Completion, Message, Prompt, as_completion, message_text, reply_turns
 
-_ROLES = {
-    **dict.fromkeys(("user", "human", "prompter", "customer"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "chatbot", "model", "ai", "functioncall"), "assistant"),
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("tool", "function", "observation", "ipython"), "tool"),
-}
-_ROLE_KEYS = ("role", "from", "speaker", "author", "sender")
-_CONTENT_KEYS = ("content", "value", "text", "message", "parts")
 _EXCHANGE_KEYS = (
     *(("input", "output"), ("user", "assistant"), ("human", "assistant"), ("human", "gpt"), ("user", "bot")),
     *(("prompt", "response"), ("question", "answer"), ("instruction", "output")),
 )
 _FIRST_UNSPACED_SCRIPT = "\u2e80"
-
-
-def read_role(value: Any) -> str:
-    role = _ROLES.get(normalize(value)) if isinstance(value, str) else None
-    if role is None:
-        raise BadRow("unknown_role", f"A message has the role {quote(value)}. Use system, user, assistant or tool.")
-    return role
+_PLAIN_ROLES = {name: ROLES[name] for name in ("system", "user", "assistant", "human", "gpt")}
 
 
 def is_turn(value: Any) -> bool:
     if not isinstance(value, dict):
         return False
-    keys = _by_name(value)
-    return any(key in keys for key in _ROLE_KEYS[:2]) or any(asked in keys for asked, _ in _EXCHANGE_KEYS)
+    keys = by_name(value)
+    return any(key in keys for key in ROLE_KEYS[:2]) or any(asked in keys for asked, _ in _EXCHANGE_KEYS)
 
 
 def read_turns(value: Any, part: str) -> Prompt:
@@ -43,14 +40,14 @@ def read_turns(value: Any, part: str) -> Prompt:
     if isinstance(value, str):
         return value
     if isinstance(value, dict):
-        keys = _by_name(value)
+        keys = by_name(value)
         value = next((keys[name] for name in CONVERSATIONS if isinstance(keys.get(name), list)), [value])
     if not isinstance(value, list | tuple):
         return as_text(value, part)
     turns: list[Message] = []
     for item in value:
         if isinstance(item, dict):
-            turns += _read_turn(_by_name(item), part)
+            _add_turn(turns, item, part)
         elif isinstance(item, list | tuple) and len(item) == 2:
             turns += _exchange(item[0], item[1], part)
         else:
@@ -66,39 +63,39 @@ def read_reply(value: Any, part: str) -> Prompt:
     if isinstance(value, list) and len(value) == 1 and not is_turn(value[0]):
         value = value[0]
     if isinstance(value, dict):
-        keys = _by_name(value)
-        name = next((name for name in (*_CONTENT_KEYS, *REPLY_NOUNS) if isinstance(keys.get(name), str)), None)
-        if name is not None and not any(key in keys for key in _ROLE_KEYS[:2]):
-            return keys[name]
+        keys = by_name(value)
+        if not any(key in keys for key in ROLE_KEYS[:2]):
+            if any(keys.get(key) for key in ASSISTANT_KEYS):
+                text = next((keys[name] for name in (*CONTENT_KEYS, *REPLY_NOUNS) if name in keys), None)
+                return read_turns([keys | {"role": "assistant", "content": text}], part)
+            held = [keys[name] for name in (*CONTENT_KEYS, *REPLY_NOUNS) if name in keys]
+            if (text := next((one for one in held if isinstance(one, str)), None)) is not None:
+                return text
+            value = next((one for one in held if has_role(one[0] if isinstance(one, list) and one else one)), value)
     return read_turns(value, part)
 
 
-def _by_name(value: dict[Any, Any]) -> Record:
-    """Arrow gives every message every key that any of them has, as null."""
-    return {normalize(str(key)): one for key, one in value.items() if one is not None}
+def is_empty_reply(reply: Completion) -> bool:
+    return not (reply if isinstance(reply, str) else message_text(reply[-1])).strip()
 
 
-def _read_turn(keys: Record, part: str) -> list[Message]:
-    if keys.get("toolcalls") or keys.get("functioncall"):
-        raise BadRow("unsupported_content", "A message is a tool call, and only text can be trained on.")
-    for role_key in _ROLE_KEYS:
+def _add_turn(turns: list[Message], item: dict[Any, Any], part: str) -> None:
+    if len(item) == 2:  # as nearly all are
+        speaker, text = item.get("role") or item.get("from"), item.get("content") or item.get("value")
+        if type(speaker) is str and type(text) is str and speaker in _PLAIN_ROLES:
+            turns.append(Message(role=_PLAIN_ROLES[speaker], content=text))
+            return
+    keys = by_name(item)
+    for role_key in ROLE_KEYS:
         if role_key in keys:
-            content = next((keys[key] for key in _CONTENT_KEYS if key in keys), None)
-            return [Message(role=read_role(keys[role_key]), content=_content(content, part))]
+            add_message(turns, keys[role_key], keys, part)
+            return
     for asked, answered in sorted(_EXCHANGE_KEYS, key=lambda names: names[1] not in keys):
         if asked in keys:
-            system = [] if is_blank(keys.get("system")) else [_system(keys["system"])]
-            return system + _exchange(keys[asked], keys.get(answered), part)
+            turns += [] if is_blank(keys.get("system")) else [_system(keys["system"])]
+            turns += _exchange(keys[asked], keys.get(answered), part)
+            return
     raise BadRow("wrong_type", f"Its {part} holds {quote(keys)}, which is not a message with a role and content.")
-
-
-def _content(content: Any, part: str) -> str:
-    if not isinstance(content, list):
-        return as_text(content, f"text in a message of the {part}")
-    texts = [piece.get("text") if isinstance(piece, dict) else piece for piece in content]
-    if not all(isinstance(text, str) for text in texts):
-        raise BadRow("unsupported_content", "A message holds an image or another part that is not text.")
-    return "".join(map(str, texts))
 
 
 def _exchange(asked: Any, answered: Any, part: str) -> list[Message]:
@@ -107,7 +104,8 @@ def _exchange(asked: Any, answered: Any, part: str) -> list[Message]:
 
 
 def _system(value: Any) -> Message:
-    return Message(role="system", content=as_text(value, "system prompt"))
+    has_parts = isinstance(value, list) and isinstance(value[0], dict)
+    return Message(role="system", content=(read_text if has_parts else as_text)(value, "system prompt"))
 
 
 def as_messages(prompt: Prompt) -> list[Message]:
@@ -132,62 +130,80 @@ def read_prompt(fields: Record) -> Prompt:
     prompt = read_turns(fields["prompt"], "prompt")
     if "input" in fields and isinstance(prompt, str) and not is_blank(fields["input"]):
         return "\n\n".join(filter(None, [prompt, as_text(fields["input"], "input")]))
-    return prompt
+    return parse_steerlm(prompt) if isinstance(prompt, str) else prompt
 
 
-def split_replies(fields: Record, replies: list[Prompt], meta: Record) -> tuple[Prompt, list[str]]:
-    """The prompt and each reply's own text, whether the prompt has a column, is repeated in each reply, or both."""
+def split_replies(fields: Record, replies: list[Prompt], meta: Record) -> tuple[Prompt, list[Completion]]:
+    """The prompt and each reply's own part, whether the prompt has a column, is repeated in each reply, or both."""
     prompt: Prompt
+    own: list[Completion]
     texts = [reply for reply in replies if isinstance(reply, str)]
     if len(texts) < len(replies):
-        prompt, texts = _split_conversations(fields, replies)
+        prompt, own = _split_conversations(fields, list(map(reply_turns, replies)))
     elif (whole := split_whole(texts)) and _holds_prompt(whole[0], fields):
-        prompt, texts = read_open(*whole, meta)
+        prompt, own = read_open(whole[0], list[Completion](whole[1]), meta)
     elif "prompt" not in fields:
         cut = _shared_words(texts) if len(texts) > 1 and is_blank(fields.get("history")) else 0
-        prompt, texts = texts[0][:cut], [text[cut:] for text in texts]
+        prompt, own = texts[0][:cut], [text[cut:] for text in texts]
     else:
-        prompt = _before_replies(read_prompt(fields), texts)
-    if isinstance(prompt, str) and is_open_transcript(prompt):
-        prompt, texts = read_open(prompt, texts, meta)
-    return with_context(prompt, fields), texts
+        prompt, own = _before_replies(read_prompt(fields), replies), replies
+    if isinstance(prompt, str):
+        if is_open_transcript(prompt):
+            prompt, own = read_open(prompt, own, meta)
+    elif prompt and prompt[-1].role == "assistant" and _is_bare(fields.get("prompt")):
+        raise BadRow(
+            "unknown_role",
+            "Its prompt is a list of texts that names no speakers. If all are the user's, set `lists=user_turns`.",
+        )
+    return with_context(prompt, fields), own
 
 
-def read_pair(prompt: Prompt, reply: str) -> tuple[Prompt, str]:
+@overload
+def read_pair(prompt: Prompt, reply: str) -> tuple[Prompt, str]: ...
+@overload
+def read_pair(prompt: Prompt, reply: list[Message]) -> tuple[Prompt, Completion]: ...
+def read_pair(prompt: Prompt, reply: Completion) -> tuple[Prompt, Completion]:
     """A prompt and a reply that were sent to be scored, as an upload stores them.
 
     The reply may be a policy's, which must not gain by writing turns. So it counts as a whole transcript only where
     the prompt is an empty string, or is all that precedes its last turn.
     """
+    if isinstance(reply, list):
+        reply = as_completion(list(map(_with_usual_role, reply)))
     if isinstance(prompt, list):
         prompt = _before_replies(list(map(_with_usual_role, prompt)), [reply])
     elif is_open_transcript(prompt):
         prompt, (reply,) = read_open(prompt, [reply], {})
-    if whole := split_whole([reply]):
+    else:
+        prompt = parse_steerlm(prompt)
+    if isinstance(reply, str) and (whole := split_whole([reply])):
         lead, (last,) = read_open(*whole, {})
         if is_blank(prompt) or _trimmed(lead) == _trimmed(as_messages(prompt)):
-            return lead, last
+            return (lead if all(turn.is_plain for turn in as_messages(prompt)) else prompt), last
     return prompt, reply
-
-
-def usual_role(role: str) -> str:
-    """`human` is the user. A role that an upload would refuse is left for the template to judge."""
-    return _ROLES.get(normalize(role[:50]), role)
 
 
 def _with_usual_role(turn: Message) -> Message:
     role = usual_role(turn.role)
-    return turn if role == turn.role else Message(role=role, content=turn.content)
+    return turn if role == turn.role else turn.model_copy(update={"role": role})
 
 
 def _trimmed(turns: list[Message]) -> list[tuple[str, str]]:
     return [(turn.role, turn.content.strip()) for turn in turns]
 
 
-def _before_replies(prompt: Prompt, replies: list[str]) -> Prompt:
+def _is_bare(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(one, str) for one in value)
+
+
+def _before_replies(prompt: Prompt, replies: list[Completion]) -> Prompt:
     """A conversation may already end with one of the replies."""
-    ends_with_reply = isinstance(prompt, list) and prompt and prompt[-1].role == "assistant"
-    return prompt[:-1] if ends_with_reply and as_messages(prompt)[-1].content in replies else prompt
+    if isinstance(prompt, str) or not prompt or prompt[-1].role != "assistant":
+        return prompt
+    if not prompt[-1].tool_calls and prompt[-1].content in replies:
+        return prompt[:-1]
+    ends = (reply for reply in replies if isinstance(reply, list) and prompt[-len(reply) :] == reply)
+    return next((prompt[: -len(end)] for end in ends), prompt)
 
 
 def _holds_prompt(transcript: str, fields: Record) -> bool:
@@ -196,21 +212,46 @@ def _holds_prompt(transcript: str, fields: Record) -> bool:
     return all(turn.content.strip() in transcript for turn in [each for each in given if each.role == "user"][-1:])
 
 
-def _split_conversations(fields: Record, replies: list[Prompt]) -> tuple[Prompt, list[str]]:
-    conversations = [[Message(role="assistant", content=one)] if isinstance(one, str) else one for one in replies]
+def _split_conversations(fields: Record, conversations: list[list[Message]]) -> tuple[Prompt, list[Completion]]:
     if not all(turns and turns[-1].role == "assistant" for turns in conversations):
         raise BadRow("no_reply", "A conversation does not end with the assistant's reply.")
-    lead = conversations[0][:-1]
-    if any(turns[:-1] != lead for turns in conversations):
-        raise BadRow("different_prompts", "The conversations differ before their last reply, so they share no prompt.")
-    texts = [turns[-1].content for turns in conversations]
+    prompt = "" if is_blank(fields.get("prompt")) else read_prompt(fields)
+    given = as_messages(prompt)
+    cut = 0 if _are_whole_replies(given, conversations) else _shared_turns(conversations)
+    lead, rests = conversations[0][:cut], [turns[cut:] for turns in conversations]
+    if any(turns[0].role != "assistant" for turns in rests):
+        raise BadRow("different_prompts", "The conversations part at a turn that is not the assistant's.")
+    if any(len(turns) > 1 and all(one.role == "assistant" and one.is_plain for one in turns) for turns in rests):
+        raise BadRow("wrong_type", "A reply is several messages in a row. Join them, or list rival replies as texts.")
+    replies = list(map(as_completion, rests))
     if not lead:
-        return read_prompt(fields) if "prompt" in fields else "", texts
-    given = [] if is_blank(fields.get("prompt")) else as_messages(read_prompt(fields))
+        return _before_replies(prompt or (read_prompt(fields) if "prompt" in fields else ""), replies), replies
     repeats_prompt = lead[: len(given)] == given or (given[-1].role == "user" and lead[0].role in ("user", "system"))
-    if not repeats_prompt:
-        return given + lead, texts
-    return (given if len(given) > len(lead) and given[-len(lead) :] == lead else lead), texts
+    if not repeats_prompt and not any(given == turns for turns in conversations):
+        return given + lead, replies
+    return (given if len(given) > len(lead) and given[-len(lead) :] == lead else lead), replies
+
+
+def _are_whole_replies(prompt: list[Message], conversations: list[list[Message]]) -> bool:
+    """Beside its own prompt, an agent's reply keeps all its steps, also those that its rival shares."""
+    if not prompt or any(len(turns) > 1 and _holds_turns(turns, prompt) for turns in conversations):
+        return False
+    if len(conversations) == 1 and any(turn.role != "assistant" for turn in conversations[0]):
+        return True
+    return not all(turn.is_plain for turns in conversations for turn in turns)
+
+
+def _holds_turns(conversation: list[Message], prompt: list[Message]) -> bool:
+    """Whether it is more than a reply. A whole conversation may open with the assistant's greeting."""
+    return conversation[0].role != "assistant" or prompt in (conversation[: len(prompt)], conversation[1:2])
+
+
+def _shared_turns(conversations: list[list[Message]]) -> int:
+    """How many they begin with alike, with one left of each."""
+    first, most = conversations[0], min(map(len, conversations)) - 1
+    if all(turns[:most] == first[:most] for turns in conversations[1:]):
+        return most
+    return next(at for at in range(most) if any(turns[at] != first[at] for turns in conversations[1:]))
 
 
 def _shared_words(texts: list[str]) -> int:

@@ -22,6 +22,13 @@ def is_blank(value: Any) -> bool:
     return not value or value.isspace() if isinstance(value, str) else is_missing(value) or value == []
 
 
+def is_number_like(value: Any) -> bool:
+    """A number or a boolean, however it is spelt."""
+    if isinstance(value, list | dict) or (isinstance(value, str) and len(value) > 100):
+        return False
+    return (word := keyword(value)) in ("true", "false") or _NUMBER.fullmatch(word) is not None
+
+
 def as_text(value: Any, part: str) -> str:
     if isinstance(value, str):
         return value

@@ -19,8 +19,8 @@ from prefloop.storage.sources import find_folder
 
 def ingest_hub(source: HubDataset, destination: Path, settings: Settings) -> StoredDataset:
     """Read one split. The `datasets` library reads data files only, and refuses a data set that is a script."""
-    for option in ("format", "encoding", "delimiter", "sheet"):
-        if getattr(source, option) is not None:
+    for option in ("format", "encoding", "delimiter", "sheet", "header"):
+        if getattr(source, option) != HubDataset.model_fields[option].default:
             raise DataError(f"`{option}` is for uploaded files. Remove it, or upload the file.", param=option)
     folder = find_folder(source.hub, settings)
     origin = Origin(format="hub", position="record")

@@ -2,7 +2,8 @@
 
 import { get, path } from "../api.js";
 import { fill, h, sentence } from "../dom.js";
-import { count, percent, promptText, words } from "../format.js";
+import { count, percent, words } from "../format.js";
+import { KINDS } from "../kinds.js";
 import { attempt, facts, notice, quoted, stat, table } from "./basics.js";
 
 const LINES_SHOWN = 8;
@@ -15,6 +16,11 @@ function places({ count: total, lines }, position) {
 function balance({ longer_wins: longerWins, class_balance: classes }) {
   if (longerWins != null) return stat("Longer reply wins", percent(longerWins));
   return classes && stat("Thumbs up", percent(classes.desirable / (classes.desirable + classes.undesirable)));
+}
+
+function contents(rowsWith) {
+  const found = Object.entries(rowsWith ?? {}).filter(([, rows]) => rows > 0);
+  return found.map(([name, rows]) => `${count(rows)} with ${name.replaceAll("_", " ")}`).join(", ");
 }
 
 export function datasetReport(report) {
@@ -35,6 +41,8 @@ export function datasetReport(report) {
     ),
     report.notes.map((note) => notice("info", note)),
     facts([
+      ["Job kinds", report.job_kinds.map((kind) => KINDS[kind]?.title ?? kind).join(", ")],
+      ["Of the rows", contents(report.rows_with)],
       ["Read as", [report.shape, format, encoding, sheet].filter(Boolean).join(" · ")],
       [
         "Columns",
@@ -50,8 +58,15 @@ export function datasetReport(report) {
   );
 }
 
+function messageText({ role, content, reasoning_content: reasoning, tool_calls: calls = [] }) {
+  const called = calls.map((call) => `<tool_call>${JSON.stringify(call.function)}</tool_call>`);
+  return `${role}: ${[reasoning && `<think>${reasoning}</think>`, content, ...called].filter(Boolean).join("\n")}`;
+}
+
+const turnsText = (turns) => (typeof turns === "string" ? turns : turns.map(messageText).join("\n\n"));
+
 function rowColumns({ kind, origin }) {
-  const text = (part) => ({ title: words(part), style: ".text", cell: (row) => quoted(promptText(row[part])) });
+  const text = (part) => ({ title: words(part), style: ".text", cell: (row) => quoted(turnsText(row[part])) });
   const label = {
     title: "Label",
     cell: (row) => h(`span.tag.${row.label ? "good" : "bad"}`, row.label ? "Up" : "Down"),

@@ -6,7 +6,7 @@ import { attempt, select } from "./basics.js";
 
 // What a refusal may ask for, with an example of each.
 const TEXT_OPTIONS = {
-  columns: "chosen=good,rejected=bad",
+  columns: "chosen=good,rejected=bad or winner=a+b+c",
   desirable: "4,5",
   undesirable: "1,2",
   winner_values: "0,1",
@@ -16,7 +16,13 @@ const TEXT_OPTIONS = {
   encoding: "utf-8",
   delimiter: "tab",
 };
-const CHOICES = { unknown_labels: ["error", "skip"], bad_rows: ["skip", "error"], duplicates: ["keep", "drop"] };
+const CHOICES = {
+  header: ["true", "false"],
+  lists: ["", "user_turns", "alternating", "rivals", "text"],
+  unknown_labels: ["error", "skip"],
+  bad_rows: ["skip", "error"],
+  duplicates: ["keep", "drop"],
+};
 
 function readingOptions() {
   const field = (name, control) => h("label.field", h("span.field-name", name), control);
@@ -30,7 +36,7 @@ function readingOptions() {
         name,
         select(
           { name },
-          values.map((each) => [each, each]),
+          values.map((each) => [each, each || "detect"]),
         ),
       ),
     ),

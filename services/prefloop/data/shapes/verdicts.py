@@ -1,0 +1,133 @@
+"""Which column says which reply is better, and in what terms. What could be read both ways is refused."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+from prefloop.data.column_names import PART_NAMES, normalize
+from prefloop.data.records import quote, quote_all
+from prefloop.data.shapes.columns import Columns, reach
+from prefloop.data.shapes.labels_and_winners import WinnerReader, pairwise_votes, spelt_label
+from prefloop.data.shapes.signs import Sides
+from prefloop.data.shapes.values import is_number_like, keyword
+from prefloop.errors import DataError
+from prefloop.spec.intake import IntakeOptions
+
+# HelpSteer 2 and 3 give a strength from -3, where the first reply is much better, to 3.
+_STRENGTHS = ("preferencestrength", "overallpreference")
+_HELPSTEER = frozenset(("individualpreference", "preferencestatement", "preferenceelaboration"))
+_ORDER_WORD = re.compile("score|rating|reward|rank")
+_STEP = re.compile(r"\W*step\s*(\d+)", re.IGNORECASE)
+
+
+def find_winner(columns: Columns, options: IntakeOptions, found: Sides | None) -> tuple[str | None, WinnerReader]:
+    winners = WinnerReader(options, found[:2] if found else (), found[2] if found else None)
+    column = columns.find("winner", fits=lambda one: winners.peek(one) is not None)
+    column = column or columns.find("winner", fits=lambda one: not isinstance(one, list | dict))
+    if found and not column and "winner" not in columns.refused:
+        column = _find_annotations(columns) or _find_strength(columns)
+    if column is None or "score_a" in columns.given:
+        return None, winners
+    words = {keyword(value) for rater in columns.raters or [column] for value in columns.values(rater)}
+    is_strength = normalize(column) in _STRENGTHS and all(map(is_number_like, words))
+    if is_strength and found and found[2] == ("1", "2") and not options.winner_values:
+        # Without a sign to show for it, 1 and 2 could name the replies.
+        winners.read_by_sign(column, is_certain=not _HELPSTEER.isdisjoint(map(normalize, columns.names)))
+    else:
+        winners.check_not_signed(column, words)
+    return column, winners
+
+
+def _find_annotations(columns: Columns) -> str | None:
+    """Label Studio's export. Tasks that nobody has got to yet are in it too."""
+    has_votes = "annotations" in columns.names and any(map(pairwise_votes, columns.values("annotations")))
+    return "annotations" if has_votes else None
+
+
+def _find_strength(columns: Columns) -> str | None:
+    """It may be the margin as well, and so need not be free."""
+    return next((name for name in columns.names if normalize(name) in _STRENGTHS), None)
+
+
+def find_order(columns: Columns) -> list[str]:
+    """Give `ranks` or `scores` to the column, or the key of each reply, that orders the replies. Returns notes."""
+    if not columns.given.keys().isdisjoint({"ranks", "scores"}):
+        return []
+    replies = columns.parts["replies"]
+    keys = _keys_of_items(columns, replies)
+    for part in ("ranks", "scores"):
+        inside = next((keys[name] for name in PART_NAMES[part] if name in keys and part not in columns.refused), None)
+        column = columns.find(part, fits=lambda one: isinstance(one, list))
+        columns.take(**{part: column or (None if "ranks" in columns.parts else inside)})
+    used = columns.parts.get("ranks") or columns.parts.get("scores")
+    others = [name for name in (*keys.values(), *columns.unused()) if name != used and _may_order(columns, name)]
+    if used and others:
+        return [
+            f"The replies were ranked by {quote(used)}. To rank them by {quote_all(others)} instead, map that in "
+            f"`columns`, like scores={others[0][:100]}."
+        ]
+    if not used and not columns.refused & {"ranks", "scores"}:
+        for name in others:
+            if not all(map(_is_sorted, columns.values(name))):
+                raise DataError(
+                    f"The replies are not in the order of {quote(name)}. To rank them by it, set `columns` to "
+                    f"scores={name[:100]}, or to ranks=… if lower is better. If they are best first, set it to scores=",
+                    param="columns",
+                )
+    return []
+
+
+def _keys_of_items(columns: Columns, replies: str) -> dict[str, str]:
+    items = (item for value in columns.values(replies) if isinstance(value, list) for item in value[:16])
+    keys = dict.fromkeys(key for item in items if isinstance(item, dict) for key in list(item)[:100])
+    return {normalize(str(key)): f"{replies}.{key}" for key in list(keys)[:100]}
+
+
+def _may_order(columns: Columns, name: str) -> bool:
+    def is_numbers(value: Any) -> bool:
+        return isinstance(value, list) and any(map(is_number_like, value))
+
+    return _ORDER_WORD.search(normalize(name.rpartition(".")[2])) is not None and columns.share(name, is_numbers) > 0.5
+
+
+def _is_sorted(values: Any) -> bool:
+    words = [keyword(one) for one in values if is_number_like(one)] if isinstance(values, list) else []
+    numbers = [float({"true": "1", "false": "0"}.get(word, word)) for word in words]
+    return all(first >= second for first, second in pairwise(numbers))
+
+
+def check_not_steps(columns: Columns) -> None:
+    """Steps follow one another. Paired as rivals, they would teach that the first line of a proof beats its last."""
+    if "scores" in columns.given or "ranks" in columns.given:
+        return
+    replies, scores = columns.parts["replies"], columns.parts.get("scores", "")
+    values = [one for value in columns.values(scores) if isinstance(value, list) for one in value] if scores else []
+    are_labels = bool(values) and all(one is None or spelt_label(one) is not None for one in values)
+    is_trl_layout = are_labels and (normalize(replies), normalize(scores)) == ("completions", "labels")
+    if is_trl_layout or ("replies" not in columns.given and columns.share(replies, _counts_steps) > 0.5):
+        remedy = f"scores={scores[:100]}" if scores else f"replies={replies[:100]}"
+        raise _stepwise(replies, f"If they are rival replies, set `columns` to {remedy}.")
+
+
+def check_no_rated_steps(columns: Columns) -> None:
+    """PRM800K as OpenAI published it."""
+    if not columns.given and any(isinstance(reach(one, "label.steps.0.completions"), list) for one in columns.sample):
+        raise _stepwise("label.steps", "For its questions alone, set `columns` to prompt=question.problem,label=")
+
+
+def _counts_steps(value: Any) -> bool:
+    numbers = list(_step_numbers(value[:3])) if isinstance(value, list) else []
+    return len(numbers) > 1 and numbers == ["1", "2", "3"][: len(numbers)]
+
+
+def _step_numbers(texts: list[Any]) -> Iterator[str]:
+    return (found[1] for text in texts if isinstance(text, str) and (found := _STEP.match(text)))
+
+
+def _stepwise(column: str, remedy: str) -> DataError:
+    return DataError(
+        f"This is stepwise data: {quote(column)} holds the steps of one answer, and no job kind learns from single "
+        f"steps. Join each answer's steps into one completion with one label. {remedy}",
+        param="columns",
+    )
