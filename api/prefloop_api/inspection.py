@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from prefloop.checks.fields import under
+from prefloop.checks.labels import require_both_classes, unused_options
 from prefloop.checks.models import (
     check_files,
     check_role,
@@ -16,6 +17,7 @@ from prefloop.checks.models import (
 )
 from prefloop.checks.rewards import check_reward_model, judge_warning, no_answer
 from prefloop.errors import ModelError, Unavailable
+from prefloop.jobs.registry.datasets import get_dataset
 from prefloop.jobs.store import Store
 from prefloop.rendering.limits import prompt_limit
 from prefloop.rendering.styles import prompt_text
@@ -24,6 +26,7 @@ from prefloop.spec.base import MODEL_REFERENCE
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.kinds import KINDS, unpairs
 from prefloop.spec.kinds.ppo import PpoJob
+from prefloop.spec.kinds.reward_model import RewardModelJob
 from prefloop.spec.preview import Unchecked
 from prefloop.spec.records import Job
 from prefloop.spec.rows import LabelRow, PairRow, Row, prompt_key
@@ -56,6 +59,7 @@ class Inspection:
         self._check_rewards()
         self._check_critic()
         self._check_columns()
+        self._check_labels()
         if warning := judge_warning(self._spec, self._pinned):
             self.warnings.append(warning)
 
@@ -131,6 +135,17 @@ class Inspection:
                     require_causal_critic(source.name, source.manifest.text_format)
                 if source.ref.origin != "published":
                     check_weights(source, self._settings)
+
+    def _check_labels(self) -> None:
+        if not isinstance(spec := self._spec, RewardModelJob):
+            return
+        desirable = undesirable = 0
+        for source, _ in spec.data.sources.values():
+            if not isinstance(source, str) or not (balance := get_dataset(self._store, source).class_balance):
+                return  # it is not known to train on labels alone
+            desirable, undesirable = desirable + balance.desirable, undesirable + balance.undesirable
+        require_both_classes(desirable, undesirable)
+        self.warnings += filter(None, [unused_options(spec)])
 
     def _check_columns(self) -> None:
         spec, deadline = self._spec, time.monotonic() + self._reading_seconds

@@ -53,6 +53,7 @@ class Job:
 
     @property
     def texts_per_row(self) -> int:
+        """At most."""
         return 2 if dataset_kinds(self.spec)[0] == "pairs" and not self.spec.prompt_sampling() else 1
 
     def network(self) -> HeldNetwork:
@@ -158,7 +159,8 @@ class Job:
         else:
             given = fit_replies(list(row), length, lead=0)
             reply, prompt = given[0].reply_length, _prompt(given[0])
-        marks = range(-1 - place * texts, -1 - (place + 1) * texts + len(given), -1)
+        added = texts * len(row) // self.texts_per_row - len(given)  # a reward model's label is half a pair
+        marks = range(-1 - place * texts, -1 - place * texts - added, -1)
         return (*given, *(Tokens(prompt + (mark,) * reply, len(prompt)) for mark in marks))
 
 

@@ -74,7 +74,9 @@ class Kind:
 
 
 LOSS = Figure("loss", "Loss")
-PAIR_FIGURES = [
+AUC = Figure("auc", "AUC")
+REWARD_MODEL_FIGURES = [
+    AUC,
     Figure("accuracy", "Accuracy"),
     Figure("length_baseline", "Length baseline", "always picking the longer reply"),
     Figure("ece", "Calibration error", "0 is perfect"),
@@ -90,23 +92,29 @@ REPLY_LENGTH = Figure("reply_length", "Reply length")
 OVERFITTING = "A held-out loss that turns upwards means overfitting."
 KL_CHART = Chart("KL from the starting model", "Nats a reply. It should grow smoothly, then level off.", both("kl"))
 JUDGE_CHART = Chart("Judge", "The score of sampled replies. It picks the best checkpoint.", both("judge"))
+AUC_CHART = Chart("AUC", "The chance that a desirable completion outscores an undesirable one.", both("auc"))
 LENGTH_CHART = Chart("Reply length", "Tokens. A drift to either extreme is a warning sign.", both("reply_length"))
 
 KINDS = {
     "reward_model": Kind(
         RewardModelJob,
         "prefloop_worker.training.kinds.reward_model.objective:RewardModelObjective",
-        reads=("pairs",),
+        reads=("pairs", "labels"),
         makes="reward_model",
         title="Reward model",
-        summary="Learn which of two replies people prefer.",
-        method="A reward model, trained on preference pairs with the Bradley-Terry loss",
-        figures=PAIR_FIGURES,
+        summary="Learn which replies people prefer, from pairs or thumbs.",
+        method="A reward model, trained on preference data",
+        figures=REWARD_MODEL_FIGURES,
         charts=[
+            AUC_CHART,
             Chart(
                 "Accuracy",
-                "It should climb clear of always picking the longer reply.",
-                [*both("accuracy"), Curve("eval/length_baseline", "Length baseline", "grey", dashed=True)],
+                "It should climb clear of always picking the longer reply, or the commoner label.",
+                [
+                    *both("accuracy"),
+                    Curve("eval/length_baseline", "Length baseline", "grey", dashed=True),
+                    Curve("eval/majority_accuracy", "Commoner label", "grey", dashed=True),
+                ],
             ),
             Chart("Loss", f"0.693 is chance. {OVERFITTING}", both("loss")),
         ],
@@ -148,7 +156,7 @@ KINDS = {
         method="A language model, tuned with KTO",
         figures=[
             *JUDGED,
-            Figure("auc", "AUC"),
+            AUC,
             Figure("reward_margin", "Reward margin"),
             KL,
             LOSS,
@@ -160,7 +168,7 @@ KINDS = {
                 one_colour("reward_desirable", "Desirable", 0) + one_colour("reward_undesirable", "Undesirable", 3),
             ),
             Chart("Loss", OVERFITTING, both("loss")),
-            Chart("AUC", "The chance that a desirable completion outscores an undesirable one.", both("auc")),
+            AUC_CHART,
             JUDGE_CHART,
             KL_CHART,
         ],
@@ -187,6 +195,7 @@ KINDS = {
             Chart("Finished replies", "Sampled replies that end within `max_new_tokens`.", both("eos_rate")),
             JUDGE_CHART,
         ],
+        work=lambda spec: Work(reference=False),
     ),
     "dpo": Kind(
         DpoJob,
@@ -220,11 +229,11 @@ KINDS = {
     "evaluate": Kind(
         EvaluateJob,
         "prefloop_worker.training.kinds.evaluate:evaluate",
-        reads=("pairs",),
+        reads=("pairs", "labels"),
         makes=None,
         title="Evaluation",
-        summary="Test a reward model on pairs or, with a judge, a policy.",
-        figures=[*PAIR_FIGURES, *JUDGED, KL, REPLY_LENGTH],
+        summary="Test a reward model on pairs or thumbs or, with a judge, a policy.",
+        figures=[*REWARD_MODEL_FIGURES, *JUDGED, KL, REPLY_LENGTH],
     ),
 }
 

@@ -23,7 +23,7 @@ _ONLY_FOR_TRAINING = {
 
 class EvaluateJob(JobSpec):
     kind: Literal["evaluate"]
-    """Evaluate a reward model on pairs or, given a `judge`, a policy against its starting model."""
+    """Evaluate a reward model on pairs or labels or, given a `judge`, a policy against its starting model."""
     name: Name = "evaluate"
     """The job's name. Nothing is published."""
     model: ModelSpec

@@ -12,12 +12,12 @@ class RewardModelOptions(Strict):
     margin: float = 0.0
     """The score gap that a pair should exceed, for rows without a `margin` of their own."""
     center_coef: float = Field(0.0, ge=0)
-    """The weight of the penalty (chosen + rejected)², which keeps scores near 0."""
+    """The weight of the penalty (chosen + rejected)², which keeps the scores of pairs near 0."""
 
 
 class RewardModelJob(TrainingJob):
     kind: Literal["reward_model"]
-    """Train a reward model on pairs, with the Bradley-Terry loss."""
+    """Train a reward model on pairs, with the Bradley-Terry loss, or on labels, with the logistic loss."""
     reward_model: RewardModelOptions = Field(default_factory=RewardModelOptions)
     """The loss."""
 

@@ -8,11 +8,12 @@ import { drawTable } from "./tables.js";
 
 const NAME = /^([a-z]+)(?:-(.+))?-step-\d+\.\w+$/;
 const TITLES = {
-  calibration: ["Calibration", "On the grey curve, a score gap reads as a probability."],
+  calibration: ["Calibration", "On the grey line, a score or a score gap reads as a probability."],
   gaps: ["Score gaps", "Pairs to the left of zero are ranked wrongly."],
+  scores: ["Scores by label", "The less the two overlap, the higher the AUC."],
   subsets: ["Accuracy by subset"],
   replies: ["Replies", "Held-out prompts. Each keeps its seed, so replies differ only where the models do."],
-  samples: ["Held-out pairs", "The most confident mistakes first, then a random draw."],
+  samples: ["Held-out rows", "The most confident mistakes first, then a random draw."],
   rollouts: ["Training episodes", "A few of the replies that the policy learned from."],
 };
 

@@ -68,7 +68,7 @@ function nothingYet(job) {
 export function overviewPanel(url, signal) {
   const [top, empty] = [region("div", headlines), region("div", (job) => job && nothingYet(job))];
   const [main, others] = [chartGrid(".charts", signal), chartGrid(".charts.small", signal)];
-  const plots = artifactViewer(url, ["calibration", "gaps", "subsets"], ".charts");
+  const plots = artifactViewer(url, ["calibration", "gaps", "scores", "subsets"], ".charts");
   const results = region("div", (metrics) => metrics && card("All figures", null, resultTable(metrics)));
   const more = h("details.more", { ontoggle: drawOthers }, h("summary", "All other metrics"), others);
   let [job, curves, fetchedAt] = [null, new Map(), null];

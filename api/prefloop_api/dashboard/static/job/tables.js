@@ -29,19 +29,30 @@ function beforeAndAfter(row) {
   return h("li", h(".prompt", quoted(row.prompt)), h(".halves", before, after));
 }
 
+/** A row's prompt, where it came from, and whether the model is right, which it is where `gap` is positive. */
+function judged(row, gap) {
+  const [style, verdict] = gap > 0 ? [".good", "Right"] : gap < 0 ? [".bad", "Wrong"] : ["", "Tied"];
+  const place = `${row.source ?? "source"} row ${row.source_row}`;
+  return h(".spread.prompt", quoted(row.prompt), h(".scores", h("span.hint", place), h(`span.tag${style}`, verdict)));
+}
+
 function chosenAndRejected(row) {
-  const [style, verdict] = row.gap > 0 ? [".good", "Right"] : row.gap < 0 ? [".bad", "Wrong"] : ["", "Tied"];
   const sides = ["chosen", "rejected"].map((part) =>
     side(words(part), row[part], score("score", row[`${part}_score`])),
   );
-  const origin = h(".scores", h("span.hint", `source row ${row.source_row}`), h(`span.tag${style}`, verdict));
-  return h("li", h(".spread.prompt", quoted(row.prompt), origin), h(".halves", sides));
+  return h("li", judged(row, row.gap), h(".halves", sides));
+}
+
+function labelled(row) {
+  const reply = side(words(row.label), row.completion, score("score", row.score));
+  return h("li", judged(row, row.label === "desirable" ? row.score : -row.score), reply);
 }
 
 export function drawTable({ columns, rows }) {
   const records = rows.map((row) => Object.fromEntries(columns.map((name, index) => [name, row[index]])));
   if (columns.includes("after")) return h("ul.exchanges", records.map(beforeAndAfter));
   if (columns.includes("rejected")) return h("ul.exchanges", records.map(chosenAndRejected));
+  if (columns.includes("probability")) return h("ul.exchanges", records.map(labelled));
   const column = (name) =>
     typeof records[0]?.[name] === "string"
       ? { title: words(name), style: ".text", cell: (row) => quoted(row[name]) }

@@ -1,4 +1,4 @@
-"""Evaluating a published reward model, or any classifier, on pairs."""
+"""Evaluating a published reward model, or any classifier, on pairs or labels."""
 
 from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.loading.inference import load_reward_model
@@ -9,21 +9,21 @@ from prefloop_worker.training.core.data import DataSource
 from prefloop_worker.training.core.models import StartingModel, find_finished_model, load_finished, report_path
 from prefloop_worker.training.core.objective import merge_sets
 from prefloop_worker.training.core.reporter import RowProgress
-from prefloop_worker.training.kinds.reward_model.evaluation import PairEvaluator, pair_facts
-from prefloop_worker.training.kinds.reward_model.pairs import score_pairs
+from prefloop_worker.training.kinds.reward_model.evaluation import Evaluator
+from prefloop_worker.training.kinds.reward_model.rows import reward_facts, score_rows
 
 
 def evaluate_reward_model(context: Context, spec: EvaluateJob) -> dict[str, float]:
     base = find_finished_model(context)
-    facts = pair_facts(spec.evaluation.subset_column)
+    facts = reward_facts(spec.evaluation.subset_column)
     splits = DataSource(context, base.renderer, None, facts).evaluation_splits(spec.seed)
-    evaluators = [PairEvaluator(context, split, spec.seed) for split in splits]
+    evaluators = [Evaluator(context, split, spec.seed) for split in splits]
     network = _load(context, spec, base)
     label = Scorer(network, base.source.manifest).label_index(spec.label)
     progress = RowProgress(context.report, sum(map(len, splits)))
     metrics = {}
     for each in evaluators:
-        scores = score_pairs(context, network, each.split, label, progress)
+        scores = score_rows(context, network, each.split, label, progress)
         metrics[each.split.name] = each.evaluate(scores, 0, save=True)
     return merge_sets(metrics)
 

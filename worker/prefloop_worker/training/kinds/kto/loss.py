@@ -1,12 +1,12 @@
 """KTO's loss (Ethayarajh et al., 2024). A log-ratio is log π(y|x) − log π_ref(y|x), summed over a reply's tokens."""
 
-import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from prefloop.spec.kinds.kto import KtoOptions
+from prefloop_worker.training.core.auc import area_under_curve
 
 
 class ClassWeights(NamedTuple):
@@ -57,12 +57,3 @@ def row_metrics(
         "log_prob_undesirable": log_probs[~desirable].mean().item(),
         "auc": area_under_curve(good, bad),
     }
-
-
-def area_under_curve(good: Tensor, bad: Tensor) -> float:
-    """The chance that a desirable row has a higher reward than an undesirable one, with a tie as one half."""
-    if not len(good) or not len(bad):
-        return math.nan
-    ordered = bad.sort().values
-    beaten_twice = torch.searchsorted(ordered, good) + torch.searchsorted(ordered, good, right=True)
-    return beaten_twice.sum().item() / (2 * len(good) * len(bad))

@@ -1,1 +1,1 @@
-"""Reward models: the Bradley-Terry objective and its evaluation."""
+"""Reward models: the losses on pairs and on labels, and their evaluation."""

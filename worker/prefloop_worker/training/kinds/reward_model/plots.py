@@ -10,8 +10,15 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
 
-from prefloop_worker.training.kinds.reward_model.statistics import CalibrationBin, Floats, sigmoid, wilson_interval
+from prefloop_worker.training.kinds.reward_model.statistics import (
+    CalibrationBin,
+    Floats,
+    ProbabilityBin,
+    sigmoid,
+    wilson_interval,
+)
 
 _BLUE, _PALE_BLUE, _ORANGE, _GREY = "#2166ac", "#a6c4e2", "#d9730d", "#6b7280"
 _COUNT_STYLE: dict[str, Any] = {"size": 8.5, "color": _BLUE}
@@ -33,15 +40,8 @@ def calibration_figure(bins: Sequence[CalibrationBin], metrics: Mapping[str, flo
     if math.isfinite(temperature := metrics["temperature"]):
         label = f"fitted: temperature {temperature:.3g}"
         axes.plot(curve, sigmoid(curve / temperature), color=_ORANGE, linestyle="--", label=label)
-    gaps, accuracies = [each.gap for each in bins], np.array([each.accuracy for each in bins])
-    intervals = [wilson_interval(each.accuracy, each.pairs) for each in bins]
-    lows, highs = np.array([(interval.low, interval.high) for interval in intervals]).T
-    errors = [accuracies - lows, highs - accuracies]
-    axes.errorbar(gaps, accuracies, errors, fmt="o", color=_BLUE, ecolor=_PALE_BLUE, label="measured, with 95% bars")
-    for each in bins:
-        axes.text(each.gap, 0.965, f"{each.pairs:,}", transform=axes.get_xaxis_transform(), ha="center", **_COUNT_STYLE)
-    figure.text(-0.015, 0.965, "pairs", ha="right", transform=axes.transAxes, **_COUNT_STYLE)
-    bottom = min(0.45, lows.min() - 0.03)
+    lowest = _draw_bins(axes, [(each.gap, each.accuracy, each.pairs) for each in bins], "pairs")
+    bottom = min(0.45, lowest - 0.03)
     axes.set(xlim=(-0.03 * reach, reach), ylim=(bottom, 1 + 0.1 * (1 - bottom)))
     _legend(axes)
     return figure
@@ -63,6 +63,43 @@ def gap_figure(gaps: Floats, subject: str) -> Figure:
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
     _legend(axes)
     return figure
+
+
+def probability_figure(bins: Sequence[ProbabilityBin], metrics: Mapping[str, float], subject: str) -> Figure:
+    """The share of desirable rows against the predicted one, with each bin's count above it."""
+    summary = f"{metrics['labels']:,.0f} labels, accuracy {metrics['accuracy']:.3f}, ECE {metrics['ece']:.3f}"
+    figure, axes = _canvas(f"Calibration: {subject}", summary, "Predicted: sigmoid(score)", "Share that is desirable")
+    axes.plot([0, 1], [0, 1], color=_GREY, label="ideal")
+    _draw_bins(axes, [(each.predicted, each.desirable, each.rows) for each in bins], "labels")
+    axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.1))
+    _legend(axes)
+    return figure
+
+
+def score_figure(scores: Floats, desirable: NDArray[np.bool_], subject: str) -> Figure:
+    """A histogram for each class. The outer bars take the furthest 0.5%."""
+    summary = f"{len(scores):,} labels, {desirable.mean():.1%} desirable"
+    figure, axes = _canvas(f"Scores by label: {subject}", summary, "Score", "Labels")
+    scores = scores.clip(np.quantile(scores, 0.005, method="lower"), np.quantile(scores, 0.995, method="higher"))
+    edges = np.histogram_bin_edges(scores, min(max(round(2 * len(scores) ** 0.4), 8), 60))
+    for side, colour, name in [(scores[~desirable], _ORANGE, "undesirable"), (scores[desirable], _BLUE, "desirable")]:
+        axes.stairs(*np.histogram(side, edges), fill=True, alpha=0.6, color=colour, label=f"{name}: {len(side):,}")
+    axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
+    _legend(axes)
+    return figure
+
+
+def _draw_bins(axes: Axes, bins: Sequence[tuple[float, float, int]], unit: str) -> float:
+    """Each is a place, a share and a count. Returns how far down their bars reach."""
+    places, shares, _ = np.array(bins).T
+    intervals = [wilson_interval(share, count) for _, share, count in bins]
+    lows, highs = np.array([(interval.low, interval.high) for interval in intervals]).T
+    errors = [shares - lows, highs - shares]
+    axes.errorbar(places, shares, errors, fmt="o", color=_BLUE, ecolor=_PALE_BLUE, label="measured, with 95% bars")
+    for place, _, count in bins:
+        axes.text(place, 0.965, f"{count:,}", transform=axes.get_xaxis_transform(), ha="center", **_COUNT_STYLE)
+    axes.figure.text(-0.015, 0.965, unit, ha="right", transform=axes.transAxes, **_COUNT_STYLE)
+    return float(lows.min())
 
 
 def _canvas(title: str, summary: str, x_label: str, y_label: str) -> tuple[Figure, Axes]:

@@ -1,27 +1,30 @@
 """The tables and plots that a reward model's evaluation saves."""
 
 import logging
+import math
 from functools import cache
 
 import numpy as np
 
 from prefloop.rendering.styles import prompt_text
-from prefloop.spec.rows import replies_of
+from prefloop.spec.rows import replies_of, reply_text
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.kinds.reward_model import statistics
-from prefloop_worker.training.kinds.reward_model.pairs import ScoredPairs
-from prefloop_worker.training.kinds.reward_model.statistics import Floats
+from prefloop_worker.training.kinds.reward_model.scored import Scored, ScoredLabels
 
 logger = logging.getLogger(__name__)
 _SAMPLE_CHARACTERS = 4000
 
+Cells = dict[str, str | float | None]
+
 
 def save_subsets(context: Context, split: Split, by_subset: dict[str, dict[str, float]], step: int) -> None:
-    if by_subset:
-        rows: list[list[str | float]] = [[value, *metrics.values()] for value, metrics in by_subset.items()]
-        columns = ["subset", *next(iter(by_subset.values()))]
-        context.report.table(f"subsets-{split.name}-step-{step}", step, columns, rows)
+    rows: list[Cells] = [
+        {"subset": value, **{name: None if math.isnan(figure) else figure for name, figure in metrics.items()}}
+        for value, metrics in by_subset.items()
+    ]
+    _save_table(context, f"subsets-{split.name}", step, rows)
 
 
 class SampleTable:
@@ -31,20 +34,34 @@ class SampleTable:
         self._context, self._split, self._seed = context, split, seed
         self._row = cache(split.row)
 
-    def save(self, pairs: ScoredPairs, step: int) -> None:
-        if not (size := self._context.task.spec.evaluation.samples):
-            return
-        gaps, split = pairs.gaps, self._split
+    def save(self, scored: Scored, step: int) -> None:
+        size, gaps = self._context.task.spec.evaluation.samples, scored.gaps
         mistakes = [position for position in np.argsort(gaps, kind="stable")[: (size + 1) // 2] if gaps[position] < 0]
         drawn = np.random.default_rng(self._seed).choice(len(gaps), min(size, len(gaps)), replace=False)
-        rows: list[list[str | float | None]] = []
-        for position in [*mistakes, *(position for position in drawn if position not in mistakes)][:size]:
-            row = self._row(position)
-            texts = map(_shortened, (prompt_text(row.prompt), *replies_of(row)))
-            why = "confident mistake" if position in mistakes else "random"
-            rows.append([why, *texts, *pairs.scores[position].tolist(), float(gaps[position]), split.line(position)])
-        columns = ["picked_as", "prompt", "chosen", "rejected", "chosen_score", "rejected_score", "gap", "source_row"]
-        self._context.report.table(f"samples-{split.name}-step-{step}", step, columns, rows)
+        rows: list[Cells] = [
+            {"picked_as": "confident mistake" if position in mistakes else "random", **self._cells(scored, position)}
+            for position in [*mistakes, *(position for position in drawn if position not in mistakes)][:size]
+        ]
+        _save_table(self._context, f"samples-{self._split.name}", step, rows)
+
+    def _cells(self, scored: Scored, position: int) -> Cells:
+        row, score = self._row(position), scored.scores[position]
+        replies = [_shortened(reply_text(reply)) for reply in replies_of(row)]
+        cells: Cells = {"prompt": _shortened(prompt_text(row.prompt))}
+        if isinstance(scored, ScoredLabels):
+            cells |= {"completion": replies[0], "label": "desirable" if scored.desirable[position] else "undesirable"}
+            cells |= {"score": float(score), "probability": float(statistics.sigmoid(score))}
+        else:
+            cells |= {"chosen": replies[0], "rejected": replies[1]}
+            cells |= {"chosen_score": float(score[0]), "rejected_score": float(score[1])}
+            cells["gap"] = float(score[0] - score[1])
+        cells["source_row"] = self._split.line(position)
+        return cells | ({"source": source} if (source := self._split.source(position)) else {})
+
+
+def _save_table(context: Context, name: str, step: int, rows: list[Cells]) -> None:
+    if rows:
+        context.report.table(f"{name}-step-{step}", step, list(rows[0]), [list(row.values()) for row in rows])
 
 
 def _shortened(text: str) -> str:
@@ -53,15 +70,23 @@ def _shortened(text: str) -> str:
     return f"{text[: _SAMPLE_CHARACTERS // 2]} [… {excess:,} characters …] {text[-_SAMPLE_CHARACTERS // 2 :]}"
 
 
-def save_plots(context: Context, split: Split, gaps: Floats, metrics: dict[str, float], step: int) -> None:
+def save_plots(context: Context, split: Split, scored: Scored, metrics: dict[str, float], step: int) -> None:
     subject = f"{split.name}, step {step:,}" if step else split.name
     try:
-        from prefloop_worker.training.kinds.reward_model.plots import calibration_figure, gap_figure, png
+        from prefloop_worker.training.kinds.reward_model import plots
 
-        images = {
-            "calibration": png(calibration_figure(statistics.calibration_bins(gaps), metrics, subject)),
-            "gaps": png(gap_figure(gaps, subject)),
-        }
+        if isinstance(scored, ScoredLabels):
+            bins = statistics.probability_bins(scored.scores, scored.desirable)
+            figures = {
+                "calibration": plots.probability_figure(bins, metrics, subject),
+                "scores": plots.score_figure(scored.scores, scored.desirable, subject),
+            }
+        else:
+            figures = {
+                "calibration": plots.calibration_figure(statistics.calibration_bins(scored.gaps), metrics, subject),
+                "gaps": plots.gap_figure(scored.gaps, subject),
+            }
+        images = {name: plots.png(figure) for name, figure in figures.items()}
     except Exception as error:  # a broken font cache, say, is no reason to lose a run
         logger.exception("Drawing failed.")
         context.report.warn_once("plots_failed", f"The plots could not be drawn: {error}")

@@ -1,4 +1,4 @@
-"""Statistics of a reward model's score gaps (chosen minus rejected). One that is undefined is NaN."""
+"""Statistics of a reward model's scores, and of their gaps (chosen minus rejected). One that is undefined is NaN."""
 
 import math
 from dataclasses import dataclass
@@ -29,6 +29,15 @@ class CalibrationBin:
     """The mean size of the bin's gaps."""
     accuracy: float
     pairs: int
+
+
+@dataclass(frozen=True)
+class ProbabilityBin:
+    predicted: float
+    """The mean of σ(score) over the bin's rows."""
+    desirable: float
+    """The share of them that are."""
+    rows: int
 
 
 def sigmoid(values: Floats) -> Floats:
@@ -101,6 +110,36 @@ def calibration_bins(gaps: Floats) -> list[CalibrationBin]:
     bins = np.minimum(sizes / width, _BINS - 1).astype(np.int64)
     totals = zip(np.bincount(bins, sizes), np.bincount(bins, outcomes(gaps)), np.bincount(bins), strict=True)
     return [CalibrationBin(float(size / pairs), float(won / pairs), int(pairs)) for size, won, pairs in totals if pairs]
+
+
+def probability_bins(scores: Floats, desirable: NDArray[np.bool_]) -> list[ProbabilityBin]:
+    """Labelled rows in ten equal bins of σ(score). An empty bin is left out."""
+    predicted = sigmoid(scores)
+    bins = np.minimum((predicted * _BINS).astype(np.int64), _BINS - 1)
+    totals = zip(np.bincount(bins, predicted), np.bincount(bins, desirable), np.bincount(bins), strict=True)
+    return [ProbabilityBin(float(total / rows), float(good / rows), int(rows)) for total, good, rows in totals if rows]
+
+
+def probability_error(bins: list[ProbabilityBin]) -> float:
+    """The expected calibration error of labels: how far each bin is from its prediction, weighted by its rows."""
+    errors = [abs(each.predicted - each.desirable) for each in bins]
+    return float(np.average(errors, weights=[each.rows for each in bins]))
+
+
+def best_reply_outcomes(scores: Floats, replies: NDArray[np.int64], prompts: NDArray[np.int64]) -> Floats:
+    """For each prompt that has a best reply among three or more: 1 if a best one has the top score. A tie is shared.
+
+    `scores` and `replies` are [pairs, 2]. A best reply is one that is chosen, and never rejected for that prompt.
+    """
+    keys, reply_of_text = np.unique(np.column_stack([prompts.repeat(2), replies.ravel()]), axis=0, return_inverse=True)
+    reply_of_text = reply_of_text.ravel()
+    score = np.empty(len(keys))
+    score[reply_of_text] = scores.ravel()  # any one of a reply's scores, which differ only by rounding
+    is_best = np.bincount(reply_of_text[1::2], minlength=len(keys)) == 0
+    _, starts, prompt_of_reply = np.unique(keys[:, 0], return_index=True, return_inverse=True)
+    is_top = score == np.maximum.reduceat(score, starts)[prompt_of_reply]
+    sizes, best, top, both = (np.bincount(prompt_of_reply, each) for each in (None, is_best, is_top, is_best & is_top))
+    return (both / top)[(sizes > 2) & (best > 0)]
 
 
 def fitted_temperature(gaps: Floats) -> float:
