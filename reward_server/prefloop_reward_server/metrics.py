@@ -17,6 +17,7 @@ class ScoringMetrics:
         self.positions = counter("positions", "The same, with a prefix that a batch shares counted once.")
         self.inputs_cut = counter("inputs_cut", "Inputs that were cut to fit.")
         self.inputs_escaped = counter("inputs_escaped", "Inputs in which a message spelt out a token of the template.")
+        self.inputs_unwritten = counter("inputs_unwritten", "Inputs with tools or reasoning that the template omits.")
         self.abandoned = counter("abandoned_requests", "Requests whose client left before the answer.")
         self.loads = counter("model_loads", "Models loaded.")
         self.evictions = counter("model_evictions", "Models evicted.")

@@ -22,7 +22,7 @@ from prefloop.spec.scoring import (
 )
 from prefloop_reward_server.admission import Admission
 from prefloop_reward_server.catalog import Catalog
-from prefloop_reward_server.inputs import Input, chunks, encode
+from prefloop_reward_server.inputs import Encoded, Input, chunks, encode
 from prefloop_reward_server.metrics import ScoringMetrics
 from prefloop_reward_server.pool import ModelPool
 from prefloop_reward_server.settings import RewardServerSettings
@@ -110,7 +110,7 @@ class ScoringService:
                 yield model
 
     async def _run(self, model: LoadedModel, query: Query) -> Classified:
-        texts = await self._encode(model, query)
+        texts, unwritten = await self._encode(model, query)
         logits = await asyncio.wrap_future(model.batcher.submit(model.scorer, texts)) if texts else []
         for index, row in enumerate(logits):
             if not all(map(math.isfinite, row)):
@@ -127,19 +127,24 @@ class ScoringService:
             prompts_cut=sum(text.prompt_cut > 0 for text in texts),
             responses_cut=sum(text.reply_cut > 0 for text in texts),
             escaped=sum(text.escaped for text in texts),
+            unwritten=unwritten,
         )
+        self.metrics.inputs_unwritten.inc(unwritten)
         self.metrics.inputs_escaped.inc(usage.escaped)
         return Classified(model.name, model.scorer.labels, logits, lengths, usage)
 
-    async def _encode(self, model: LoadedModel, query: Query) -> list[Tokens]:
-        def encode_chunk(chunk: slice) -> list[Tokens]:
+    async def _encode(self, model: LoadedModel, query: Query) -> Encoded:
+        def encode_chunk(chunk: slice) -> Encoded:
             inputs = query.inputs[chunk]
             return encode(model.scorer.renderer, inputs, field=query.field, start=chunk.start, truncate=query.truncate)
 
         texts: list[Tokens] = []
+        unwritten = 0
         for chunk in chunks(query.inputs):
-            texts += await asyncio.get_running_loop().run_in_executor(self._encoders, encode_chunk, chunk)
-        return texts
+            part = await asyncio.get_running_loop().run_in_executor(self._encoders, encode_chunk, chunk)
+            texts += part.texts
+            unwritten += part.unwritten
+        return Encoded(texts, unwritten)
 
     def _describe(self, model: LoadedModel) -> ModelInfo:
         return ModelInfo(

@@ -1,8 +1,11 @@
+import httpx
 import numpy as np
 import pytest
 
 from prefloop import errors
-from prefloop.client import Client, verl
+from prefloop.client import Client, RewardClient, verl
+from prefloop.client.trl import RewardFunction
+from prefloop.spec.scoring import PairInput
 from tests.support.published import publish_tiny_reward_model
 from tests.support.reward_server import running_reward_server
 
@@ -41,3 +44,24 @@ def test_a_reward_function_keeps_its_version_when_a_new_one_is_published(client,
     publish_tiny_reward_model(settings, "helpful-rm", chat=True, seed=1)
     assert reward(["Help?"], ["No."]) == pytest.approx(before)
     assert client.reward_function("helpful-rm")(["Help?"], ["No."]) != pytest.approx(before)
+
+
+def test_a_request_without_tools_or_reasoning_names_none(monkeypatch):
+    sent = []
+
+    def answer(self, request, **_):
+        sent.append(request.content.decode())
+        return httpx.Response(200, json={"model": "rm", "scores": [0], "results": []})
+
+    monkeypatch.setattr(httpx.Client, "send", answer)
+    user, reply = '{"role":"user","content":"Help?"}', '{"role":"assistant","content":"No."}'
+    with RewardClient("http://127.0.0.1") as client:
+        client.score("rm", [PairInput(prompt=USER, response="No.")], truncate=True, tools=None)
+        client.rank("rm", USER, ["No."], tools=[], chat_template_kwargs=None)
+        completion = [{"content": "No.", "role": "assistant", "tool_calls": None, "reasoning_content": ""}]
+        RewardFunction(client, "rm")([USER], [completion], tools=[["search"]], chat_template_kwargs=[None])
+    assert sent == [
+        f'{{"model":"rm","inputs":[{{"prompt":[{user}],"response":"No."}}],"truncate":true}}',
+        f'{{"model":"rm","prompt":[{user}],"responses":["No."]}}',
+        f'{{"model":"rm","inputs":[{{"messages":[{user},{reply}]}}]}}',
+    ]

@@ -71,7 +71,9 @@ def try_reward_model(request: Request, store: CurrentStore, name: Reference, bod
     if version.kind != "reward_model":
         raise ModelError(f"{version.id} is a policy, and gives no scores. Name a reward model.", param="name")
     try:
-        return request.app.state.rewards.rank(version.id, body.prompt, body.responses)
+        return request.app.state.rewards.rank(
+            version.id, body.prompt, body.responses, tools=body.tools, chat_template_kwargs=body.chat_template_kwargs
+        )
     except Unauthorized as error:  # passed on, it would tell the caller that its own key is wrong
         raise BadAnswer("The reward server refuses the API's key. Give both the same PREFLOOP_API_KEY.") from error
 

@@ -121,7 +121,7 @@ async def _vllm_classify(body: wire.VllmTextRequest | wire.VllmChatRequest, targ
     if isinstance(body, wire.VllmTextRequest):
         inputs, field = _texts(body.input, add_special_tokens=body.add_special_tokens, limit=limit), "input"
     elif limit is None:
-        inputs, field = [from_messages(body.messages, "messages")], "messages"
+        inputs, field = [from_messages(body.messages, body.variables, "messages")], "messages"
     else:
         raise InvalidInput(
             "truncate_prompt_tokens: A conversation is cut only to the model's own limit. Use -1.",
@@ -137,7 +137,8 @@ async def _vllm_classify(body: wire.VllmTextRequest | wire.VllmChatRequest, targ
         )
         for index, logits in enumerate(result.logits)
     ]
-    usage = wire.VllmUsage(prompt_tokens=result.usage.tokens, total_tokens=result.usage.tokens)
+    tokens, unwritten = result.usage.tokens, result.usage.unwritten
+    usage = wire.VllmUsage(prompt_tokens=tokens, total_tokens=tokens, unwritten=unwritten)
     return wire.VllmResponse(model=result.model, data=data, usage=usage)
 
 

@@ -4,11 +4,11 @@ import time
 import uuid
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Discriminator, Field, Tag
+from pydantic import AliasChoices, BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from prefloop.spec.model import ModelName
-from prefloop.spec.rows import Message
-from prefloop.spec.scoring import Usage
+from prefloop.spec.rows import TemplateInputs
+from prefloop.spec.scoring import SentMessages, Usage, usable_template_inputs
 
 Texts = Annotated[
     Annotated[str, Tag("<one>")] | Annotated[list[str], Tag("<several>")],
@@ -64,8 +64,15 @@ class VllmTextRequest(_VllmOptions):
     add_special_tokens: bool = True
 
 
-class VllmChatRequest(_VllmOptions):
-    messages: list[Message] = Field(min_length=1)
+class VllmChatRequest(_VllmOptions, TemplateInputs):
+    """vLLM's own route has no `tools`, so its clients may put them among the `chat_template_kwargs`."""
+
+    messages: SentMessages
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_usable(cls, body: dict[str, Any]) -> dict[str, Any]:
+        return body | usable_template_inputs(body.get("tools"), body.get("chat_template_kwargs"))
 
 
 class VllmClassification(BaseModel):
@@ -79,6 +86,7 @@ class VllmUsage(BaseModel):
     prompt_tokens: int
     total_tokens: int
     completion_tokens: int = 0
+    unwritten: int = Field(0, exclude_if=lambda count: not count)
 
 
 class VllmResponse(BaseModel):

@@ -15,7 +15,7 @@ from prefloop.spec.scoring import (
     ScoreResponse,
     ScoringOptions,
 )
-from prefloop_reward_server.inputs import Input, Pair, from_wire
+from prefloop_reward_server.inputs import Input, Pair, checked_reply, from_wire
 from prefloop_reward_server.routes.caller import OVERLOADED, is_restricted, service_of, unless_abandoned
 from prefloop_reward_server.service import Query
 
@@ -32,7 +32,9 @@ async def score(body: ScoreRequest, request: Request) -> ScoreResponse:
 @router.post("/rank")
 async def rank(body: RankRequest, request: Request) -> RankResponse:
     """Order responses to one prompt, best first. The prompt is computed once, where the model allows it."""
-    scored = await _score(request, body, [Pair(body.prompt, response) for response in body.responses], "responses")
+    replies = [checked_reply(response, f"responses.{index}") for index, response in enumerate(body.responses)]
+    variables = body.variables
+    scored = await _score(request, body, [Pair(body.prompt, reply, variables) for reply in replies], "responses")
     results = [RankedResponse(index=index, score=score) for index, score in enumerate(scored.scores)]
     results.sort(key=lambda result: -result.score)
     return RankResponse(model=scored.model, results=results, usage=scored.usage)

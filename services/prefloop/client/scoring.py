@@ -8,22 +8,25 @@ from pydantic import BaseModel, FiniteFloat
 
 from prefloop.client.transport import BadAnswer, Transport
 from prefloop.errors import InvalidInput, TooLarge
-from prefloop.spec.rows import Message
+from prefloop.spec.rows import Message, TemplateInputs
 from prefloop.spec.scoring import ModelInfo, RankResponse, ScoreInput, ScoreResponse, Usage
 
-PromptLike = str | Sequence[Message | Mapping[str, str]]
+PromptLike = str | Sequence[Message | Mapping[str, Any]]
+ReplyLike = PromptLike | Message | Mapping[str, Any]
 InputLike = ScoreInput | Mapping[str, Any]
 
 _INPUTS_PER_REQUEST = 1024
 
 
 class ScoreOptions(TypedDict, total=False):
-    """As in `prefloop.spec.scoring.ScoringOptions`."""
+    """As in `prefloop.spec.scoring.ScoringOptions` and `prefloop.spec.rows.TemplateInputs`."""
 
     label: str | None
     normalize: bool
     truncate: bool
     keep_alive_seconds: float
+    tools: Sequence[Mapping[str, Any]] | None
+    chat_template_kwargs: Mapping[str, Any] | None
 
 
 class _Scores(BaseModel):
@@ -44,16 +47,20 @@ class RewardClient:
         self.url = self._transport.url
 
     def score(self, model: str | None, inputs: Iterable[InputLike], **options: Unpack[ScoreOptions]) -> ScoreResponse:
-        """One score for each input, in order. More than fit one request go in several, all to one model version."""
+        """One score for each input, in order. More than fit one request go in several, all to one model version.
+
+        `tools` and `chat_template_kwargs` go to each conversation that has none of its own.
+        """
         if isinstance(inputs, str | Mapping):
             raise InvalidInput("Give a list of inputs, like [{'prompt': …, 'response': …}].", param="inputs")
-        inputs = list(inputs)
+        settings, shared = _part_options(options)
+        inputs = [_with_defaults(item, shared) for item in inputs] if shared else list(inputs)
         parts: list[ScoreResponse] = []
         size, done = _INPUTS_PER_REQUEST, 0
         while not parts or done < len(inputs):
             chunk = inputs[done : done + size]
             try:
-                parts.append(self._score_chunk((parts and parts[0].model) or model, chunk, done, options))
+                parts.append(self._score_chunk((parts and parts[0].model) or model, chunk, done, settings))
                 done += len(chunk)
             except TooLarge:
                 if len(chunk) <= 1:
@@ -67,10 +74,11 @@ class RewardClient:
         )
 
     def rank(
-        self, model: str | None, prompt: PromptLike, responses: Sequence[str], **options: Unpack[ScoreOptions]
+        self, model: str | None, prompt: PromptLike, responses: Sequence[ReplyLike], **options: Unpack[ScoreOptions]
     ) -> RankResponse:
         """The responses' positions and scores, best first."""
-        body = {"model": model, "prompt": prompt, "responses": responses, **options}
+        settings, shared = _part_options(options)
+        body = {"model": model, "prompt": prompt, "responses": responses, **settings, **shared}
         return self._transport.call("POST", "/v1/rank", RankResponse, body=body)
 
     def load(self, model: str | None, *, label: str | None = None, keep_alive_seconds: float = 0) -> ModelInfo:
@@ -88,7 +96,7 @@ class RewardClient:
         self.close()
 
     def _score_chunk(
-        self, model: str | None, chunk: list[InputLike], offset: int, options: ScoreOptions
+        self, model: str | None, chunk: list[InputLike], offset: int, options: Mapping[str, Any]
     ) -> ScoreResponse:
         try:
             answer = self._transport.call(
@@ -101,6 +109,21 @@ class RewardClient:
                 f"The reward server at {self.url} gave {len(answer.scores)} scores for {len(chunk)} inputs."
             )
         return ScoreResponse(model=answer.model or "", scores=answer.scores, usage=answer.usage or Usage())
+
+
+def _part_options(options: ScoreOptions) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The request's, and the chat template's. An empty one of those is not sent: an earlier server would refuse it."""
+    settings = {name: value for name, value in options.items() if name not in TemplateInputs.model_fields}
+    return settings, {name: value for name, value in options.items() if name not in settings and value}
+
+
+def _with_defaults(item: InputLike, shared: Mapping[str, Any]) -> InputLike:
+    if not isinstance(item, BaseModel | Mapping):
+        return item  # for the server to refuse
+    fields = item.model_dump() if isinstance(item, BaseModel) else dict(item)
+    if "text" in fields:
+        return item
+    return fields | {name: value for name, value in shared.items() if fields.get(name) is None}
 
 
 def _renumbered(error: InvalidInput, offset: int) -> InvalidInput:

@@ -27,15 +27,20 @@ def compute_score(
     """Score one reply. The keyword arguments come from verl's `reward_kwargs`.
 
     Without `model`, PREFLOOP_REWARD_MODEL names the model, or else the server's default is used.
+    `tools` and `chat_template_kwargs` come from `extra_info`, or else from the keyword arguments.
     """
     # A Parquet column gives every row all of its keys, with None for those that the row lacks.
-    prompts = [extra_info[key] for key in _PROMPT_KEYS if extra_info and extra_info.get(key) is not None]
+    info = extra_info or {}
+    prompts = [info[key] for key in _PROMPT_KEYS if info.get(key) is not None]
     if not prompts:
         raise InvalidInput(
             "verl does not pass the prompt to a reward function. Add it to each row's `extra_info` as `prompt`.",
             param="extra_info",
         )
-    return _reward_function(model, label, normalize, truncate)(prompts[:1], [solution_str])[0]
+    columns = {
+        name: [kwargs.get(name) if info.get(name) is None else info[name]] for name in ("tools", "chat_template_kwargs")
+    }
+    return _reward_function(model, label, normalize, truncate)(prompts[:1], [solution_str], **columns)[0]
 
 
 @cache

@@ -11,7 +11,8 @@ from prefloop.spec.kinds import KINDS
 from prefloop.spec.model import ModelKind
 from prefloop.spec.preview import Preview, Unchecked
 from prefloop.spec.report import DatasetReport
-from prefloop.spec.rows import Prompt
+from prefloop.spec.rows import TemplateInputs
+from prefloop.spec.scoring import SentPrompt, SentReply
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 EventLevel = Literal["info", "warning", "error"]
@@ -198,11 +199,11 @@ class PublishRequest(Strict):
     """Left out: the job's name."""
 
 
-class TrialRequest(Strict):
+class TrialRequest(Strict, TemplateInputs):
     model_config = ConfigDict(json_schema_extra={"examples": [{"prompt": "What is 2 + 2?", "responses": ["5", "4"]}]})
 
-    prompt: Prompt
-    responses: list[str] = Field(min_length=1, max_length=64)
+    prompt: SentPrompt
+    responses: list[SentReply] = Field(min_length=1, max_length=64)
 
 
 class DryRun(Described):

@@ -1,27 +1,73 @@
 """The reward server's own requests and answers, shared by the server, the client and PPO."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, ValidationError
 
 from prefloop.spec.base import Strict
 from prefloop.spec.model import ModelName
-from prefloop.spec.rows import Message, Prompt
+from prefloop.spec.rows import Completion, Message, Prompt, TemplateInputs
 
 MAX_KEEP_ALIVE_SECONDS = 86_400
+
+_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")  # ours and Qwen's, vLLM's, and gpt-oss's
 
 Label = Annotated[str, Field(max_length=200)]
 
 
-class PairInput(Strict):
-    prompt: Prompt
+def is_list_of_objects(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(each, Mapping) for each in value)
+
+
+def sent_message(turn: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a `Message`. An optional one of the wrong type is ignored, as in release 1, which read none."""
+    thoughts = (turn.get(key) for key in _REASONING_KEYS)
+    optional = {
+        "reasoning_content": next((text for text in thoughts if text and isinstance(text, str)), None),
+        "tool_calls": calls if is_list_of_objects(calls := turn.get("tool_calls")) else None,
+        **{key: str(turn[key]) for key in ("tool_call_id", "name") if type(turn.get(key)) in (str, int)},
+    }
+    required = {key: turn[key] for key in ("role", "content") if key in turn}
+    return required | {key: value for key, value in optional.items() if value}
+
+
+def usable_template_inputs(tools: Any, options: Any) -> dict[str, Any]:
+    """`TemplateInputs` from another tool's fields of those names, which may also hold what means nothing here."""
+    options = options if isinstance(options, Mapping) else {}
+    tools = tools or options.get("tools")
+    usable: dict[str, Any] = {}
+    for name, value in options.items():
+        with suppress(ValidationError):
+            usable |= TemplateInputs(chat_template_kwargs={name: value}).variables
+    return {"tools": tools if is_list_of_objects(tools) else None, "chat_template_kwargs": usable or None}
+
+
+def _sent_messages(value: Any) -> Any:
+    if not isinstance(value, list):
+        return value
+    return [sent_message(turn) if isinstance(turn, Mapping) else turn for turn in value]
+
+
+def _sent_reply(value: Any) -> Any:
+    return _sent_messages([value] if isinstance(value, Mapping | Message) else value)
+
+
+SentPrompt = Annotated[Prompt, BeforeValidator(_sent_messages)]
+SentMessages = Annotated[list[Message], Field(min_length=1), BeforeValidator(_sent_messages)]
+SentReply = Annotated[Completion, BeforeValidator(_sent_reply, json_schema_input_type=Completion | Message)]
+
+
+class PairInput(Strict, TemplateInputs):
+    prompt: SentPrompt
     """A string or a list of messages. It is rendered as it was in training."""
-    response: str
+    response: SentReply
+    """Text, the assistant's message, or a list of messages that begins and ends with the assistant's."""
 
 
-class MessagesInput(Strict):
-    messages: list[Message] = Field(min_length=1)
+class MessagesInput(Strict, TemplateInputs):
+    messages: SentMessages
     """A conversation. Its last message is the assistant's, and is the one scored."""
 
 
@@ -81,13 +127,13 @@ class ScoreRequest(ScoringOptions):
     inputs: list[ScoreInput]
 
 
-class RankRequest(ScoringOptions):
+class RankRequest(ScoringOptions, TemplateInputs):
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"model": "helpful-rm", "prompt": "What is 2 + 2?", "responses": ["5", "4"]}]}
     )
 
-    prompt: Prompt
-    responses: list[str]
+    prompt: SentPrompt
+    responses: list[SentReply]
 
 
 class LoadRequest(Strict):
@@ -118,6 +164,8 @@ class Usage(_Answer):
     """Inputs that lost the end of their response."""
     escaped: int = 0
     """Inputs with a message that spells out a token that opens or closes a turn. It was read as plain text."""
+    unwritten: int = Field(0, exclude_if=lambda count: not count)
+    """Inputs with tools, tool calls, tool results or reasoning that the chat template leaves out. Absent at 0."""
 
 
 class ScoreResponse(_Answer):

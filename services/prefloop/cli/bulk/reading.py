@@ -11,17 +11,19 @@ from typing import IO
 
 from pydantic_core import to_json
 
-from prefloop.data.column_names import CONVERSATIONS, PART_NAMES, normalize
+from prefloop.data.column_names import CONVERSATIONS, PART_NAMES, TEMPLATE_NAMES, normalize
 from prefloop.data.limits import DEFAULT_LIMITS
 from prefloop.data.readers.opening import open_seekable, open_source
 from prefloop.data.records import BadRow, Record, quote, quote_all
 from prefloop.data.shapes.cells import decode_cells, structured_columns
+from prefloop.data.shapes.tools import TemplateReader
 from prefloop.data.shapes.transcripts import as_written
 from prefloop.data.shapes.turns import read_reply, read_turns, split_replies
 from prefloop.data.shapes.values import as_text, is_missing
 from prefloop.errors import DataError, InvalidInput
 from prefloop.spec.base import suggest
 from prefloop.spec.intake import IntakeOptions, parse_columns
+from prefloop.spec.rows import TemplateInputs
 from prefloop.spec.scoring import PairInput, ScoreInput, TextInput
 
 _LIMITS = replace(DEFAULT_LIMITS, upload_bytes=sys.maxsize, expanded_bytes=sys.maxsize)
@@ -37,6 +39,7 @@ _NAMES = {
     "history": PART_NAMES["history"],
     "input": PART_NAMES["input"],
 }
+_PARTS = (*_NAMES, *TEMPLATE_NAMES)
 # Beside one of these, `text` is the reply. Beside `user` or `context` it may well be the whole input.
 _QUESTIONS = ("prompt", "instruction", "question", "query")
 _SHAPES = "a prompt and a response, chosen and rejected, messages, or text"
@@ -78,7 +81,7 @@ class InputFile:
 
     def __iter__(self) -> Iterator[InputRow]:
         with open_source(self._file, self._filename, self._options, _LIMITS) as source:
-            self.notes = source.notes
+            self.notes, unread = source.notes, dict[str, None]()
             head = list(islice(source.records, _SAMPLE_ROWS))
             sample = [record for _, record in head if not isinstance(record, BadRow)]
             lists = structured_columns(sample, {}) if source.cells_are_text else []
@@ -89,10 +92,11 @@ class InputFile:
                     continue
                 row = InputRow(place, {"text": record["prompt"]} if source.origin.format == "text" else record)
                 try:
-                    row.inputs = _inputs(decode_cells(dict(row.record), lists, number, _LIMITS), self._given)
+                    row.inputs = _inputs(decode_cells(dict(row.record), lists, number, _LIMITS), self._given, unread)
                 except BadRow as problem:
                     row.error = f"{place}: {problem.detail}"
                 yield row
+            self.notes = [*source.notes, *unread]
 
     def _list_columns(self) -> str:
         return f"The file's columns are {quote_all(self.columns) or 'none'}."
@@ -112,8 +116,8 @@ def _given_columns(text: str) -> Given:
         raise InvalidInput(f"--columns: {error}.") from None
     given = tuple(("response" if part == "completion" else part, str(column)) for part, column in columns.items())
     for part, _ in given:
-        if part not in _NAMES:
-            raise InvalidInput(f"--columns: {quote(part)} is not a part. {suggest(part, _NAMES)}")
+        if part not in _PARTS:
+            raise InvalidInput(f"--columns: {quote(part)} is not a part. {suggest(part, _PARTS)}")
     return given
 
 
@@ -140,12 +144,14 @@ def _find_columns(columns: tuple[str, ...], given: Given) -> dict[str, str]:
     return found
 
 
-def _inputs(record: Record | BadRow, given: Given) -> dict[str, ScoreInput]:
+def _inputs(record: Record | BadRow, given: Given, notes: dict[str, None]) -> dict[str, ScoreInput]:
     if isinstance(record, BadRow):
         raise record
     present = tuple(column for column, value in record.items() if not is_missing(value))
-    fields = {part: record[column] for part, column in _find_columns(present, given).items()}
-    inputs = _shape(fields, promptless=("prompt", "") in given, prompt_named="prompt" in dict(given))
+    columns = _find_columns(present, given)
+    fields = {part: record[column] for part, column in columns.items()}
+    template = TemplateInputs() if "text" in fields and len(fields) == 1 else _template(record, columns, given, notes)
+    inputs = _shape(fields, template, promptless=("prompt", "") in given, prompt_named="prompt" in dict(given))
     try:
         for item in inputs.values():
             to_json(item)
@@ -154,7 +160,18 @@ def _inputs(record: Record | BadRow, given: Given) -> dict[str, ScoreInput]:
     return inputs
 
 
-def _shape(fields: Record, *, promptless: bool, prompt_named: bool) -> dict[str, ScoreInput]:
+def _template(record: Record, columns: dict[str, str], given: Given, notes: dict[str, None]) -> TemplateInputs:
+    """The row's tools and template options, found as an upload finds them."""
+    prompt = columns.get("prompt") or columns.get("messages", "")
+    named, refused = {part: name for part, name in given if name}, {part for part, name in given if not name}
+    reader = TemplateReader(named, refused, prompt)
+    others = {name: value for name, value in record.items() if name not in columns.values()}
+    template = reader.take(record, {"prompt": record.get(prompt)}, others)
+    notes.update(dict.fromkeys(reader.notes()))
+    return template or TemplateInputs()
+
+
+def _shape(fields: Record, template: TemplateInputs, *, promptless: bool, prompt_named: bool) -> dict[str, ScoreInput]:
     if "chosen" in fields and "rejected" in fields:
         replies = {f"{part}_score": read_reply(fields[part], part) for part in ("chosen", "rejected")}
     elif "response" in fields:
@@ -171,7 +188,10 @@ def _shape(fields: Record, *, promptless: bool, prompt_named: bool) -> dict[str,
         fields["prompt"] = fields["messages"]
     meta: Record = {}
     prompt, responses = as_written(*split_replies(fields, list(replies.values()), meta), meta)
-    return {name: PairInput(prompt=prompt, response=text) for name, text in zip(replies, responses, strict=True)}
+    return {
+        name: PairInput(prompt=prompt, response=reply, **dict(template))
+        for name, reply in zip(replies, responses, strict=True)
+    }
 
 
 def _awaits_reply(conversation: object) -> bool:

@@ -30,6 +30,7 @@ class _Run:
     prompts_cut: int = 0
     responses_cut: int = 0
     escaped: int = 0
+    unwritten: int = 0
 
     def score(self, rows: Sequence[InputRow]) -> None:
         """The server refuses a whole request for one bad input, so a refused batch is halved until it is alone."""
@@ -51,6 +52,7 @@ class _Run:
         self.prompts_cut += answer.usage.prompts_cut
         self.responses_cut += answer.usage.responses_cut
         self.escaped += answer.usage.escaped
+        self.unwritten += answer.usage.unwritten
 
 
 def score_rows(
@@ -99,5 +101,7 @@ def _remarks(rows: InputFile, writer: Writer, run: _Run, *, scored: int) -> list
         remarks.append(f"Cut to fit: {run.prompts_cut:,} at the start, {run.responses_cut:,} at the response's end.")
     if run.escaped:
         remarks.append(f"{run.escaped:,} texts spell out a token of the chat template, which was read as plain text.")
+    if run.unwritten:
+        remarks.append(f"{run.unwritten:,} texts hold tools or reasoning that the model's chat template leaves out.")
     renamed = [(name, writer.names[name]) for name in rows.score_columns if writer.names[name] != name]
     return remarks + [f"The file has a column `{name}` already, so the new one is `{new}`." for name, new in renamed]
