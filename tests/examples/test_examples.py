@@ -1,5 +1,6 @@
 """Each example is run as written: a folder under PREFLOOP_MODEL_DIRS stands in for the hub id of its name."""
 
+import json
 import math
 import uuid
 from pathlib import Path
@@ -15,6 +16,7 @@ from prefloop.spec.intake import IntakeOptions
 from prefloop.spec.kinds import parse_spec
 from prefloop.storage.layout import Layout
 from prefloop.storage.manifest import read_manifest
+from tests.support.conversations import TOOLS, agent_log, template_model
 from tests.support.reward_server import running_reward_server
 from tests.support.tiny import tiny_model
 from tests.support.training import train
@@ -196,6 +198,27 @@ def test_kto_on_open_assistant(settings, hub_model, hub_data):
     assert job.task.spec.push_to_hub.private
 
 
+def test_sft_on_chat_logs_with_tools(settings, tmp_path, hub_data):
+    template_model(tmp_path / "Qwen/Qwen3-8B", "qwen3")
+    logs = [{"messages": agent_log(f"Bus {index}?"), "tools": json.dumps(TOOLS)} for index in range(3)]
+    hub_data("your-account/support-logs", train=logs)
+    hub_data("OpenAssistant/oasst1", train=oasst1("train", 2), validation=oasst1("validation", 2))
+    job = run(settings, "sft-qwen3-8b.yaml", train={"max_steps": 1})
+
+    assert [prepared(job, f"data.train.mix.{index}")["kept"] for index in (0, 1)] == [3, 2]
+    assert not prepared(job, "data.train.mix.0")["unwritten"] and 0 < job.result["loss"] < 10
+
+
+def test_dpo_on_ultrafeedback(settings, hub_model, hub_data):
+    hub_model("meta-llama/Llama-3.1-8B-Instruct", "llama", chat=True, max_position_embeddings=2048)
+    splits = {"train_prefs": ultrafeedback("a", 6), "test_prefs": ultrafeedback("b", 3)}
+    hub_data("HuggingFaceH4/ultrafeedback_binarized", **splits)
+    job = run(settings, "dpo-llama-3.1-8b.yaml", generation={"max_new_tokens": 4})
+
+    first = {name: job.curve(f"train/{name}")[1] for name in ("loss", "sft_loss")}
+    assert first["loss"] == pytest.approx(math.log(2) + 0.1 * first["sft_loss"], abs=1e-4)
+
+
 def test_evaluating_on_reward_bench(settings, hub_model, hub_data):
     hub_model(
         "Skywork/Skywork-Reward-V2-Qwen3-0.6B", "qwen3", chat=True, labels=["score"], max_position_embeddings=4096
@@ -216,7 +239,9 @@ def test_the_minimal_examples_build_on_each_other(settings, hub_model):
     short = {"train": {"max_steps": 1, "batch_size": 4}, "evaluation": {"max_rows": 4}}
 
     run(settings, "minimal/reward-model.yaml", **short).publish("film-rm")
-    assert math.isfinite(run(settings, "minimal/kto.yaml", **short).result["train_loss"])
+    run(settings, "minimal/sft.yaml", **short).publish("film-sft")
+    for name in ("minimal/dpo.yaml", "minimal/kto.yaml"):
+        assert math.isfinite(run(settings, name, **short).result["train_loss"])
     with running_reward_server(settings) as settings.reward_url:
         ppo = run(settings, "minimal/ppo.yaml", **short)
         ppo.publish("film-ppo")

@@ -23,10 +23,10 @@ def job(settings, kind, family="llama", *, held_out=0.2, **model):
     model["base"] = stops_often(folder, family) if kind == "ppo" else str(tiny_model(folder, family))
     if kind == "ppo":
         return ppo_spec(settings, model={"lora": None} | model, data={"eval_fraction": held_out})
-    rows = {"reward_model": pair_rows, "kto": label_rows}[kind]()
+    rows = label_rows() if kind == "kto" else pair_rows()
     data = {"train": store_rows(settings, rows), "eval_fraction": held_out}
     spec = {"kind": kind, "model": model, "data": data, "train": {"batch_size": 8, "max_steps": 2}}
-    return spec | ({"generation": {"max_new_tokens": 4}} if kind == "kto" else {})
+    return spec | ({"generation": {"max_new_tokens": 4}} if KINDS[kind].makes == "policy" else {})
 
 
 def slow(*values, **options):
@@ -104,7 +104,7 @@ def waits_of_step(settings, spec, step=2):
 
 
 @pytest.mark.parametrize("attention", ["auto", slow("sdpa")])
-@pytest.mark.parametrize("kind", ["reward_model", "kto"])
+@pytest.mark.parametrize("kind", ["reward_model", "sft", "dpo", "kto"])
 def test_a_step_waits_for_the_device_twice_however_many_micro_batches_it_has(settings, kind, attention):
     spec = job(settings, kind, held_out=0, attention=attention, **LORA)
     spec["train"]["token_budget"] = 64

@@ -75,7 +75,8 @@ class ChatStyle:
         is_markup = before.isspace() or self._escaper.pattern.search(before)
         after_text, after_call = self._next_openers
         endings = self._codec.encode([after + after_text, self.dialect.tool_call().rstrip() + after_call])
-        return before if is_markup else "", [endings[0], endings[1][-1:]]
+        (within,) = self._codec.encode([self.dialect.after_reasoning()])  # these end a part of a reply, not all of it
+        return before if is_markup else "", [[token for token in endings[0] if token not in within], endings[1][-1:]]
 
     @cached_property
     def _next_openers(self) -> tuple[str, str]:
@@ -130,7 +131,9 @@ class ChatStyle:
         stop = self._escaper.pattern.search(self._closing)
         # Phi-3 ends a conversation's last turn with more than it ends the others with.
         optional = self._closing[stop.end() :] if stop else ""
-        turns = list(self._turns(item, reply))
+        # One of Llama's opens a next turn whether or not it is asked to.
+        unasked = optional if self._closing == self.generation_prompt and optional.strip() else ""
+        turns = [_Turn(text.removesuffix(unasked), start) for text, start in self._turns(item, reply)]
         host_of: dict[str, str] = {}
         for text, _ in reversed(turns):
             needed = text.removesuffix(optional)

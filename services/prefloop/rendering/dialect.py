@@ -16,6 +16,7 @@ _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _TOOL, _KEY, _VALUE, _ABOUT, _THOUGHT = "tool5081", "key6172", "Value7263", "About8354", "Thought9445"
 _CALL_ID = "call10536"  # Mistral's templates insist on nine letters and digits
 _QUESTION = {"role": "user", "content": PROBE_PROMPT}
+_REPLY = {"role": "assistant", "content": PROBE_REPLY}
 _PARAMETERS = {"type": "object", "properties": {_KEY: {"type": "string", "description": ""}}, "required": [_KEY]}
 _TOOLS = [{"type": "function", "function": {"name": _TOOL, "description": _ABOUT, "parameters": _PARAMETERS}}]
 _ARGUMENTS = {_KEY: _VALUE}
@@ -35,8 +36,6 @@ def features(turns: Iterable[Message], variables: Mapping[str, Any]) -> set[Feat
 
 
 class Dialect:
-    """Nothing is probed until a conversation needs it."""
-
     def __init__(self, render: Callable[[Chat], str]) -> None:
         self._render = render
 
@@ -65,8 +64,12 @@ class Dialect:
 
     @cached_property
     def reasoning_key(self) -> str | None:
-        reply = {"role": "assistant", "content": PROBE_REPLY}
-        return next((key for key in _REASONING_KEYS if _THOUGHT in self._probe(reply | {key: _THOUGHT})), None)
+        return next((key for key in _REASONING_KEYS if _THOUGHT in self._probe(_REPLY | {key: _THOUGHT})), None)
+
+    def after_reasoning(self) -> str:
+        """What the template writes between a reply's reasoning and its answer."""
+        text = self._probe(_REPLY | {self.reasoning_key: _THOUGHT}) if self.reasoning_key else ""
+        return text.partition(_THOUGHT)[2].rpartition(PROBE_REPLY)[0]
 
     @cached_property
     def _argument_types(self) -> tuple[type, ...]:
@@ -85,7 +88,7 @@ class Dialect:
     @cached_property
     def written(self) -> frozenset[Feature]:
         probes: dict[Feature, object] = {
-            "tools": _ABOUT in self._probe({"role": "assistant", "content": PROBE_REPLY}),
+            "tools": _ABOUT in self._probe(_REPLY),
             "tool calls": self.tool_call(),
             "tool results": self.tool_call(answered=True),
             "reasoning": self.reasoning_key,

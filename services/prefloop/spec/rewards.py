@@ -46,7 +46,8 @@ class RewardSpec(Strict):
     """What the model reads: prompt and response as a `pair` (its chat template, or an encoder's text pair), both as
     one `text`, or the `response` alone. Left out: `text` where a `label` is named, otherwise `pair`."""
     reads: ReplyPart = "answer"
-    """The part of a thinking model's reply that is scored. One that ends inside its reasoning has an empty answer."""
+    """The part of a thinking model's reply that is scored. One that ends inside its reasoning has an empty answer.
+    A `pattern` that spells out `<think>` or `</think>` reads `all` by default."""
     target_length: Count | None = None
     """Rule `length`: the score is -|words - target| / target."""
     pattern: str | None = Field(None, max_length=2000)
@@ -76,6 +77,8 @@ class RewardSpec(Strict):
                 regex.compile(self.pattern)
             except (regex.error, RecursionError, OverflowError) as error:
                 raise field_error("pattern", f"This is not a regular expression: {error}.") from error
+            if "think>" in self.pattern and "reads" not in self.model_fields_set:
+                self.reads = "all"
         if self.rule is None and self.input is None:
             self.input = "text" if self.label else "pair"
         return self

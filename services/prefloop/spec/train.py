@@ -19,16 +19,16 @@ class TrainSpec(Strict):
     max_steps: Count | None = None
     """Train for exactly this many steps, however many epochs that takes."""
     batch_size: int = Field(32, ge=1, le=1_000_000)
-    """Rows per step, over all devices. Default: 48 for reward models, 32 for KTO and PPO."""
+    """Rows per step, over all devices. Default: 48 for reward models, 32 otherwise."""
     rows_per_prompt: Count = 4
     """A prompt's rows stay together in the shuffle, in chunks of up to this many, so that they share its computation.
-    1 shuffles fully. Default: 6 for reward models, 4 for KTO."""
+    1 shuffles fully. Default: 6 for reward models, 4 otherwise."""
     token_budget: int | None = Field(None, ge=16, le=100_000_000)
     """The most tokens in one forward pass; a longer row runs alone. It changes memory and speed, not the result.
     Left out: 2,048 on a CPU and 8,192 on a GPU."""
     learning_rate: float = Field(1e-4, gt=0, le=1)
     """AdamW's peak rate. Default with LoRA / with full tuning: reward models 1e-4 / 2e-5, PPO 5e-5 / 3e-6,
-    KTO 5e-5 / 1e-6."""
+    SFT 2e-4 / 2e-5, DPO and KTO 5e-5 / 1e-6."""
     schedule: Literal["constant", "linear", "cosine"] = "linear"
     """How the rate falls after the warm-up. Default: `constant` for PPO, `linear` otherwise."""
     min_lr_ratio: float = Field(0.0, ge=0, le=1)

@@ -61,6 +61,8 @@ def _evaluation_spec(lab: Lab) -> Spec:
 
 SPECS: dict[str, Callable[[Lab], Spec]] = {
     "reward_model": lambda lab: _spec(lab, "reward_model"),
+    "sft": lambda lab: _spec(lab, "sft", generation={"max_new_tokens": 8}),
+    "dpo": lambda lab: _spec(lab, "dpo", generation={"max_new_tokens": 8}),
     "kto": lambda lab: _spec(lab, "kto", generation={"max_new_tokens": 8}),
     "ppo": lambda lab: _spec(
         lab, "ppo", rewards=[_LONG_REPLY], generation={"max_new_tokens": 8}, train={"max_steps": 2, "batch_size": 8}

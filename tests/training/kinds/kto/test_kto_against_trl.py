@@ -1,10 +1,10 @@
 """TRL's KTOTrainer as the oracle, on a policy that has left its reference."""
 
 import pytest
-import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support.labels import label_rows
+from tests.support.peer import OBSERVABLE, assert_same_gradients, peer_arguments, peer_policy
 from tests.support.tiny import tiny_model
 from tests.support.training import attempt, train
 
@@ -26,21 +26,14 @@ def as_messages(row):
 
 def trl_trainer(folder, base, policy_folder, rows, lora):
     import datasets
-    import peft
     import trl
 
-    if lora:
-        model = peft.PeftModel.from_pretrained(
-            AutoModelForCausalLM.from_pretrained(base), policy_folder, is_trainable=True
-        )
-    else:
-        model = AutoModelForCausalLM.from_pretrained(policy_folder)
     if not isinstance(rows[0]["prompt"], str):
         rows = [row | {"completion": [{"role": "assistant", "content": row["completion"]}]} for row in rows]
     return trl.KTOTrainer(
-        model,
+        peer_policy(base, policy_folder, lora),
         ref_model=AutoModelForCausalLM.from_pretrained(base),
-        args=trl.KTOConfig(output_dir=str(folder), use_cpu=True, bf16=False, report_to=[], **OPTIONS),
+        args=trl.KTOConfig(**peer_arguments(folder), **OPTIONS),
         train_dataset=datasets.Dataset.from_list([row | {"index": index} for index, row in enumerate(rows)]),
         processing_class=AutoTokenizer.from_pretrained(base),
     )
@@ -55,9 +48,7 @@ def test_loss_gradients_and_metrics_equal_trls(settings, tmp_path, kto_spec, lor
     base = str(tiny_model(tmp_path / "model", chat=chat))
     rows = [row | {"label": index % desirable_every < 1} for index, row in enumerate(label_rows(8))]
     rows = [as_messages(row) for row in rows] if chat else rows
-    # With no momentum, AdamW's first moment is the last gradient. The budget cuts the step into several passes.
-    options = {"max_grad_norm": None, "adam_betas": [0, 0.999], "token_budget": 120, "save_every": 1, "max_steps": 3}
-    spec = kto_spec(rows, model={"base": base, "lora": lora}, train=options, kto=OPTIONS)
+    spec = kto_spec(rows, model={"base": base, "lora": lora}, train=OBSERVABLE, kto=OPTIONS)
     ours = train(settings, spec)
     partners = attempt(settings, spec).objective().rows.partners
 
@@ -73,12 +64,4 @@ def test_loss_gradients_and_metrics_equal_trls(settings, tmp_path, kto_spec, lor
     assert ours.curve("train/loss")[3] == pytest.approx(loss.item(), abs=1e-5)
     for name, peer_name in PEER_NAMES.items():
         assert ours.curve(f"train/{name}")[3] == pytest.approx(peer._metrics["train"][peer_name][-1], abs=1e-4)
-    gradients = {
-        name.removeprefix("exp_avg/model.model."): g for name, g in ours.state(3).items() if "exp_avg/" in name
-    }
-    expected = {
-        name.removeprefix("base_model.model."): weight.grad
-        for name, weight in peer.model.named_parameters()
-        if weight.requires_grad
-    }
-    torch.testing.assert_close(gradients, expected, atol=1e-5, rtol=1e-4)
+    assert_same_gradients(ours, 3, peer.model)

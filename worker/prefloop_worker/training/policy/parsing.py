@@ -2,12 +2,13 @@
 
 import copy
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
 from transformers.utils.chat_parsing import parse_response
+from transformers.utils.chat_parsing.response_templates import load_response_template
 
 from prefloop.modeling.sampling.sampler import Sample
 from prefloop.rendering.finishing import REASONING_TAG
@@ -16,22 +17,27 @@ from prefloop.rendering.renderer import Renderer
 from prefloop.rewards.base import Reply
 from prefloop.spec.rows import Message, Row
 
-_OPENING_TOKENS = 32
+_OPENING_TOKENS = 64
 """Of a prompt's end, where a template may have begun the reply."""
-_TAGGED_FIELDS = {
-    "reasoning_content": {"open": "<think>", "close_pattern": r"</think>\s*", "content": "text"},
-    "content": {"content": "text", "content_args": {"strip": False}},
+_OPEN, _CLOSE = "<think>", "</think>"
+_USUAL_TAGS = {
+    "start_anchor_pattern": rf"(?={_OPEN}\s*\Z)|\Z(?<!{_OPEN}\s*)",
+    "fields": {
+        "reasoning_content": {"open": _OPEN, "close_pattern": rf"{_CLOSE}\s*", "content": "text"},
+        "content": {"content": "text", "content_args": {"strip": False}},
+        "tool_calls": {
+            "open_pattern": r"\n?<tool_call>",
+            "close_pattern": r"</tool_call>\s*",
+            "repeats": True,
+            "content": "json",
+            "transform": {"type": "function", "function": "{content}"},
+        },
+    },
 }
-_TAGGED_CALLS = {
-    "open_pattern": r"\n?<tool_call>",
-    "close_pattern": r"</tool_call>\s*",
-    "repeats": True,
-    "content": "json",
-    "transform": {"type": "function", "function": "{content}"},
-}
+"""For `chatml`, and for templates that TRL does not know."""
 
 
-@cache
+@lru_cache(maxsize=1)
 def reply_parser(renderer: Renderer) -> "ReplyParser":
     return ReplyParser(renderer)
 
@@ -47,14 +53,13 @@ class ReplyParser:
         if not (row.tools or self._has_reasoning):
             return Reply(row, text)
         opening, written = map(self._renderer.decode, (sample.prompt_ids[-_OPENING_TOKENS:], sample.reply_ids))
+        if opening.rstrip().endswith(_OPEN) and _CLOSE not in text:  # DeepSeek-R1's layout would call this an answer
+            return Reply(row, text, Message(role="assistant", content="", reasoning_content=text))
         for layout in self._layouts:
-            # The usual tags need no anchor, and no closing token.
-            is_known = "start_anchor" in layout
-            prefix = opening if is_known else "<think>" * opening.rstrip().endswith("<think>")
             with suppress(ValueError, TypeError, KeyError, RecursionError):  # as on a tool call that is not JSON
-                parsed = parse_response(
-                    written if is_known else text, {"start_anchor": "\0"} | layout, prefix=prefix, tools=row.tools
-                )
+                # Without its anchor the parser would read the end of the prompt as part of the reply.
+                prefix = opening if layout.start_anchor_re.search(opening) else ""
+                parsed = parse_response(written, layout, prefix=prefix, tools=row.tools)
                 return Reply(row, text, self._message(parsed, text))
         return Reply(row, text)
 
@@ -78,11 +83,11 @@ class ReplyParser:
         return [self._renderer.decode([token]) for token in sorted(self._renderer.stop_ids)]
 
     @cached_property
-    def _layouts(self) -> list[dict[str, Any]]:
+    def _layouts(self) -> list[Any]:
         """transformers' response templates, to be tried in turn. The last reads a botched tool call as text."""
-        layout = _known_layout(self._renderer) or {"fields": _TAGGED_FIELDS | {"tool_calls": _TAGGED_CALLS}}
+        layout = _known_layout(self._renderer) or _USUAL_TAGS
         fields = {name: field for name, field in layout["fields"].items() if name != "tool_calls"}
-        return [layout, layout | {"fields": fields}]
+        return [load_response_template(each) for each in (layout, layout | {"fields": fields})]
 
 
 def _known_layout(renderer: Renderer) -> dict[str, Any] | None:
