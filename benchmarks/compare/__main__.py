@@ -1,6 +1,8 @@
 """Run Prefloop and a peer in turn on the same model, rows, precision and trainable weights, and print a table.
 
 reward-model  one optimizer step on pairs, against TRL's RewardTrainer
+sft           one step on good conversations, with every assistant turn counted, against TRL's SFTTrainer
+dpo           one step on pairs, with the reference's pass, against TRL's DPOTrainer
 kto           one step on labelled rows, with the reference's passes, against TRL's KTOTrainer
 ppo           one rollout and its updates, against the PPOTrainer of TRL 1.12.0 (give --peer-python)
 best-of       four replies to each prompt over HTTP, against transformers in process, one text at a time
@@ -14,7 +16,7 @@ import sys
 from pathlib import Path
 from typing import get_args
 
-from benchmarks.compare.plan import WARM_UP_ROWS, BenchmarkError, Work
+from benchmarks.compare.plan import WARM_UP_ROWS, WITH_REFERENCE_CACHE, BenchmarkError, Work
 from prefloop.errors import PrefloopError
 
 
@@ -43,10 +45,12 @@ def _parser() -> argparse.ArgumentParser:
     add("files", metavar="FILE", type=Path, nargs="+", help="Data in any form that Prefloop reads; a table for each.")
     add("--model", help="A causal model's hub id or folder. Default: distilgpt2 for ppo, otherwise SmolLM2-135M.")
     add("--rows", type=positive, default=32, help="The sample's size, rounded up to whole prompts. Default: 32.")
+    add("--rows-per-prompt", type=positive, help="Draw at most this many of each prompt's rows. Default: all.")
+    add("--multi-turn", action="store_true", help="Draw only prompts that hold an earlier turn of the assistant's.")
     add("--runs", type=positive, default=3, help="Timed runs for each contender. Default: 3.")
     add("--seed", type=int, default=0, help="Decides the sample.")
     add("--lora-rank", type=int, default=8, help="0 tunes all weights. Default: 8.")
-    add("--epochs", type=positive, default=1, help="kto: passes over the sample in each run.")
+    add("--epochs", type=positive, default=1, help="dpo, kto: passes over the sample in each run.")
     add("--token-budget", type=positive, help="Prefloop's micro-batch. Default: its own default.")
     add("--peer-python", type=_program, help="The interpreter of the peer's environment. Default: this one.")
     add("--peer-batches", type=_batches, default=[], help="Run a trainer at just these, such as 1,8, with no trial.")
@@ -62,7 +66,10 @@ def _check(arguments: argparse.Namespace) -> None:
         "TRL has had no PPO since 1.12.0. Give --peer-python an environment with that release, or --only prefloop.": (
             work == "ppo" and not arguments.peer_python and arguments.only != "prefloop"
         ),
-        "--epochs is for kto, where later epochs cost less than the first.": arguments.epochs > 1 and work != "kto",
+        "--epochs is for dpo and kto, where later epochs cost less than the first.": (
+            arguments.epochs > 1 and work not in WITH_REFERENCE_CACHE
+        ),
+        "--rows-per-prompt is for the trainers.": arguments.rows_per_prompt and work in ("best-of", "clients"),
         "--peer-batches is for the trainers.": arguments.peer_batches and work in ("best-of", "clients"),
         "--peer-batches: TRL's KTO needs a batch of 2 or more.": work == "kto" and 1 in arguments.peer_batches,
         "--lora-rank cannot be negative.": arguments.lora_rank < 0,

@@ -26,6 +26,11 @@ from prefloop.storage.sources import folder_source, resolve_model
 logger = logging.getLogger(__name__)
 
 _SECONDS_PER_MATRIX_SIZE = 0.7
+# Plain text needs a text for each turn. `format: chatml` would train its tokens' embeddings too, unlike the peer.
+CHATML = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 
 
 def compare(file: Path, arguments: Namespace) -> str:
@@ -62,17 +67,22 @@ def _terms(file: Path, arguments: Namespace, settings: Settings) -> Terms:
     renderer = load_renderer(source, settings, ModelSpec(base=name), max_length=MAX_LENGTH)
     if renderer.is_encoder:
         raise BenchmarkError(f"{name} is an encoder. Give --model a causal language model.")
+    template = CHATML if arguments.work == "sft" and renderer.text_format.template is None else None
+    if template:
+        renderer = load_renderer(source, settings, ModelSpec(base=name, template=template), max_length=MAX_LENGTH)
     layout = Layout(settings.artifact_dir)
+    selection = samples.Selection(arguments.rows, arguments.seed, arguments.rows_per_prompt, arguments.multi_turn)
     return Terms(
         work=arguments.work,
         model=name,
         revision=source.ref.revision,
+        template=template,
         machine=machine.describe(),
         device=device.type,
         dtype=dtype_name(choose_dtype("auto", device)),
         lora_rank=arguments.lora_rank,
         epochs=arguments.epochs,
-        rows=samples.draw(arguments.work, file, renderer, layout, count=arguments.rows, seed=arguments.seed),
+        rows=samples.draw(arguments.work, file, renderer, layout, selection),
     )
 
 

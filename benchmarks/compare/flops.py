@@ -54,6 +54,8 @@ def needed_flops(terms: Terms, shape: Shape, reply_tokens: float | None) -> floa
     texts = [text for row in terms.rows for text in row.texts]
     if terms.work == "kto":
         return kto_flops(terms.rows, shape, terms.epochs, MAX_LENGTH)
+    if terms.work in ("sft", "dpo"):
+        return likelihood_flops(terms.rows, shape, terms.epochs, reference=terms.work == "dpo")
     if terms.work == "ppo":
         return ppo_flops(texts, shape, round(reply_tokens or PPO_NEW_TOKENS), critic=True)
     if terms.work == "reward-model":
@@ -68,6 +70,15 @@ def _scoring_share(shape: Shape) -> float:
 
 def reward_model_flops(texts: Texts, shape: Shape) -> float:
     return _scoring_share(shape) * (shape.forward(texts) + shape.backward(texts))
+
+
+def likelihood_flops(rows: Sequence[Row], shape: Shape, epochs: int, *, reference: bool) -> float:
+    """SFT and, with a reference that reads each text once, DPO. A turn that texts share is predicted once."""
+    texts = [text for row in rows for text in row.texts]
+    spans = [each for row in rows for each in row.spans]
+    turns = {(*text[:end],): end - start for text, each in zip(texts, spans, strict=True) for start, end in each}
+    predicted = sum(turns.values())
+    return (reference + epochs) * shape.forward(texts, predicted) + epochs * shape.backward(texts, predicted)
 
 
 def kto_flops(rows: Sequence[Row], shape: Shape, epochs: int, max_length: int) -> float:

@@ -7,18 +7,30 @@ from benchmarks.compare import machine
 from benchmarks.compare.contender import run_contender
 from benchmarks.compare.flops import Shape, peer_memory_bytes
 from benchmarks.compare.plain_route import IN_THREADS, IN_TURN
-from benchmarks.compare.plan import CLIENTS, PPO_MINIBATCH, Plan, Result, Setting, Terms
+from benchmarks.compare.plan import (
+    CLIENTS,
+    PACKING,
+    PADDING_FREE,
+    PPO_MINIBATCH,
+    PRECOMPUTED,
+    WITH_REFERENCE_CACHE,
+    Plan,
+    Result,
+    Setting,
+    Terms,
+)
 
 logger = logging.getLogger(__name__)
 
 _MODULES = {
     "reward-model": "trl_training",
+    "sft": "trl_training",
+    "dpo": "trl_training",
     "kto": "trl_training",
     "ppo": "trl_ppo",
     "best-of": "plain_scoring",
     "clients": "plain_route",
 }
-_PRECOMPUTED = "reference precomputed"
 _TRIAL_ROWS = 4
 _USUAL_BATCH = 8
 
@@ -27,13 +39,17 @@ def measure_peer(plan: Plan, shape: Shape, python: str, batches: list[int], note
     """One result for each of `batches` or, without any, for the trial's winner and for TRL's default batch."""
     terms = plan.terms
     if batches:
-        option = _PRECOMPUTED if terms.work == "kto" and terms.epochs > 1 else None
+        option = PRECOMPUTED if terms.epochs > 1 else None
         settings = [Setting(batch=batch, option=option) for batch in batches]
     else:
         settings = [_best_setting(plan, _candidates(terms, shape), python)]
-        if terms.work in ("reward-model", "kto") and settings[0].batch != _USUAL_BATCH:
+        if terms.work == "sft" and settings[0] != Setting(batch=1):
+            # It has neither padding nor a mask, which a trial on rows of like length makes too little of.
+            settings.append(Setting(batch=1))
+        if _MODULES[terms.work] == "trl_training" and settings[0].batch != _USUAL_BATCH:
             if _fits(terms, shape, _USUAL_BATCH):
-                settings.append(Setting(batch=_USUAL_BATCH, option=settings[0].option))
+                option = None if terms.work == "sft" else settings[0].option
+                settings.append(Setting(batch=_USUAL_BATCH, option=option))
             else:
                 needed = peer_memory_bytes(terms, shape, _USUAL_BATCH) / 1e9
                 notes.append(f"Batch {_USUAL_BATCH} was not run: it would take an estimated {needed:.0f} GB.")
@@ -55,9 +71,13 @@ def _candidates(terms: Terms, shape: Shape) -> list[Setting]:
         minibatch = min(PPO_MINIBATCH, len(terms.rows))
         return [Setting(batch=minibatch // parts) for parts in (4, 2, 1) if minibatch % parts == 0]
     smallest = 2 if terms.work == "kto" else 1  # TRL's KTO refuses a batch of 1
-    larger = (2 * smallest,) if terms.device == "cpu" else (4, 8, 16, 32)
+    on_a_cpu = (2, 4) if terms.work == "sft" else (2 * smallest,)  # a row of SFT is one text, and the others' two
+    larger = on_a_cpu if terms.device == "cpu" else (4, 8, 16, 32)
     batches = [smallest, *(batch for batch in larger if _fits(terms, shape, batch))]
-    options = [None, _PRECOMPUTED] if terms.work == "kto" else [None]
+    if terms.work == "sft":
+        unpadded = [Setting(batch=batch, option=PADDING_FREE) for batch in batches[1:]]
+        return [*(Setting(batch=batch) for batch in batches), *unpadded, Setting(batch=1, option=PACKING)]
+    options = [None, PRECOMPUTED] if terms.work in WITH_REFERENCE_CACHE else [None]
     return [Setting(batch=batch, option=option) for batch in batches for option in options]
 
 

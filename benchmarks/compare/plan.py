@@ -3,6 +3,7 @@
 Nothing that a peer imports may import Prefloop, since a peer can have an environment of its own.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
@@ -10,7 +11,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-Work = Literal["reward-model", "kto", "ppo", "best-of", "clients"]
+Work = Literal["reward-model", "sft", "dpo", "kto", "ppo", "best-of", "clients"]
+WITH_REFERENCE_CACHE = ("dpo", "kto")
 
 MAX_LENGTH = 1024
 LEARNING_RATE = 1e-5
@@ -19,6 +21,8 @@ SAMPLE_DATASET = "ds_sample"
 WARM_UP_DATASET = "ds_warmup"
 CLIENTS = 32
 
+PRECOMPUTED, PADDING_FREE, PACKING = "reference precomputed", "padding-free", "packing"
+
 PPO_PROMPT_TOKENS = 64
 PPO_NEW_TOKENS = 32
 PPO_EPOCHS = 2
@@ -26,10 +30,12 @@ PPO_MINIBATCH = 16
 
 
 class Row(BaseModel):
-    """A pair, a labelled completion, a prompt, or a request, as the ids that both sides read."""
+    """A pair, a conversation, a labelled completion, a prompt, or a request, as the ids that both sides read."""
 
     texts: list[list[int]]
     reply_start: int = 0
+    spans: list[list[tuple[int, int]]] = []
+    """In `sft` and `dpo`: for each text, the ranges of the ids that count."""
     label: bool = True
     inputs: list[dict[str, object]] = []
     """The same texts, as the body of a request holds them."""
@@ -39,6 +45,12 @@ class Row(BaseModel):
         return max(map(len, self.texts))
 
 
+def warm_up_indices(rows: Sequence[Row]) -> list[int]:
+    """The shortest rows. Both sides' loss on them is compared, so one has several turns that count, if any has."""
+    several = (index for index, row in enumerate(rows) if index and sum(map(len, row.spans)) > len(row.texts))
+    return [0, next(several, 1)]
+
+
 class Terms(BaseModel):
     """All that two results must have in common to be compared. Stored results are keyed by it."""
 
@@ -46,6 +58,8 @@ class Terms(BaseModel):
     work: Work
     model: str
     revision: str | None
+    template: str | None = None
+    """A chat template, for `sft` on a model that has none."""
     machine: str
     device: str
     dtype: str
@@ -95,6 +109,8 @@ class Result(BaseModel):
     memory_bytes: int
     trained_weights: int = 0
     scores: list[float] = []
+    first_step: dict[str, float] = {}
+    """In `sft` and `dpo`: what the warm-up measured, before any weight had changed, by Prefloop's names."""
     reply_tokens: float | None = None
     """The mean length of PPO's replies."""
 

@@ -1,4 +1,4 @@
-"""Prefloop's side of `reward-model`, `kto` and `ppo`: ordinary jobs, in which one step takes the whole sample."""
+"""Prefloop's side of the trainers' works: ordinary jobs, in which one step takes the whole sample."""
 
 import logging
 from contextlib import nullcontext
@@ -17,6 +17,7 @@ from benchmarks.compare.plan import (
     SAMPLE_DATASET,
     WARM_UP_DATASET,
     WARM_UP_ROWS,
+    WITH_REFERENCE_CACHE,
     BenchmarkError,
     Plan,
     Result,
@@ -25,6 +26,7 @@ from prefloop.settings import Settings
 from prefloop_worker.protocol import Event
 
 _NEVER = 10**9
+_COMPARED = {"sft": ["loss"], "dpo": ["loss", "log_prob_chosen", "log_prob_rejected"]}
 
 
 def measure(plan: Plan) -> list[Result]:
@@ -36,7 +38,7 @@ def measure(plan: Plan) -> list[Result]:
         logging.disable(logging.WARNING)  # a job of two rows earns warnings that say nothing of the sample
         warm_up = TimedJob(settings, _spec(plan, WARM_UP_DATASET, WARM_UP_ROWS), steps=1).run()
         logging.disable(logging.NOTSET)
-        if terms.work == "kto":
+        if terms.work in WITH_REFERENCE_CACHE:
             # A job keeps the reference's log-probs for its later epochs, so each run needs a job of its own.
             jobs = [_after(warm_up, plan, settings, terms.epochs).run() for _ in range(plan.runs)]
             seconds = [sum(job.step_seconds) for job in jobs]
@@ -51,11 +53,12 @@ def measure(plan: Plan) -> list[Result]:
             _profile(_after(warm_up, plan, settings, 1))
     result = Result(contender="Prefloop", seconds=seconds, memory_bytes=memory, trained_weights=jobs[0].trained_weights)
     result.reply_tokens = fmean(jobs[0].curve("train/reply_length")) if terms.work == "ppo" else None
+    result.first_step = {name: warm_up.curve(f"train/{name}")[0] for name in _COMPARED.get(terms.work, ())}
     return [result]
 
 
 def _after(warm_up: TimedJob, plan: Plan, settings: Settings, steps: int) -> TimedJob:
-    """A new job that goes on from the warm-up's checkpoint, since KTO's very first step skips the reference."""
+    """A new job that goes on from the warm-up's checkpoint, since a very first step skips the reference."""
     return TimedJob(settings, _spec(plan, SAMPLE_DATASET, len(plan.terms.rows)), warm_up.checkpoint, steps)
 
 
@@ -63,9 +66,10 @@ def _spec(plan: Plan, dataset: str, rows: int) -> dict[str, Any]:
     terms = plan.terms
     lora = {"r": terms.lora_rank} if terms.lora_rank else None
     train = {"batch_size": rows, "learning_rate": LEARNING_RATE, "token_budget": plan.token_budget}
+    model = {"base": terms.model, "revision": terms.revision, "template": terms.template}
     spec = {
         "kind": terms.work.replace("-", "_"),
-        "model": {"base": terms.model, "revision": terms.revision, "lora": lora, "dtype": terms.dtype},
+        "model": model | {"lora": lora, "dtype": terms.dtype},
         "data": {"train": dataset, "eval_fraction": 0, "max_length": MAX_LENGTH, "long_rows": "error"},
         "train": train | {"schedule": "constant", "max_steps": _NEVER, "save_every": _NEVER},
     }

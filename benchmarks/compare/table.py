@@ -1,8 +1,19 @@
 """Checking that the contenders did the same work, and the Markdown table of their results."""
 
+import math
+
 from benchmarks.compare.plan import PPO_NEW_TOKENS, BenchmarkError, Comparison, Terms
 
-_UNITS = {"reward-model": "pairs", "kto": "rows", "ppo": "episodes", "best-of": "texts", "clients": "requests"}
+_UNITS = {
+    "reward-model": "pairs",
+    "sft": "conversations",
+    "dpo": "pairs",
+    "kto": "rows",
+    "ppo": "episodes",
+    "best-of": "texts",
+    "clients": "requests",
+}
+_LOSS_TOLERANCE = {"float32": 1e-4, "bfloat16": 0.03, "float16": 0.01}
 # As a share of the largest score, since a random head gives scores of any size.
 _SCORE_TOLERANCE = {"float32": 1e-3, "bfloat16": 0.1, "float16": 0.02}
 
@@ -17,6 +28,13 @@ def check_same_work(comparison: Comparison) -> None:
                 f"{peer.name} trained {peer.trained_weights:,} weights and Prefloop {own.trained_weights:,}, "
                 "so their times cannot be compared."
             )
+        for name, ours in own.first_step.items():
+            theirs = peer.first_step.get(name, math.nan)
+            if not math.isclose(ours, theirs, rel_tol=_LOSS_TOLERANCE[comparison.terms.dtype]):
+                raise BenchmarkError(
+                    f"The first {name} of {peer.name} is {theirs:.6g} and Prefloop's {ours:.6g}, "
+                    "so their times cannot be compared."
+                )
         gap = max((abs(ours - theirs) for ours, theirs in zip(own.scores, peer.scores, strict=True)), default=0.0)
         if not gap <= allowed:
             raise BenchmarkError(f"The scores of {peer.name} and Prefloop differ by up to {gap:.3g}.")

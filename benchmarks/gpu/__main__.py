@@ -3,6 +3,8 @@
 reward-model  4 pairs a step, of up to 4,096 tokens: a prompt of 3,000 to 3,500, and two replies
 kto           16 rows a step, of 800 to 1,400 tokens, with the reference's passes
 ppo           32 prompts of 300 to 500 tokens, replies of 128, and 2 epochs in minibatches of 16
+sft           16 conversations a step: a prompt of 300 to 500 tokens, and a reply of 500 to 900
+dpo           8 pairs a step: a prompt of 600 to 1,000 tokens and replies of 200 to 400, with the reference's pass
 """
 
 import argparse
@@ -18,7 +20,7 @@ from pathlib import Path
 from benchmarks.compare.__main__ import positive
 from benchmarks.compare.plan import BenchmarkError
 from benchmarks.gpu import table
-from benchmarks.gpu.plan import CONTENDERS, SIZES, WORKS, Machine, Plan, Result
+from benchmarks.gpu.plan import CONTENDERS, SIZES, USUAL_WORKS, WORKS, Machine, Plan, Result
 from benchmarks.gpu.schedule import measure_rows
 from prefloop.files import write_file
 
@@ -31,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("--work", nargs="+", choices=WORKS, default=WORKS, help="Default: all.")
+    add("--work", nargs="+", choices=WORKS, default=USUAL_WORKS, help=f"Default: {' '.join(USUAL_WORKS)}.")
     add("--contenders", nargs="+", choices=CONTENDERS, metavar="NAME", help="Default: prefloop stock, and trl if here.")
     add("--size", choices=SIZES, default="8b", help="`tiny` is a rehearsal, also on a CPU.")
     add("--steps", type=positive, default=3, help="Timed steps for each row. Default: 3.")

@@ -18,6 +18,8 @@ PEER_SETTINGS = {
     "reward-model": [PeerSetting(1), PeerSetting(2, checkpointing=True), PeerSetting(1, checkpointing=True)],
     "kto": [PeerSetting(4), PeerSetting(2), PeerSetting(4, checkpointing=True)],
     "ppo": [PeerSetting(8), PeerSetting(4), PeerSetting(8, checkpointing=True)],
+    "sft": [PeerSetting(4), PeerSetting(2), PeerSetting(4, checkpointing=True)],
+    "dpo": [PeerSetting(2), PeerSetting(1), PeerSetting(2, checkpointing=True)],
 }
 """A peer runs at the first that fits in memory. Each first one gives a pass 4,000 tokens or more, to fill a GPU."""
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-WORKS = ("reward-model", "kto", "ppo")
+USUAL_WORKS = ("reward-model", "kto", "ppo")
+"""Those that the default time limit is made for."""
+WORKS = (*USUAL_WORKS, "sft", "dpo")
 CONTENDERS = {
     "prefloop": "Prefloop as it comes",
     "stock": "transformers and peft in a plain loop",
@@ -15,11 +17,13 @@ CONTENDERS = {
     "stock-cudnn": "`stock` with cuDNN's attention allowed, as it is by default in torch",
 }
 LORA_RANK = 16
-ROWS_A_STEP = {"reward-model": 4, "kto": 16, "ppo": 32}
+ROWS_A_STEP = {"reward-model": 4, "kto": 16, "ppo": 32, "sft": 16, "dpo": 8}
 LENGTHS = {
     "reward-model": ((3000, 3500), (300, 590)),
     "kto": ((600, 1000), (200, 400)),
     "ppo": ((300, 500), (128, 128)),
+    "sft": ((300, 500), (500, 900)),
+    "dpo": ((600, 1000), (200, 400)),
 }
 """The fewest and the most tokens in a prompt, and in a reply."""
 MAX_LENGTH = 4096

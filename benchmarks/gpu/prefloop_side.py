@@ -6,7 +6,8 @@ from typing import Any
 
 from benchmarks.compare import machine
 from benchmarks.compare.jobs import TimedJob, local_settings
-from benchmarks.compare.plan import LEARNING_RATE, PPO_EPOCHS, PPO_MINIBATCH, Row
+from benchmarks.compare.plan import LEARNING_RATE, PPO_EPOCHS, PPO_MINIBATCH, WITH_REFERENCE_CACHE, Row
+from benchmarks.compare.samples import as_row
 from benchmarks.gpu.contender import Timing
 from benchmarks.gpu.plan import LORA_RANK, MAX_LENGTH, ROWS_A_STEP, Plan
 from benchmarks.gpu.workload import dataset_rows, new_tokens
@@ -46,8 +47,7 @@ def rows_of_each_step(plan: Plan, work: str) -> list[list[Row]]:
     rows = objective.train.rows
 
     def row(index: int) -> Row:
-        texts, label = rows[index], work != "kto" or bool(rows.labels[index])
-        return Row(texts=[list(text.ids) for text in texts], reply_start=texts[0].reply_start, label=label)
+        return as_row(rows[index], label=work != "kto" or bool(rows.labels[index]), spans=work in ("sft", "dpo"))
 
     def step(number: int) -> list[Row]:
         if work == "ppo":
@@ -69,7 +69,9 @@ class PrefloopSide:
 
     def step(self, number: int, rows: list[Row]) -> Timing:
         objective = self._objective
-        if self._work == "kto":  # a step that is taken again must not find the reference's log-probs kept
+        if (
+            self._work in WITH_REFERENCE_CACHE
+        ):  # a step that is taken again must not find the reference's log-probs kept
             objective.rows.cache.values[:] = math.nan
         objective.optimizer.schedule(number, objective.total_steps)
         started = machine.now()

@@ -27,6 +27,10 @@ Episode = tuple[list[int], list[int]]
 """A prompt and a reply."""
 
 
+def _episodes(rows: Sequence[Row]) -> list[Episode]:
+    return [(text[: row.reply_start], text[row.reply_start :]) for row in rows for text in row.texts]
+
+
 class StockSide:
     def __init__(self, plan: Plan, terms: Terms, setting: PeerSetting) -> None:
         self._terms, self._batch, self._new_tokens = terms, setting.batch, new_tokens(plan)
@@ -44,7 +48,7 @@ class StockSide:
         self._adam = torch.optim.AdamW(self._weights, LEARNING_RATE, weight_decay=0, fused=True)
 
     def step(self, number: int, rows: list[Row]) -> Timing:
-        work = {"reward-model": self._reward_model, "kto": self._kto, "ppo": self._ppo}[self._terms.work]
+        work = getattr(self, f"_{self._terms.work.replace('-', '_')}")
         started = machine.now()
         with disable_input_dtype_casting(self.model):  # under autocast, peft's copy of each input to float32 is waste
             sampled_tokens = work(rows)
@@ -58,15 +62,26 @@ class StockSide:
             (-logsigmoid(chosen - rejected).sum() / len(rows)).backward()
         self._update()
 
+    def _sft(self, rows: list[Row]) -> None:
+        """Each of these conversations has one turn that counts."""
+        counted = sum(len(reply) for _, reply in _episodes(rows))
+        for batch in self._batches(rows):
+            (-self._reply_tokens(_episodes(batch))[0].sum() / counted).backward()
+        self._update()
+
+    def _dpo(self, rows: list[Row]) -> None:
+        for episodes in map(_episodes, self._batches(rows)):
+            with torch.no_grad(), self.model.disable_adapter():
+                reference = self._log_probs(episodes)
+            chosen, rejected = (self._log_probs(episodes) - reference).view(-1, 2).unbind(1)
+            (-logsigmoid(0.1 * (chosen - rejected)).sum() / len(rows)).backward()
+        self._update()
+
     def _kto(self, rows: list[Row]) -> None:
         """As in TRL, a micro-batch's rows lend each other their replies for the baseline."""
-
-        def log_probs(episodes: Sequence[Episode]) -> Tensor:
-            lengths = [len(reply) for _, reply in episodes]
-            return torch.stack([part.sum() for part in self._reply_tokens(episodes)[0].split(lengths)])
-
+        log_probs = self._log_probs
         for batch in self._batches(rows):
-            matched = [(row.texts[0][: row.reply_start], row.texts[0][row.reply_start :]) for row in batch]
+            matched = _episodes(batch)
             mismatched = [(prompt, matched[index - 1][1]) for index, (prompt, _) in enumerate(matched)]
             with torch.no_grad():
                 with self.model.disable_adapter():
@@ -113,6 +128,10 @@ class StockSide:
             texts = self.model.generate(input_ids=ids, attention_mask=ids.ne(0).long(), **options)
         self.model.train()
         return texts[:, ids.shape[1] :]
+
+    def _log_probs(self, episodes: Sequence[Episode]) -> Tensor:
+        lengths = [len(reply) for _, reply in episodes]
+        return torch.stack([part.sum() for part in self._reply_tokens(episodes)[0].split(lengths)])
 
     def _reply_tokens(self, episodes: Sequence[Episode]) -> tuple[Tensor, Tensor]:
         """The log-probs of all reply tokens, and the states that predict them."""

@@ -10,7 +10,7 @@ import torch
 from pydantic import TypeAdapter
 
 from benchmarks.compare import machine
-from benchmarks.compare.flops import Shape, kto_flops, ppo_flops, reward_model_flops
+from benchmarks.compare.flops import Shape, kto_flops, likelihood_flops, ppo_flops, reward_model_flops
 from benchmarks.compare.plan import BenchmarkError, Row, Terms
 from benchmarks.gpu.plan import LENGTHS, LORA_RANK, MAX_LENGTH, ROWS_A_STEP, SIZES, Machine, Plan
 from prefloop.files import write_record
@@ -49,11 +49,11 @@ def dataset_rows(plan: Plan, work: str) -> list[dict[str, Any]]:
         return "".join(draw.choices(ascii_lowercase, k=draw.randint(*lengths) // SIZES[plan.size].shortening))
 
     def row(number: int) -> dict[str, Any]:
-        if work == "reward-model":
+        if work in ("reward-model", "dpo"):
             return {"prompt": text(prompt), "chosen": text(reply), "rejected": text(reply)}
-        return {"prompt": text(prompt)} | (
-            {"completion": text(reply), "label": number % 2 == 0} if work == "kto" else {}
-        )
+        if work == "ppo":
+            return {"prompt": text(prompt)}
+        return {"prompt": text(prompt), "completion": text(reply), "label": work == "sft" or number % 2 == 0}
 
     return [row(number) for number in range((plan.steps + 2) * ROWS_A_STEP[work])]
 
@@ -77,4 +77,6 @@ def needed_flops(work: str, rows: list[Row], shape: Shape, reply_tokens: float) 
     texts = [text for row in rows for text in row.texts]
     if work == "ppo":
         return ppo_flops(texts, shape, round(reply_tokens / len(rows)), critic=False)
+    if work in ("sft", "dpo"):
+        return likelihood_flops(rows, shape, 1, reference=work == "dpo")
     return kto_flops(rows, shape, 1, MAX_LENGTH) if work == "kto" else reward_model_flops(texts, shape)

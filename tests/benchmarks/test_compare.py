@@ -2,8 +2,12 @@
 
 import pytest
 
+from benchmarks.compare import samples, trl_training
 from benchmarks.compare.__main__ import main
-from benchmarks.compare.plan import Result
+from benchmarks.compare.plan import PACKING, PADDING_FREE, PRECOMPUTED, Plan, Result, Setting, Terms
+from prefloop.rendering.renderer import load_renderer
+from prefloop.storage.layout import Layout
+from prefloop.storage.sources import folder_source
 from tests.support.datasets import json_lines
 from tests.support.tiny import tiny_model
 from tests.support.training import pair_rows
@@ -32,3 +36,63 @@ def test_both_sides_train_the_same_weights_and_stored_results_are_checked(tmp_pa
     peer_file.write_text(peer.model_copy(update={"trained_weights": 1}).model_dump_json())
     with pytest.raises(SystemExit, match="cannot be compared"):
         main([*command, "--only", "prefloop"])
+
+
+@pytest.fixture
+def chats(tmp_path):
+    """Three pairs for each prompt, which two replies win. Every other prompt has an earlier turn."""
+    rows = []
+    for number in range(8):
+        earlier = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": f"Hello, {number}."}]
+        prompt = [*earlier * (number % 2), {"role": "user", "content": f"Question {number}?"}]
+        for chosen, rejected in [("The best.", "Fair."), ("The best.", "No"), ("Fair.", "No")]:
+            rows.append({"prompt": prompt, "chosen": chosen, "rejected": rejected})
+    file = tmp_path / "chats.jsonl"
+    file.write_text(json_lines(rows))
+    return file
+
+
+@pytest.mark.parametrize(("work", "figure"), [("sft", "loss"), ("dpo", "log_prob_rejected")])
+def test_a_policy_is_compared_only_where_both_sides_measure_the_same(work, figure, chats, tmp_path, capsys):
+    results = tmp_path / "results"
+    command = [work, str(chats), "--model", str(tiny_model(tmp_path / "model")), "--rows", "8", "--runs", "1"]
+    command += ["--results", str(results), *(["--peer-batches", "1"] if work == "dpo" else [])]
+
+    main(command)
+
+    assert ("8 conversations" if work == "sft" else "9 pairs") in capsys.readouterr().out
+    own_file, peer_file, *_ = sorted(results.glob("*/*.json"))
+    own, peer = (Result.model_validate_json(path.read_text()) for path in (own_file, peer_file))
+    assert own.first_step[figure] == pytest.approx(peer.first_step[figure], rel=1e-5)
+
+    peer.first_step[figure] *= 1.001
+    peer_file.write_text(peer.model_dump_json())
+    with pytest.raises(SystemExit, match=f"The first {figure} of TRL"):
+        main([*command, "--only", "prefloop"])
+
+
+@pytest.fixture
+def draw(chats, settings, tmp_path):
+    renderer = load_renderer(folder_source(tiny_model(tmp_path / "model", chat=True)), settings)
+    return lambda work, selection: samples.draw(work, chats, renderer, Layout(tmp_path / work), selection)
+
+
+@pytest.mark.parametrize(("work", "option"), [("sft", PADDING_FREE), ("sft", PACKING), ("dpo", PRECOMPUTED)])
+def test_no_option_of_the_peer_changes_what_it_computes(work, option, draw, tmp_path):
+    rows, model = draw(work, samples.Selection(8, seed=0)), str(tmp_path / "model")
+    fixed = {"revision": None, "machine": "", "device": "cpu", "dtype": "float32", "lora_rank": 0, "epochs": 1}
+    terms = Terms(work=work, model=model, rows=rows, **fixed)
+
+    (plain,), (other,) = (
+        trl_training.measure(Plan(terms=terms, scratch=tmp_path, runs=1, settings=[setting]))
+        for setting in (Setting(batch=1), Setting(batch=2, option=option))
+    )
+
+    assert other.first_step == pytest.approx(plain.first_step, rel=1e-6)
+
+
+def test_a_sample_may_be_of_multi_turn_chats_with_one_row_each(draw):
+    selection = samples.Selection(4, seed=0, rows_per_prompt=1, multi_turn=True)
+    pairs, conversations = draw("reward-model", selection), draw("sft", selection)
+    assert len({tuple(row.texts[0][: row.reply_start]) for row in pairs}) == len(pairs) == 4
+    assert [len(spans) for row in conversations for spans in row.spans] == [2] * 4

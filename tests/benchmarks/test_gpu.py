@@ -33,11 +33,13 @@ def test_a_card_is_known_by_its_whole_name():
 
 @pytest.mark.slow
 def test_all_sides_take_the_same_steps_and_train_as_many_weights(tmp_path, capsys):
-    main(["--size=tiny", "--steps=2", "--peak-tflops=1", "--profile", "--json", str(tmp_path / "out.json")])
+    options = ["--size=tiny", "--steps=2", "--peak-tflops=1", "--profile", "--json", str(tmp_path / "out.json")]
+    main([*options, "--work", *WORKS])
 
     printed, rows = capsys.readouterr().out, json.loads((tmp_path / "out.json").read_text())["rows"]
     expected = [(work, side) for work in WORKS for side in ("prefloop", "stock")]
-    assert [(row["work"], row["contender"]) for row in rows] == [*expected, ("reward-model", "trl"), ("kto", "trl")]
+    expected += [(work, "trl") for work in WORKS if work != "ppo"]
+    assert [(row["work"], row["contender"]) for row in rows] == expected
     for row in rows:
         own = next(each for each in rows if each["work"] == row["work"])
         assert row["trained_weights"] == own["trained_weights"] > 0
@@ -85,7 +87,7 @@ def test_rows_that_hang_end_at_the_deadline(plan, tmp_path, monkeypatch):
         plan, [(work, side) for work in WORKS for side in ("prefloop", "stock")], time.monotonic() + 1
     )
 
-    assert [result.problem for result in results] == ["Its time ran out (--seconds)."] * 6
+    assert [result.problem for result in results] == ["Its time ran out (--seconds)."] * 2 * len(WORKS)
 
 
 @pytest.mark.slow
