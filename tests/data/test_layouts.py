@@ -49,6 +49,11 @@ def test_arenas_lists_of_turns_become_conversations(tmp_path, name, content):
     assert list(skipped_lines(dataset)) == ["tie", "missing_value"]
 
 
+def test_a_bare_question_among_lists_is_one_turn(tmp_path):
+    records = [*BATTLES[:3], battle("Q", ["A"], ["B"], "model_a")]
+    assert stored_rows(ingest(tmp_path, list(map(spelt, records))))[-1] == pair(chat("Q"))
+
+
 def test_lists_can_be_the_text_itself(tmp_path):
     record = spelt(battle(["b", "a"], ["a", "b"], ["b", "b"], "model_a"))
     assert "`lists=text`" in ingest(tmp_path, [record]).report.notes[0]

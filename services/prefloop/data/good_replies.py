@@ -1,5 +1,6 @@
 """What supervised tuning learns from, in each kind of row."""
 
+from functools import lru_cache
 from typing import Any
 
 from prefloop.data.column_names import PART_NAMES, normalize
@@ -17,9 +18,9 @@ _PLACES = {name: place for place, name in enumerate(PART_NAMES["completion"])}
 
 def good_reply(row: Row) -> Completion | None:
     """The chosen side of a pair, a desirable completion, or the reply that a row of prompts keeps under `meta`."""
-    if isinstance(row, PairRow):
+    if type(row) is PairRow:
         return row.chosen
-    if isinstance(row, LabelRow):
+    if type(row) is LabelRow:
         return row.completion if row.label else None
     if (column := reply_column(row.meta)) is None:
         return None
@@ -28,21 +29,22 @@ def good_reply(row: Row) -> Completion | None:
     return None if reply is None or is_empty_reply(reply) else reply
 
 
-def has_good_turn(row: Row) -> bool:
+def has_earlier_reply(prompt: Prompt) -> bool:
     """A log that ends before its last reply still has the earlier ones to learn from."""
-    if good_reply(row) is not None:
-        return True
-    if isinstance(row, LabelRow) or isinstance(row.prompt, str):
-        return False
-    return any(turn.role == "assistant" and message_text(turn).strip() for turn in row.prompt[1:])
+    turns = [] if isinstance(prompt, str) else prompt[1:]
+    return any(turn.role == "assistant" and message_text(turn).strip() for turn in turns)
 
 
 def reply_column(columns: Record) -> str | None:
     """The likeliest name alone counts: where a model's reply is empty, a reference answer does not stand in for it."""
     if columns.get("completion") is not None:
         return "completion"
-    names = [name for name, value in columns.items() if value is not None and normalize(name) in _PLACES]
-    return min(names, key=lambda name: _PLACES[normalize(name)], default=None)
+    return next((name for name in _likeliest_first(tuple(columns)) if columns[name] is not None), None)
+
+
+@lru_cache(maxsize=64)
+def _likeliest_first(names: tuple[str, ...]) -> list[str]:
+    return sorted((name for name in names if normalize(name) in _PLACES), key=lambda name: _PLACES[normalize(name)])
 
 
 def _text(text: str, name: str, row: Row) -> str | None:

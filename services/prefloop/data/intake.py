@@ -103,7 +103,11 @@ class _Intake:
                 self._skip(line, record)
                 continue
             if len(record) > self._limits.columns:
-                raise TooLarge(f"There are over {self._limits.columns:,} columns. Remove unused ones.", param="file")
+                raise TooLarge(
+                    f"There are over {self._limits.columns:,} columns. Remove unused ones. If they are the ids of "
+                    "rows, say what each row holds with the option `columns`.",
+                    param="file",
+                )
             head.append((line, record))
             size += len(str(record))
             if len(head) == _SAMPLE_RECORDS or size > _SAMPLE_CHARACTERS:
@@ -163,8 +167,9 @@ class _Intake:
         if "language" in fields:
             check_language(fields["language"], self._options.languages)
             meta[shape.picker.parts["language"]] = fields["language"]
-        for _ in range(count_unweighted(fields)):
+        if unweighted := count_unweighted(fields):
             self._unweighted.add(line)
+            self._unweighted.count += unweighted - 1
         if shape.template and (template := shape.template.take(record, fields, meta)):
             fields["template"] = template
         if shape.lists:
@@ -172,7 +177,7 @@ class _Intake:
         return fields, meta
 
     def _admit(self, line: int, row: Row) -> bytes | BadRow:
-        if isinstance(row, PairRow) and reply_key(row.chosen) == reply_key(row.rejected):
+        if type(row) is PairRow and reply_key(row.chosen) == reply_key(row.rejected):
             return LeftOut("identical", "The chosen and rejected replies are the same text.")
         try:
             encoded = encode_row(row)

@@ -4,11 +4,11 @@ import re
 from array import array
 from typing import Any
 
-from prefloop.data.good_replies import good_reply, has_good_turn
+from prefloop.data.good_replies import good_reply, has_earlier_reply
 from prefloop.data.identity import context_hash, prompt_hash, reply_key
 from prefloop.data.records import quote_all
 from prefloop.spec.report import MAX_LISTED_LINES, ClassBalance, DatasetReport, Finding, RowsWith
-from prefloop.spec.rows import Completion, LabelRow, PairRow, Row, message_text
+from prefloop.spec.rows import Completion, LabelRow, PairRow, Prompt, Row, message_text
 
 # Thai, Lao, Myanmar, Khmer, kana and Han, which are written without spaces between words.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
@@ -38,6 +38,23 @@ def _reply_words(reply: Completion) -> int:
     return sum(count_words(message_text(turn)) for turn in reply if turn.role == "assistant")
 
 
+def _replies(row: Row) -> tuple[Completion, ...]:
+    """A log's last reply counts: two logs that begin alike and end differently are two things to learn from."""
+    if type(row) is PairRow:
+        return row.chosen, row.rejected
+    reply = row.completion if type(row) is LabelRow else good_reply(row)
+    return () if reply is None else (reply,)
+
+
+def _identify(row: Row, replies: tuple[Completion, ...]) -> tuple[int, int, bool]:
+    prompt = prompt_hash(row.prompt)
+    context = context_hash(prompt, row)
+    if len(replies) == 2:
+        chosen, rejected = reply_key(replies[0]), reply_key(replies[1])
+        return prompt, hash((context, hash(chosen) + hash(rejected))), chosen < rejected
+    return prompt, hash((context, *map(reply_key, replies))), row.label if type(row) is LabelRow else True
+
+
 class Tally:
     """Each row is a subject (a prompt and its replies, in no order) and a verdict on it."""
 
@@ -53,19 +70,11 @@ class Tally:
     @staticmethod
     def identify(row: Row) -> tuple[int, int, bool]:
         """The row's prompt, subject and verdict."""
-        prompt = prompt_hash(row.prompt)
-        context = context_hash(prompt, row)
-        if isinstance(row, PairRow):
-            chosen, rejected = reply_key(row.chosen), reply_key(row.rejected)
-            return prompt, hash((context, hash(chosen) + hash(rejected))), chosen < rejected
-        if isinstance(row, LabelRow):
-            return prompt, hash((context, reply_key(row.completion))), row.label
-        # Two logs that begin alike and end differently are two things to learn from.
-        reply = good_reply(row)
-        return prompt, context if reply is None else hash((context, reply_key(reply))), True
+        return _identify(row, _replies(row))
 
     def add(self, line: int, row: Row) -> None:
-        prompt, subject, verdict = self.identify(row)
+        replies = _replies(row)
+        prompt, subject, verdict = _identify(row, replies)
         self.rows += 1
         self._prompts.append(prompt)
         self._subjects.append(subject)
@@ -73,33 +82,29 @@ class Tally:
         self._lines.append(line)
         if not row.prompt:
             self.empty_prompts.add(line)
-        if isinstance(row, PairRow):
-            self._add_pair(row)
-            self._add_contents(row, row.chosen, row.rejected)
-        elif isinstance(row, LabelRow):
-            self._good += row.label
-            self._add_contents(row, row.completion)
+        if row.tools:
+            self._tools += 1
+        if len(replies) == 2:
+            self._add_pair(row.prompt, *replies)
         else:
-            reply = good_reply(row)
-            self._good += reply is not None or has_good_turn(row)
-            self._add_contents(row, reply or "")
-
-    def _add_pair(self, row: PairRow) -> None:
-        self._good += 1
-        chosen, rejected = _reply_words(row.chosen), _reply_words(row.rejected)
-        self._longer_wins += 0.5 if chosen == rejected else chosen > rejected
-        if isinstance(prompt := row.prompt, str) and isinstance(row.chosen, str) and row.chosen.startswith(prompt):
-            self.repeated_prompts += bool(prompt) and isinstance(row.rejected, str) and row.rejected.startswith(prompt)
-
-    def _add_contents(self, row: Row, *replies: Completion) -> None:
+            self._good += verdict if replies else has_earlier_reply(row.prompt)
         calls = reasoning = False
         for turns in (row.prompt, *replies):
-            if not isinstance(turns, str):
+            if type(turns) is list:
                 for turn in turns:
                     calls, reasoning = calls or bool(turn.tool_calls), reasoning or bool(turn.reasoning_content)
-        self._tools += bool(row.tools)
         self._tool_calls += calls
         self._reasoning += reasoning
+
+    def _add_pair(self, prompt: Prompt, chosen: Completion, rejected: Completion) -> None:
+        self._good += 1
+        if type(chosen) is str and type(rejected) is str:
+            more = count_words(chosen) - count_words(rejected)
+            if type(prompt) is str and prompt and chosen.startswith(prompt):
+                self.repeated_prompts += rejected.startswith(prompt)
+        else:
+            more = _reply_words(chosen) - _reply_words(rejected)
+        self._longer_wins += more > 0 if more else 0.5
 
     def fill(self, report: DatasetReport) -> None:
         import numpy as np

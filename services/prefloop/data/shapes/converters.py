@@ -272,7 +272,7 @@ def _before_last_reply(fields: Record, meta: Record) -> Prompt:
 
 
 def _require_prompt(prompt: Prompt) -> None:
-    if not any(turn.content.strip() for turn in turns.as_messages(prompt)):
+    if not (prompt.strip() if isinstance(prompt, str) else any(turn.content.strip() for turn in prompt)):
         raise BadRow("empty_prompt", "The prompt is empty.")
 
 

@@ -157,6 +157,8 @@ def count_unweighted(fields: Record) -> int:
     """The messages that OpenAI's `weight: 0` would keep out of training."""
     count = 0
     for value in fields.values():
+        if type(value) is str:
+            continue
         value = value.get("messages") if type(value) is dict else value
         if type(value) is list:
             for turn in value:

@@ -46,7 +46,9 @@ def _as_conversations(fields: Record, parts: list[str], meta: Record) -> None:
     if (questions := texts_in(fields.get("prompt"))) is None:
         if isinstance(prompt := fields.get("prompt"), str) and _WRITTEN_OUT.match(prompt):
             raise BadRow("invalid_json", "Its list of the user's turns is not valid JSON.")
-        return
+        if not any(texts_in(fields[part]) for part in parts):
+            return
+        questions = [prompt]
     if not parts:  # a later turn makes no sense without the reply before it
         fields["prompt"] = questions[:1]
         meta |= {"later_turns": questions[1:]} if questions[1:] else {}

@@ -89,10 +89,13 @@ class TemplateReader:
         self._prompt_column = prompt_column
         self._parent = prompt_column.rpartition(".")[0]
         self._unread: dict[str, str] = {}
+        self._others: set[str] = set()
 
     def take(self, record: Record, fields: Record, meta: Record) -> TemplateInputs | None:
-        if not (meta or self._given or type(fields.get("prompt")) is dict):
+        if self._others.issuperset(meta) and not (self._given or self._parent or type(fields.get("prompt")) is dict):
             return None
+        if len(self._others) < 1000:
+            self._others.update(name for name in meta if normalize(name) not in _PARTS)
         found: Record = {}
         for part, column, value in list(self._candidates(record, fields, meta)):
             if part in found or is_blank(value) or value in ({}, "[]", "{}", "null"):
