@@ -245,9 +245,13 @@ def _warnings(spec: JobSpec, samples: Mapping[str, _Sample], renderer: Renderer)
                 f"{report.long_lines[0]} has more than {report.limit:,} tokens. Raise the limit, or truncate or drop."
             )
         elif not report.kept:
-            yield f"{name}: None of the {read} is kept, and a job with no rows fails. Raise the limit."
-        elif report.cut or report.dropped:
-            yield f"{name}: Of the {read}, {report.cut:,} will be cut and {report.dropped:,} dropped."
+            field = "generation.max_prompt_length" if spec.prompt_sampling() else "data.max_length"
+            remedy = report.remedy_for_none(field)
+            yield f"{name}: None of the {read} is kept, and a job with no rows fails. {remedy}".rstrip()
+        elif (lost := report.dropped - report.undesirable - report.repeated) or report.cut:
+            yield f"{name}: Of the {read}, {report.cut:,} will be cut and {lost:,} dropped."
+        if unwritten := report.unwritten_warning():
+            yield f"{name}: {unwritten}"
         if name in evaluated and (shared := shared_prompts(trained, sample.groups)):
             yield (
                 f"{name}: At least {shared:,} of its prompts are also in data.train, which flatters the evaluation. "

@@ -9,7 +9,7 @@ import torch
 from prefloop.data.splitting import shuffled_order
 from prefloop.errors import DataError, NotFound, SpecError
 from prefloop.spec.kinds import parse_spec
-from tests.support.datasets import json_lines, store_rows
+from tests.support.datasets import chat, json_lines, store_rows
 from tests.support.labels import label_rows
 from tests.support.ppo import ppo_spec, prompt_rows
 from tests.support.training import attempt, pair_rows, train
@@ -112,7 +112,7 @@ def test_empty_prompts_of_two_sources_are_not_one_prompt(settings, rm_spec):
     assert len(set(groups.tolist())) == 10 and (groups < 0).all()
 
 
-def kto_spec(settings, base, sources):
+def policy_spec(base, sources):
     data = {"train": sources, "eval_fraction": 0.3}
     options = {"batch_size": 8, "max_steps": 4, "learning_rate": 1e-3}
     return {"kind": "kto", "model": {"base": base}, "data": data, "train": options, "generation": {"max_new_tokens": 2}}
@@ -120,16 +120,27 @@ def kto_spec(settings, base, sources):
 
 def test_kto_takes_labels_beside_pairs_and_resumes_exactly(settings, base):
     sources = [store_rows(settings, label_rows()), {"dataset": store_rows(settings, second_week(20)), "repeat": 2}]
-    spec = kto_spec(settings, base, sources)
+    spec = policy_spec(base, sources)
     unbroken, resumed = train(settings, spec), train(settings, spec, stop_after=2).resumed()
     assert [event.data["read"] for event in unbroken.events("data_mixed")] == [24, 40]
     assert resumed.figures == unbroken.figures
     torch.testing.assert_close(resumed.weights(4), unbroken.weights(4), atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("kind", ["sft", "dpo"])
+def test_other_policies_take_a_mix_and_resume_exactly(settings, base, mix, kind):
+    if kind == "sft":
+        chats = [{"messages": chat(f"Hello {index}", "Hi.")} for index in range(20)]
+        mix += [store_rows(settings, chats), store_rows(settings, label_rows())]
+    spec = policy_spec(base, mix) | {"kind": kind}
+    unbroken, resumed = train(settings, spec), train(settings, spec, stop_after=2).resumed()
+    assert all(event.data["trained"] and event.data["held_out"] for event in unbroken.events("data_mixed"))
+    torch.testing.assert_close(resumed.weights(4), unbroken.weights(4), atol=0, rtol=0)
+
+
 def test_a_source_whose_held_out_prompts_are_all_too_long_to_answer_is_passed_over(settings, base):
     long = [row | {"prompt": "Well, " * 5 + row["prompt"]} for row in label_rows()]
-    spec = kto_spec(settings, base, [store_rows(settings, long), store_rows(settings, label_rows())])
+    spec = policy_spec(base, [store_rows(settings, long), store_rows(settings, label_rows())])
     spec["data"]["long_rows"], spec["generation"]["max_prompt_length"] = "drop", 40
     job = train(settings, spec)
     assert "data.train.mix.0 is too long" in job.events("prompts_prepared")[0].message

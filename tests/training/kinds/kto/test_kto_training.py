@@ -32,8 +32,8 @@ def test_it_learns_and_the_judge_picks_the_checkpoint(settings, kto_spec):
     assert result["reward_desirable"] > 0 > result["reward_undesirable"]
     assert result["judge"] == max(judged.values()) == judged[result["published_step"]] > 0.2
     replies = run.table(f"replies-eval-step-{int(result['published_step'])}")
-    assert len(replies) == 10
-    assert sum("aa" in row["after"] for row in replies) / 10 == pytest.approx(result["judge"])
+    assert len(replies) == run.events("data_split")[0].data["eval_rows"] / 2
+    assert sum("aa" in row["after"] for row in replies) / len(replies) == pytest.approx(result["judge"])
     assert {name for report in run.of("metrics") for name in report.values} >= {
         f"train/{name}" for name in ("loss", "grad_norm", "learning_rate", "kl_raw", "kl_baseline", "reward_margin")
     }
