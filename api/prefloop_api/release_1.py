@@ -1,4 +1,4 @@
-"""Answers for release 1's client, which refuses a job of a kind that it does not know, and the page that holds one.
+"""Lists for release 1's client, which refuses a whole page of jobs for one of a kind that it does not know.
 
 That client sends no name of its own, so it is known by httpx's default headers. Later clients name themselves.
 """
@@ -8,12 +8,10 @@ from typing import Annotated
 
 from fastapi import Depends, Request, Response
 
-from prefloop.spec.kinds import KINDS
 from prefloop.spec.records import Job, Page
 
 KNOWN_KINDS = ("reward_model", "ppo", "kto", "evaluate")
 
-_KIND_THAT_MAKES = {"reward_model": "reward_model", "policy": "kto", None: "evaluate"}
 _JOBS_READ_AT_ONCE = 200
 
 
@@ -24,14 +22,6 @@ async def _is_its_client(request: Request, response: Response) -> bool:
 
 
 FromRelease1 = Annotated[bool, Depends(_is_its_client)]
-
-
-def readable_job(job: Job) -> Job:
-    """With a known kind that makes the same sort of model. Its `spec` keeps the true one."""
-    if job.kind in KNOWN_KINDS:
-        return job
-    makes = KINDS[job.kind].makes if job.kind in KINDS else None
-    return job.model_copy(update={"kind": _KIND_THAT_MAKES[makes]})
 
 
 def known_jobs(read_page: Callable[..., Page[Job]], after: str | None, limit: int) -> Page[Job]:

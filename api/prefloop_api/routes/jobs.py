@@ -14,7 +14,7 @@ from prefloop_api.dependencies import After, CurrentStore, IdempotencyKey, Limit
 from prefloop_api.dry_run import dry_run
 from prefloop_api.inspection import check_submission
 from prefloop_api.openapi import SPEC_BODY
-from prefloop_api.release_1 import KNOWN_KINDS, FromRelease1, known_jobs, readable_job
+from prefloop_api.release_1 import KNOWN_KINDS, FromRelease1, known_jobs
 from prefloop_api.spec_schema import spec_schema
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
@@ -36,7 +36,6 @@ def submit_job(
     store: CurrentStore,
     body: Annotated[bytes, Depends(_body)],
     response: Response,
-    release_1: FromRelease1,
     only_check: Annotated[bool, Query(alias="dry_run", description="Check and preview; queue nothing.")] = False,
     key: IdempotencyKey = None,
 ) -> Job | DryRun:
@@ -53,7 +52,7 @@ def submit_job(
         check_submission(store, spec)
         job = transitions.submit_job(store, spec, idempotency_key=key)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
-    return readable_job(job) if release_1 and key else job  # that client always sends a key
+    return job
 
 
 @router.get("/jobs")
@@ -76,24 +75,21 @@ def list_jobs(
 
 
 @router.get("/jobs/{job_id}")
-def get_job(store: CurrentStore, release_1: FromRelease1, job_id: str) -> Job:
-    job = queries.get_job(store, job_id)
-    return readable_job(job) if release_1 else job
+def get_job(store: CurrentStore, job_id: str) -> Job:
+    return queries.get_job(store, job_id)
 
 
 @router.post("/jobs/{job_id}/cancel")
-def cancel_job(store: CurrentStore, release_1: FromRelease1, job_id: str) -> Job:
+def cancel_job(store: CurrentStore, job_id: str) -> Job:
     """A queued job is cancelled at once. A running one saves a checkpoint and follows within seconds."""
-    job = transitions.cancel_job(store, job_id)
-    return readable_job(job) if release_1 else job
+    return transitions.cancel_job(store, job_id)
 
 
 @router.post("/jobs/{job_id}/resume", status_code=202)
-def resume_job(store: CurrentStore, release_1: FromRelease1, job_id: str, body: ResumeRequest | None = None) -> Job:
+def resume_job(store: CurrentStore, job_id: str, body: ResumeRequest | None = None) -> Job:
     """Continue a cancelled or failed job from its checkpoint, or train a succeeded one further."""
     body = body or ResumeRequest()
-    job = transitions.resume_job(store, job_id, **body.model_dump())
-    return readable_job(job) if release_1 else job
+    return transitions.resume_job(store, job_id, **body.model_dump())
 
 
 @router.delete("/jobs/{job_id}", status_code=204)

@@ -15,7 +15,7 @@ import httpx
 from prefloop.client.downloads import unpack
 from prefloop.client.following import JobFailed, follow_job, follow_log, read_update
 from prefloop.client.progress import show_progress
-from prefloop.client.scoring import InputLike, PromptLike, RewardClient, ScoreOptions
+from prefloop.client.scoring import InputLike, PromptLike, ReplyLike, RewardClient, ScoreOptions
 from prefloop.client.specs import SpecLike, load_spec, with_dataset_ids
 from prefloop.client.transport import ClientSettings, NoAnswer, Transport, path
 from prefloop.client.trl import RewardFunction
@@ -236,7 +236,7 @@ class Client:
         return self.rewards.score(model, inputs, **options)
 
     def rank(
-        self, model: str | None, prompt: PromptLike, responses: Sequence[str], **options: Unpack[ScoreOptions]
+        self, model: str | None, prompt: PromptLike, responses: Sequence[ReplyLike], **options: Unpack[ScoreOptions]
     ) -> RankResponse:
         return self.rewards.rank(model, prompt, responses, **options)
 

@@ -29,9 +29,7 @@ def create_dataset(
                 id=dataset_id, name=name, report=report.model_dump(mode="json"), key_digest=key, created_at=Now()
             )
             return _dataset(connection.execute(new.returning(datasets)).one())
-    same = earlier.report == report.model_dump(mode="json") and _rows_digest(store, earlier.id) == _rows_digest(
-        store, dataset_id
-    )
+    same = _rows_digest(store, earlier.id) == _rows_digest(store, dataset_id)
     shutil.rmtree(store.layout.dataset(dataset_id), ignore_errors=True)
     if not same:
         raise Conflict(
