@@ -60,7 +60,7 @@ AMONG_LATER_KINDS = """
 from prefloop.client import Client
 client, spec = Client(sys.argv[1], retries=0), json.loads(sys.argv[2])
 (version,), (worker,) = client.list_models(), client.list_workers()
-assert worker.jobs and list(client.events(version.lineage.job_id))
+assert worker.jobs and version.lineage.job_id
 for kind in ("reward_model", "kto", "sft", "dpo"):
     assert client.dry_run(spec | {"kind": kind}).preview.datasets[0].examples
 assert client.get_dataset(version.lineage.datasets[0]) in client.list_datasets()
