@@ -35,6 +35,8 @@ _SECTIONS = {
     "EvaluationData": "data, in an evaluate job",
     "HubDataset": "A hub data set",
     "LocalFile": "A local file",
+    "Mix": "A mix",
+    "MixedDataset": "A dataset in a mix",
     "TrainSpec": "train",
     "EvaluationSpec": "evaluation",
     **_OWN_SECTIONS,
@@ -44,6 +46,7 @@ _SECTIONS = {
     "WandbSpec": "wandb",
     "HubPushSpec": "push_to_hub",
 }
+_SHOWN_AS = {"MixedHubDataset": "HubDataset", "MixedFile": "LocalFile"}
 _BOUNDS = {"exclusiveMinimum": ">", "minimum": "≥", "exclusiveMaximum": "<", "maximum": "≤"}
 _WORDS = {"string": "text", "boolean": "true or false", "object": "mapping"}
 
@@ -66,6 +69,8 @@ def render_page() -> str:
         parts.append(_table(title, ["field", "value", "default", "meaning"], rows))
         if shown_above:
             parts.append("It also takes a hub data set's options for reading. A bare path needs no `file:`.\n")
+        if model == "MixedDataset":
+            parts.append("In a mix, a hub data set and a local file take `repeat` too.\n")
     return "\n".join(parts)
 
 
@@ -87,7 +92,8 @@ def _table(title: str, columns: list[str], rows: Iterator[list[str]]) -> str:
 
 def _type(field: Schema) -> str:
     if "$ref" in field:
-        title = _SECTIONS[field["$ref"].rpartition("/")[2]]
+        model = field["$ref"].rpartition("/")[2]
+        title = _SECTIONS[_SHOWN_AS.get(model, model)]
         anchor = re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
         return f"[{title[0].lower()}{title[1:]}](#{anchor})"
     if branches := field.get("anyOf") or field.get("oneOf"):

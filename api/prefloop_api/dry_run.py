@@ -9,6 +9,7 @@ from typing import NamedTuple
 from prefloop.checks.fields import under
 from prefloop.checks.models import check_critic, check_renderer
 from prefloop.checks.rewards import check_reward_renderer
+from prefloop.checks.thinking import thinking_warning
 from prefloop.errors import DataError, PrefloopError
 from prefloop.estimate.rows import KnownRows, read_rows
 from prefloop.jobs.store import Store
@@ -234,6 +235,8 @@ def _warnings(spec: JobSpec, samples: Mapping[str, _Sample], renderer: Renderer)
             "The data holds conversations and the format is plain, so they become `User:` and `Assistant:` lines. "
             "To mark turns with tokens, set `model.format: chatml`."
         )
+    if thinking := thinking_warning(spec, renderer):
+        yield thinking
     evaluated = dict(spec.evaluation_datasets())
     trained = [group for name, sample in samples.items() if name not in evaluated for group in sample.groups]
     for name, sample in samples.items():

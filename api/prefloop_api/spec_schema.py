@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from prefloop.spec.data import Repeated
 from prefloop.spec.intake import IntakeOptions
 from prefloop.spec.kinds import AnyJobSpec
 
@@ -13,9 +14,16 @@ class LocalFile(IntakeOptions):
     """A file that `prefloop submit` or the Python client uploads, relative to the spec."""
 
 
+class MixedFile(Repeated, LocalFile):
+    pass
+
+
+_FILE_BESIDE = {"HubDataset": LocalFile, "MixedHubDataset": MixedFile}
+
+
 def spec_schema() -> dict[str, Any]:
     schema = TypeAdapter(AnyJobSpec).json_schema()
-    schema["$defs"]["LocalFile"] = LocalFile.model_json_schema()
+    schema["$defs"] |= {file.__name__: file.model_json_schema() for file in _FILE_BESIDE.values()}
     header = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "Prefloop job spec"}
     return header | _widened(schema)
 
@@ -23,8 +31,8 @@ def spec_schema() -> dict[str, Any]:
 def _widened(node: Any) -> Any:
     """Allow a local file wherever a hub data set may stand, and let those two also match a map of named datasets."""
     if isinstance(node, list):
-        branches = [_widened(branch) for branch in node]
-        return [*branches, {"$ref": "#/$defs/LocalFile"}] if {"$ref": "#/$defs/HubDataset"} in node else branches
+        files = [file.__name__ for hub, file in _FILE_BESIDE.items() if {"$ref": f"#/$defs/{hub}"} in node]
+        return [*map(_widened, node), *({"$ref": f"#/$defs/{file}"} for file in files)]
     if isinstance(node, dict):
         return {"anyOf" if key == "oneOf" else key: _widened(value) for key, value in node.items()}
     return node

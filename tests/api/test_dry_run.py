@@ -3,6 +3,8 @@ import pytest
 from prefloop.errors import SpecError
 from prefloop.spec.kinds import parse_spec
 from prefloop_api.dry_run import SAMPLE_ROWS, load_start, preview_job
+from tests.support.datasets import chat
+from tests.support.templates import TEMPLATES
 
 PAIRS = [{"prompt": f"p{i}" * (30 if i == 7 else 1), "chosen": "yes", "rejected": "no"} for i in range(10)]
 PPO = {"kind": "ppo", "rewards": [{"model": "rm"}]}
@@ -62,3 +64,27 @@ def test_generation_that_cannot_work_is_refused(preview, options, param):
     with pytest.raises(SpecError) as caught:
         preview(**PPO, **options)
     assert caught.value.param == param
+
+
+def test_sft_shows_the_tokens_that_count(preview):
+    rows = [{"messages": chat("Q1", "A1", "Q2", "A2")}, {"messages": chat("Q")}]
+    result = preview(rows, kind="sft", model={"format": "chatml"}, data={"max_length": 99, "eval_fraction": 0})
+    (text,) = result.datasets[0].examples[0].texts
+    assert [(each.text, each.counts) for each in text.stretches] == [
+        ("A1<|im_end|>\n", True),
+        ("<|im_start|>user\nQ2<|im_end|>\n<|im_start|>assistant\n", False),
+        ("A2<|im_end|>\n", True),
+    ]
+    assert text.prompt == "<s><|im_start|>user\nQ1<|im_end|>\n<|im_start|>assistant\n"
+    assert "1 left out for having no reply" in result.datasets[0].summary
+    assert result.datasets[0].report.counted_tokens == 8
+
+
+def test_a_thinking_model_with_few_new_tokens_is_a_warning(preview):
+    def warnings(new_tokens=8, **options):
+        model = {"template": TEMPLATES["qwen3"], "template_options": options}
+        sections = {"generation": {"max_new_tokens": new_tokens}, "data": {"max_length": 999, "eval_fraction": 0}}
+        return preview(model=model, **sections, **PPO).warnings
+
+    assert "has it reason before it answers" in warnings()[0]
+    assert not warnings(512) and not warnings(enable_thinking=False)

@@ -42,7 +42,7 @@ def rows(kind, count, prompt, reply):
 
     def row(number):
         replies = {
-            "reward_model": {"chosen": text(reply), "rejected": text(reply)},
+            **dict.fromkeys(("reward_model", "dpo", "sft"), {"chosen": text(reply), "rejected": text(reply)}),
             "kto": {"completion": text(reply), "label": number % 2 == 0},
         }
         return {"prompt": text(prompt)} | replies.get(kind, {})
@@ -77,6 +77,8 @@ ON_THE_CPU = {
     "KTO, LoRA, plain path": ("kto", "gemma3_text", LORA | {"packing": False}, 8, 100, 100),
     "KTO, LoRA, joined projections": ("kto", "phi3", LORA, 8, 100, 100),
     "KTO, in full, 8-bit AdamW": ("kto", "gpt_neox", {}, 8, 100, 100, "adamw_8bit"),
+    "SFT, in full": ("sft", "llama", {}, 8, 100, 100),
+    "DPO, LoRA, SDPA": ("dpo", "llama", LORA | {"attention": "sdpa"}, 8, 100, 100),
     "PPO, LoRA": ("ppo", "llama", LORA, 16, 60, 24),
     "PPO, in full": ("ppo", "gpt2", {}, 16, 60, 24),
 }

@@ -94,7 +94,7 @@ def test_a_sound_machine_passes_on_two_ranks(doctor):
     skipped = {name for name, check in checks.items() if check["status"] != "passed"}
     assert skipped == {"driver", "compiler", "liger", *(name for name in CHECKS if name.startswith("flex"))}
     assert all(check["detail"] for check in checks.values())
-    assert "2 × cpu" in checks["fsdp"]["detail"] and "sdpa" in checks["job_ppo"]["detail"]
+    assert "2 × cpu" in checks["fsdp"]["detail"] and "tiled" in checks["job_ppo"]["detail"]
     assert (report["device"], len(report["devices"])) == ("cpu", 2)
     assert all(report["versions"][name] for name in ("python", "prefloop", "torch", "transformers", "bitsandbytes"))
 

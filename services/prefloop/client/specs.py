@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from prefloop.client.uploads import LocalData, _local_data, form_fields, replace_local_data
+from prefloop.client.uploads import LocalData, find_local_data, form_fields, replace_local_data
 from prefloop.errors import NotFound
 from prefloop.spec.data import MixedHubDataset
 from prefloop.spec.documents import MAX_SPEC_BYTES, read_document
@@ -50,7 +50,7 @@ def with_dataset_ids(
             if isinstance(source, Mapping) and "file" in source and "repeat" in source:
                 source = dict(source)
                 repeat = {"repeat": source.pop("repeat")}
-            if (local := _local_data(f"data.train.mix.{place}", source, folder, must_exist)) is None:
+            if (local := find_local_data(f"data.train.mix.{place}", source, folder, must_exist)) is None:
                 return source
             return {"dataset": upload(local), **repeat} if repeat else upload(local)
 

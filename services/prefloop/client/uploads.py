@@ -63,7 +63,7 @@ def replace_local_data(
         return dict(spec)
 
     def replace(field: str, source: Any) -> Any:
-        local = _local_data(field, source, folder, must_exist)
+        local = find_local_data(field, source, folder, must_exist)
         return source if local is None else upload(local)
 
     data = dict(spec["data"])
@@ -76,7 +76,7 @@ def replace_local_data(
     return {**spec, "data": data}
 
 
-def _local_data(field: str, source: Any, folder: Path, must_exist: bool) -> LocalData | None:
+def find_local_data(field: str, source: Any, folder: Path, must_exist: bool) -> LocalData | None:
     options = {}
     if isinstance(source, Mapping) and "file" in source:
         options = dict(source)

@@ -69,7 +69,7 @@ class Job:
         """Under one adapter, the starting policy is the policy itself. A stranger's policy has none."""
         manifest, network = self.source.manifest, self.network()
         if isinstance(self.spec, TrainingJob):
-            is_apart = self.spec.model.lora is None
+            is_apart = self.spec.model.lora is None and self.work.reference
         else:
             is_apart = manifest is not None and (manifest.weights == "full" or manifest.adapter_base is not None)
         return replace(network, trained_layers=0, lora=None) if is_apart and network.writes else None
@@ -95,8 +95,8 @@ class Job:
         packs = options.packing and options.attention in ("auto", "sdpa") and not model.family.is_encoder
         if options.attention == "eager" or model.family.is_eager:
             return "eager"
-        if packs and self.on_gpu and options.attention == "auto":
-            return "flex"
+        if packs and options.attention == "auto" and (self.on_gpu or not model.caps_attention):
+            return "flex" if self.on_gpu else "tiled"
         return "eager" if model.caps_attention else "sdpa" if packs else "padded"
 
     def training_loads(self, attention: Attention) -> list[Load]:
@@ -108,7 +108,7 @@ class Job:
     def scoring_loads(self, attention: Attention) -> list[Load]:
         """Those without gradients: of a policy's reference on a whole step, and of evaluation."""
         spec, loads, texts = self.spec, [], self.texts_per_row * self.work.scored_texts
-        if isinstance(spec, TrainingJob) and writes_replies(spec):
+        if isinstance(spec, TrainingJob) and writes_replies(spec) and self.work.reference:
             loads += self._loads("reference", attention, self.rows.steps, spec.train.batch_size, texts)
         if not isinstance(spec, TrainingJob) or spec.data.evaluates:
             most = spec.evaluation.max_prompts if spec.prompt_sampling() else ROWS_IN_MEMORY

@@ -8,12 +8,11 @@ from typing import Literal, NamedTuple
 
 from prefloop.estimate.rows import Texts
 from prefloop.modeling.forward.micro_batches import length_buckets, shared_micro_batches
-from prefloop.modeling.forward.packing import common_prefix
 from prefloop.modeling.limits import ENOUGH_TOKENS
-from prefloop.rendering.tokens import Tokens
+from prefloop.rendering.tokens import Tokens, common_prefix
 
-Attention = Literal["flex", "sdpa", "padded", "eager"]
-"""The first two are packed."""
+Attention = Literal["flex", "tiled", "sdpa", "padded", "eager"]
+PACKED = ("flex", "tiled", "sdpa")
 
 
 class Load(NamedTuple):
@@ -42,7 +41,7 @@ class Batching:
 
     @property
     def packed(self) -> bool:
-        return self.attention in ("flex", "sdpa")
+        return self.attention in PACKED
 
     @property
     def enough(self) -> int:
@@ -58,7 +57,7 @@ class Batching:
 
     def cut(self, updates: Iterable[Sequence[Texts]]) -> list[Load]:
         """For real rows: the micro-batches that are the largest in some respect."""
-        kernel: Literal["flex", "sdpa"] = "flex" if self.attention == "flex" else "sdpa"
+        kernel: Literal["flex", "sdpa"] = "sdpa" if self.attention == "sdpa" else "flex"
         loads = [
             self._load([text for row in batch for text in rows[row]])._replace(follows=place > 0)
             for rows in updates
@@ -71,7 +70,8 @@ class Batching:
         return list({max(each, key=itemgetter(at)) for each in groups if each for at in range(len(Load._fields))})
 
     def _load(self, texts: list[Tokens]) -> Load:
-        replies, distinct = sum(text.reply_length for text in texts), sorted({text.ids for text in texts})
+        replies = sum(text.counted_length for text in texts)
+        distinct = sorted({part.ids for text in texts for part in text.parts})
         if not self.packed:
             lengths = [len(ids) for ids in distinct]
             buckets = length_buckets(lengths, padding_factor=float("inf") if self.sharded else 1.1, free_tokens=64)

@@ -196,6 +196,8 @@ class HeldNetwork:
         model = self.model
         if self.attention == "flex":
             return padded_length(load.tokens) * (self._projected + model.query_width) * self.computing
+        if self.attention == "tiled":
+            return load.tokens * (self._projected + model.query_width) * self.computing
         states = (2 * load.queries * model.query_width + self._key_numbers(load)) * self.computing
         if self.attention != "eager":
             return states + load.pairs * self._mask_bytes(shared=False)
@@ -212,7 +214,7 @@ class HeldNetwork:
     def _mask_bytes(self, *, shared: bool) -> int:
         """For a pair of tokens. On the plain path, SDPA turns the layers' boolean mask into numbers in each layer."""
         if shared:
-            return {"flex": 0, "sdpa": self.computing, "padded": 1, "eager": self.residual}[self.attention]
+            return {"sdpa": self.computing, "padded": 1, "eager": self.residual}.get(self.attention, 0)
         return self.computing if self.attention == "padded" else 0
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from prefloop.checks.models import sampling
 from prefloop.estimate.job import Job
-from prefloop.estimate.loads import Load
+from prefloop.estimate.loads import PACKED, Load
 from prefloop.estimate.network import FLOAT32, HeldNetwork
 from prefloop.modeling.limits import GRADIENTS_PER_BUCKET, chunk_rows, sampled_rows
 from prefloop.spec.estimate import MemoryParts, Phase
@@ -156,7 +156,7 @@ def _scoring(network: HeldNetwork, load: Load) -> Iterator[Parts]:
 
 def _sampling(job: Job, network: HeldNetwork, prompts: list[int]) -> Iterator[Parts]:
     """Prompts of like length are answered together, and no reply ends before the limit."""
-    generation, model, packed = sampling(job.spec), network.model, network.attention in ("flex", "sdpa")
+    generation, model, packed = sampling(job.spec), network.model, network.attention in PACKED
     assert generation is not None
     weights = _without_gradients(network, model.layers)
     layer = 2 * model.key_width * network.residual

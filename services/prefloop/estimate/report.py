@@ -24,6 +24,7 @@ _PRICES = {
 }
 _ATTENTION = {
     "flex": "packed, with FlexAttention",
+    "tiled": "packed, with tiled attention",
     "sdpa": "packed, with SDPA",
     "padded": "padded",
     "eager": "padded, with a weight for each pair of tokens",

@@ -5,6 +5,8 @@ ROWS_IN_MEMORY = 2048
 ENOUGH_TOKENS = {"cpu": 768}
 """A CPU is at full speed by this many tokens, so a larger micro-batch would only take more memory."""
 LOGITS_PER_CHUNK = {"cpu": 1 << 23, "cuda": 1 << 28}
+TILE_QUERIES = 64
+"""On a CPU, the positions whose attention scores exist together."""
 GRADIENTS_PER_BUCKET = 1 << 26
 
 # A token takes far less memory in the cache, or in a pass without gradients, than in a training pass.

@@ -52,7 +52,7 @@ class Job(BaseModel):
         if faults := [each.message for each in self.reports if isinstance(each, Event) and each.code in _FAULTS]:
             raise Failed(" ".join(faults))
         path = self.event("forward_path")
-        wanted = "flex" if self.lab.on_gpu and self.task.spec.model.attention == "auto" else "sdpa"
+        wanted = "sdpa" if self.task.spec.model.attention == "sdpa" else "flex" if self.lab.on_gpu else "tiled"
         if (path.data["path"], path.data["attention"]) != ("packed", wanted):
             raise Failed(f"The job should have run on the packed path with {wanted}. {path.message}")
         if rank() == 0:

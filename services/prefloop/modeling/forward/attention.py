@@ -1,7 +1,7 @@
 """Attention over a packed row: each token sees its own text up to itself, and nothing else.
 
-It is registered with transformers' `AttentionInterface`, so it runs inside unchanged model code. `flex.py` and
-`sdpa.py` compute it.
+It is registered with transformers' `AttentionInterface`, so it runs inside unchanged model code. `flex.py`,
+`tiles.py` and `sdpa.py` compute it.
 """
 
 import inspect

@@ -15,7 +15,7 @@ from torch.nn.attention.flex_attention import BlockMask, flex_attention
 from torch.nn.functional import pad
 
 from prefloop.modeling.forward.attention import LayerOptions
-from prefloop.modeling.forward.packing import Indices, Packing
+from prefloop.modeling.forward.packing import Packing
 from prefloop.modeling.limits import padded_length
 from prefloop.modeling.precision import upload
 
@@ -64,20 +64,9 @@ def _soft_cap(cap: float) -> Callable[..., Tensor]:
     return capped
 
 
-def _reach(packing: Packing, window: int | None) -> tuple[Indices, Indices]:
-    """`first` and `end`, each [padded tokens]. A token of padding sees only itself."""
-    first = np.arange(padded_length(len(packing.ids)))
-    end = first + 1
-    for branch in packing.branches:
-        path, own = branch.path, np.arange(branch.shared, len(branch.path))
-        first[path[own]] = path[np.maximum(own + 1 - (window or len(path)), 0)]
-        end[path] = path[-1] + 1
-    return first, end
-
-
 def block_mask(packing: Packing, window: int | None, device: torch.device) -> BlockMask:
     """Made on the host from each block's extremes, with no array of tokens × tokens and no wait for the device."""
-    first, end = _reach(packing, window)
+    first, end = packing.reach(window, padded_length(len(packing.ids)))
     firsts, ends = first.reshape(-1, _BLOCK), end.reshape(-1, _BLOCK)
     keys = np.arange(0, len(first), _BLOCK)
     queries = keys[:, None]

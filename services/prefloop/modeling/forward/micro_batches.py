@@ -8,7 +8,7 @@ from prefloop.modeling.forward.packing import PrefixCounter
 from prefloop.rendering.tokens import Tokens, common_prefix
 
 Rows = Sequence[Sequence[Tokens]]
-Attention = Literal["flex", "sdpa"]
+Attention = Literal["flex", "tiled", "sdpa"]
 
 # SDPA copies each text's whole prefix, one layer at a time, so a thousand short replies to one prompt are not free.
 _ATTENDED_PER_BUDGET = 8

@@ -14,6 +14,7 @@ from prefloop.modeling.forward.fused import fuse_layers
 from prefloop.modeling.forward.micro_batches import Attention, length_buckets
 from prefloop.modeling.forward.packing import Packing, pack
 from prefloop.modeling.forward.sdpa import SdpaRow
+from prefloop.modeling.forward.tiles import TiledRow
 from prefloop.modeling.precision import upload
 from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.tokens import Tokens
@@ -22,7 +23,8 @@ from prefloop.storage.portable.lora import Foundation
 Result = TypeVar("Result")
 Padding = Literal["little", "none", "one_batch", "alone"]
 
-KERNELS: dict[Attention, Callable[[Packing], PackedRow]] = {"flex": FlexRow, "sdpa": SdpaRow}
+KERNELS: dict[Attention, Callable[[Packing], PackedRow]] = {"flex": FlexRow, "tiled": TiledRow, "sdpa": SdpaRow}
+KERNEL_NAMES = {"flex": "FlexAttention", "tiled": "tiled attention", "sdpa": "SDPA"}
 
 
 def reply_positions(text: Tokens) -> range:

@@ -57,6 +57,19 @@ class Packing:
     branches: list[Branch]
     """The texts that add something, in the flat row's order."""
 
+    def reach(self, window: int | None, length: int = 0) -> tuple[Indices, Indices]:
+        """`first` and `end`, such that query q sees key k where `first[q] <= k <= q < end[k]`.
+
+        They are padded to `length`, with tokens that see only themselves.
+        """
+        first = np.arange(max(len(self.ids), length))
+        end = first + 1
+        for branch in self.branches:
+            path, own = branch.path, np.arange(branch.shared, len(branch.path))
+            first[path[own]] = path[np.maximum(own + 1 - (window or len(path)), 0)]
+            end[path] = path[-1] + 1
+        return first, end
+
 
 def pack(texts: Sequence[Ids]) -> Packing:
     ids: list[int] = []

@@ -1,4 +1,4 @@
-"""A packed row through SDPA, for CPUs and as the fall-back.
+"""A packed row through SDPA, the fall-back on every device.
 
 Branches of like size are gathered into padded blocks, and each block is one SDPA call. So each branch gets a copy of
 its prefix's keys and values.

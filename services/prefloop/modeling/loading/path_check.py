@@ -24,7 +24,7 @@ from prefloop.rendering.tokens import Tokens
 
 logger = logging.getLogger(__name__)
 
-_KERNEL_NAMES = {"flex": "FlexAttention", "sdpa": "Packed SDPA"}
+_KERNEL_NAMES = {"flex": "FlexAttention", "tiled": "Tiled attention", "sdpa": "Packed SDPA"}
 _PROBE = [
     Tokens((11, 12, 13, 14, 15, 16, 17), 5),
     Tokens((11, 12, 13, 14, 15, 21, 22, 23), 5),
@@ -35,8 +35,10 @@ _PROBE = [
 def choose_path(network: Network, *, allow_packing: bool = True, flex: bool | None = None) -> None:
     """Put `network` on the fastest path that gives the plain path's results, and record why not a faster one.
 
-    `flex` says whether to try FlexAttention. Left out: on a GPU. Where there are several ranks, all call this.
+    `flex` says whether to try FlexAttention before SDPA. Left out: on a GPU, while a CPU tries tiled attention. Where
+    there are several ranks, all call this.
     """
+    tiled = flex is None and network.device.type == "cpu"
     flex = network.device.type == "cuda" if flex is None else flex
     with torch.no_grad():
         if network.renderer.is_encoder:
@@ -47,7 +49,7 @@ def choose_path(network: Network, *, allow_packing: bool = True, flex: bool | No
             _use_own_forward(network)
             return
         network.plain_reason = _obstacle(network, flex) if allow_packing else "`model.packing` is off"
-        network.plain_reason = network.plain_reason or _try_packing(network, flex)
+        network.plain_reason = network.plain_reason or _try_packing(network, flex, tiled)
         if isinstance(network, Policy):
             _check_language_head(network)
 
@@ -72,7 +74,7 @@ def _obstacle(network: Network, flex: bool) -> str:
     return ""
 
 
-def _try_packing(network: Network, flex: bool) -> str:
+def _try_packing(network: Network, flex: bool, tiled: bool) -> str:
     """First whether the model can take a packed row at all, and then which kernel computes what it asks for."""
     model, packing = network.model, pack([text.ids for text in _PROBE])
     usual, row = model.config.get_text_config()._attn_implementation, TextbookRow(packing)
@@ -86,7 +88,7 @@ def _try_packing(network: Network, flex: bool) -> str:
 
     kernels: list[Attention] = ["flex"] if flex else []
     if not _is_soft_capped(network):
-        kernels.append("sdpa")
+        kernels += ["tiled", "sdpa"] if tiled else ["sdpa"]
     if _passes(network, "The packed forward pass", model_difference):
         trains = any(weight.requires_grad for weight in network.parameters())
         for name in kernels:

@@ -11,7 +11,7 @@ from torch import nn
 from prefloop.checks.models import check_start
 from prefloop.checks.thinking import thinking_warning
 from prefloop.errors import PrefloopError
-from prefloop.modeling.forward.network import Network
+from prefloop.modeling.forward.network import KERNEL_NAMES, Network
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.loading.inference import LoadOptions
 from prefloop.modeling.loading.layers import UnreadLayers
@@ -149,7 +149,7 @@ def _flex(spec: ModelSpec) -> bool | None:
 
 def report_path(context: Context, network: Network) -> None:
     if network.packed:
-        kernel = "FlexAttention" if network.attention == "flex" else "SDPA"
+        kernel = KERNEL_NAMES[network.attention]
         message = f"Running on the packed path, with {kernel}: each shared prefix is computed once."
     else:
         message = f"Running on the plain path, in padded batches sorted by length: {network.plain_reason}."

@@ -20,7 +20,7 @@ from prefloop.spec.rows import Message, Row
 _OPENING_TOKENS = 64
 """Of a prompt's end, where a template may have begun the reply."""
 _OPEN, _CLOSE = "<think>", "</think>"
-_USUAL_TAGS = {
+_USUAL_TAGS: dict[str, Any] = {
     "start_anchor_pattern": rf"(?={_OPEN}\s*\Z)|\Z(?<!{_OPEN}\s*)",
     "fields": {
         "reasoning_content": {"open": _OPEN, "close_pattern": rf"{_CLOSE}\s*", "content": "text"},

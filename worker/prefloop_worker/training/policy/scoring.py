@@ -203,8 +203,7 @@ def _check_column(field: str, column: str, split: Split) -> None:
     if (answers := split.fact(f"answers:{column}")).all():
         return
     position = int(answers.argmin())
-    place = f"{split.rows.report.position} {split.line(position):,} of the {split.name} data"
-    raise no_answer(field, column, split.row(position), place)
+    raise no_answer(field, column, split.row(position), split.place(position))
 
 
 def wait_for(context: Context, calls: Sequence[Call[Result]]) -> list[Result]:

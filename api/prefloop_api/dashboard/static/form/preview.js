@@ -4,8 +4,10 @@ import { h, sentence } from "../dom.js";
 import { bytes, count, counted, words } from "../format.js";
 import { facts, notice } from "../parts/basics.js";
 
-function rendered({ part, prompt, reply, tokens }) {
-  return h("div", h("p.hint", `${part} · ${counted(tokens, "token")}`), h("pre.code", prompt, h("mark", reply)));
+function rendered({ part, prompt, reply, stretches, tokens }) {
+  const marked = stretches.length ? stretches.map(({ text, counts }) => (counts ? h("mark", text) : text)) : h("mark", reply);
+  const hint = `${part} · ${counted(tokens, "token")}${stretches.length ? " · the loss falls on what is marked" : ""}`;
+  return h("div", h("p.hint", hint), h("pre.code", prompt, marked));
 }
 
 function datasetPreview({ field, summary, examples }) {
