@@ -114,6 +114,22 @@ def test_a_refused_file_is_read_again_with_options(page, api):
     expect(page.locator("td .tag")).to_have_text(["Up", "Down", "Up"])
 
 
+def test_one_files_options_do_not_reach_the_next(page, api):
+    def choose(name, content):
+        page.locator("input[type=file]").set_input_files({"name": name, "mimeType": "text/csv", "buffer": content})
+
+    page.goto(f"{api.url}/#/datasets")
+    page.get_by_text("Reading options").click()
+    page.locator("[name=header]").select_option("false")
+    page.locator("[name=lists]").select_option("rivals")
+    choose("first.csv", b"Hi,Hello\nSo?,Well\n")
+    expect(page.get_by_role("alert")).to_contain_text("The first row is")
+    page.get_by_label("desirable", exact=True).fill("5")
+    choose("second.csv", b"prompt,completion,label\nHi,Hello,5\nHi,Go away,no\n")
+    expect(page.get_by_role("heading", level=1)).to_have_text("second.csv")
+    expect(page.locator("td .tag")).to_have_text(["Up", "Down"])
+
+
 def test_a_failed_job_is_resumed_and_copied_unchanged(page, api):
     rewards = [{"rule": "regex", "pattern": '^a: "b"\n#\x85\u2028\x7f😀'}, {"rule": "length", "target_length": 5}]
     run = api.start(kind="ppo", rewards=rewards, train={"adam_betas": [0.8, 0.9], "max_grad_norm": None})

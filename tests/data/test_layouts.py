@@ -241,3 +241,42 @@ def test_several_raters_decide_by_majority(tmp_path):
     dataset = ingest(tmp_path, text, "rows.csv", columns="winner=ann+Bo+Cy")
     assert [row.chosen for row in dataset] == ["A", "B", "B"]
     assert skipped_lines(dataset) == {"tie": [4, 5], "unrated": [7]}
+
+
+@pytest.mark.parametrize(
+    ("record", "columns"),
+    [
+        ({"responses": ["B", "A"], "correct": [False, True]}, "scores=correct"),
+        ({"answers": [{"text": "B", "votes": 1}, {"text": "A", "votes": 9}]}, "scores=answers.votes"),
+        ({"responses": ["B", "A"], "preferred_index": 1}, "winner=preferred_index"),
+    ],
+)
+def test_replies_are_not_taken_as_best_first_against_a_verdict(tmp_path, record, columns):
+    records = [{"prompt": "Q"} | record]
+    with pytest.raises(DataError, match=columns):
+        ingest(tmp_path, records)
+    assert stored_rows(ingest(tmp_path, records, columns=columns, winner_values="0,1")) == [pair()]
+
+
+@pytest.mark.parametrize("column", ["step_labels", "step_scores"])
+def test_a_score_for_each_step_marks_stepwise_data(tmp_path, column):
+    with pytest.raises(DataError, match=f"stepwise.*scores={column}"):
+        ingest(tmp_path, [{"prompt": "Q", "completions": ["We add.", "So five."], column: [1, 0]}])
+
+
+def test_three_raters_are_not_a_score_for_each_reply(tmp_path):
+    records = [{"prompt": "Q", "response_a": "B", "response_b": "A", "rating_1": 2, "rating_2": 1, "rating_3": 2}]
+    with pytest.raises(DataError, match="several raters"):
+        ingest(tmp_path, records)
+    assert stored_rows(ingest(tmp_path, records, columns="winner=rating_1+rating_2+rating_3")) == [pair()]
+
+
+def test_a_late_negative_winner_is_not_skipped(tmp_path):
+    with pytest.raises(DataError, match="negative,positive"):
+        ingest(tmp_path, strengths("preference", *[1, 2] * 101, -1.5), unknown_labels="skip")
+
+
+def test_a_dotted_name_reaches_into_a_cells_json(tmp_path):
+    text = table([{"info": json.dumps({"post": "Q"}), "chosen": "A", "rejected": "B"}])
+    assert "prompt=info.KEY" in ingest(tmp_path, text, "rows.csv").report.notes[0]
+    assert stored_rows(ingest(tmp_path, text, "rows.csv", columns="prompt=info.post")) == [pair()]

@@ -125,3 +125,9 @@ def test_a_mistake_overwrites_neither_the_input_nor_an_earlier_output(score, tmp
     assert "another name" in score([PAIR], "-o", "./rows.jsonl")[2]
     assert (tmp_path / "out.jsonl").read_text() == "earlier"
     assert parse((tmp_path / "rows.jsonl").read_text()) == [PAIR]
+
+
+def test_a_table_without_a_header_keeps_its_first_row(score, server):
+    status, out, _ = score("Hi,Hello\n", "--no-header", "--columns", "prompt=1,response=2", name="rows.csv")
+    (expected,) = server.scores("chat", [PAIR])
+    assert (status, parse(out)) == (0, [{"1": "Hi", "2": "Hello", "score": approx(expected, abs=1e-5)}])

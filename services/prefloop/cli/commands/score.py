@@ -30,6 +30,10 @@ def score(
     encoding: Annotated[str | None, typer.Option(help="The file's text encoding.", rich_help_panel=_READING)] = None,
     delimiter: Annotated[str | None, typer.Option(help="What parts a table's cells.", rich_help_panel=_READING)] = None,
     sheet: Annotated[str | None, typer.Option(help="The workbook's sheet.", rich_help_panel=_READING)] = None,
+    no_header: Annotated[
+        bool,
+        typer.Option("--no-header", help="The first row is data; columns count from 1.", rich_help_panel=_READING),
+    ] = False,
 ) -> None:
     """Score every row of a file with the reward server, and write the rows out with their scores.
 
@@ -45,6 +49,8 @@ def score(
     is_csv = output_format == "csv" or (
         output_format is None and not as_json and output is not None and output.suffix.lower() == ".csv"
     )
-    reading = intake_options({"format": input_format, "encoding": encoding, "delimiter": delimiter, "sheet": sheet})
+    reading = intake_options(
+        {"format": input_format, "encoding": encoding, "delimiter": delimiter, "sheet": sheet, "header": no_header}
+    )
     with open_rows(file, columns, reading) as rows:
         score_rows(rows, model, output, is_csv, batch_size, label=label, normalize=normalize, truncate=truncate)

@@ -12,6 +12,7 @@ from prefloop.data.records import BadRow, Record, quote
 
 _FIRST_KEYS = "role|content|from|value|messages|tools|tool_calls|function_call|reasoning|reasoning_content|thinking"
 _MESSAGES = re.compile(rf"""\s*+\[?\s*+\{{\s*["']({_FIRST_KEYS})["']\s*:""")
+_STRUCTURE = re.compile(r"""\s*+(\[|\{\s*+["'}])""")
 _LIST = re.compile(r"\s*\[.*\]\s*", re.DOTALL)
 _LIST_COLUMNS = frozenset(
     name
@@ -22,15 +23,23 @@ _LIST_COLUMNS = frozenset(
 
 
 def structured_columns(sample: list[Record], given: dict[str, str]) -> list[str]:
-    """The columns in which every sampled cell is a list of messages, or a list where one is expected."""
+    """The columns in which every sampled cell is a list of messages, a list where one is expected, or what a
+    dotted name in `given` leads into.
+    """
     named = {normalize(given.get(part, "")) for part in ("replies", "scores", "ranks", "history")} - {""}
     columns = []
     for name in dict.fromkeys(name for record in sample for name in record):
         cells = [cell for record in sample if isinstance(cell := record.get(name), str) and cell.strip()]
         expects_list = normalize(name) in _LIST_COLUMNS or normalize(name) in named
-        if cells and all(_LIST.fullmatch(cell) if expects_list else spells_messages(cell) for cell in cells):
+        is_entered = any(one.startswith(f"{name}.") and one not in sample[0] for one in given.values())
+        fits = spells_structure if is_entered else _LIST.fullmatch if expects_list else spells_messages
+        if cells and all(map(fits, cells)):
             columns.append(name)
     return columns
+
+
+def spells_structure(cell: Any) -> bool:
+    return isinstance(cell, str) and _STRUCTURE.match(cell) is not None
 
 
 def spells_messages(cell: str) -> bool:

@@ -132,7 +132,7 @@ def _winner(columns: Columns, options: IntakeOptions, limits: Limits) -> Shape |
     winner, winners = verdicts.find_winner(columns, options, found)
     if not columns.take(winner=winner):
         scores = find_sides(columns, "score", _SCORE_NOUNS) if found else None
-        if scores is None:
+        if found is None or scores is None or verdicts.are_raters(columns, found, scores):
             return None
         columns.take(score_a=scores[0], score_b=scores[1])
     return _shape("winner", converters.Winner(winners), columns, options)
@@ -150,6 +150,7 @@ def _ranked(columns: Columns, options: IntakeOptions, limits: Limits) -> Shape |
     candidates = [candidate for candidate in PART_NAMES["replies"] if candidate in names]
     if not columns.take(replies=columns.find("replies", candidates, fits=lambda one: isinstance(one, list))):
         return None
+    verdicts.check_no_step_scores(columns)
     notes = verdicts.find_order(columns)
     verdicts.check_not_steps(columns)
     unsure = "ranks" not in columns.given and normalize(columns.parts.get("ranks", "")).startswith("ranking")

@@ -6,7 +6,7 @@ from typing import Any
 from prefloop.data.column_names import PART_NAMES, PASSAGES, REPLY_NOUNS, normalize, sided
 from prefloop.data.good_replies import reply_column
 from prefloop.data.records import quote, quote_all
-from prefloop.data.shapes.cells import spells_messages
+from prefloop.data.shapes.cells import spells_messages, spells_structure
 from prefloop.data.shapes.columns import Columns
 from prefloop.data.shapes.labels_and_winners import WinnerReader, is_tie
 from prefloop.data.shapes.messages import has_role
@@ -29,7 +29,9 @@ def doubts(shape: str, columns: Columns, lists: TextLists | None) -> Iterator[st
     texts = unused_texts(columns)
     if "prompt" not in columns.parts:
         if texts and shape in ("pairs", "winner", "ranked", "labels") and not replies_hold_prompt(columns):
-            yield f"No prompt column was found. If it is one of {quote_all(texts)}, map it in `columns`."
+            holder = next((name for name in texts if columns.share(name, spells_structure) > 0.5), None)
+            inside = f" In a table, prompt={holder[:100]}.KEY reaches into a cell's JSON." if holder else ""
+            yield f"No prompt column was found. If it is one of {quote_all(texts)}, map it in `columns`.{inside}"
     elif "input" not in columns.parts.keys() | columns.refused:
         for name in texts:
             if normalize(name) in _CONTEXT_NAMES:

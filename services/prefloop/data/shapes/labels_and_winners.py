@@ -192,7 +192,7 @@ class WinnerReader:
     def _check_not_a_number(self, value: Any) -> None:
         """Skipping these would leave the 1s and 2s of the same column, with a meaning that they may not have."""
         word = keyword(value)
-        if word in ("-1", "-2", "-3"):
+        if word.startswith("-") and is_number_like(word):
             raise self._signed(f"The winner is {quote(value)}")
         if word in ("0", "2", "true", "false"):
             raise self._ambiguous(value)

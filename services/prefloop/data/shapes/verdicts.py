@@ -17,7 +17,8 @@ from prefloop.spec.intake import IntakeOptions
 # HelpSteer 2 and 3 give a strength from -3, where the first reply is much better, to 3.
 _STRENGTHS = ("preferencestrength", "overallpreference")
 _HELPSTEER = frozenset(("individualpreference", "preferencestatement", "preferenceelaboration"))
-_ORDER_WORD = re.compile("score|rating|reward|rank")
+_ORDER_WORD = re.compile("score|rating|reward|rank|vote|likes|label|correct|quality|grade|helpful|prefer|accepted")
+_BEST_INDEX = re.compile("(best|prefer|chosen|select|pick|win|correct).*(index|idx|position)")
 _STEP = re.compile(r"\W*step\s*(\d+)", re.IGNORECASE)
 
 
@@ -75,7 +76,18 @@ def find_order(columns: Columns) -> list[str]:
                     f"scores={name[:100]}, or to ranks=… if lower is better. If they are best first, set it to scores=",
                     param="columns",
                 )
+        _check_no_best_index(columns)
     return []
+
+
+def _check_no_best_index(columns: Columns) -> None:
+    for name in columns.unused():
+        if _BEST_INDEX.search(normalize(name)) and any(keyword(one) != "0" for one in columns.values(name)):
+            raise DataError(
+                f"{quote(name)} seems to say which reply is best, so the lists may not be best first. For lists of "
+                f"two, set `columns` to winner={name[:100]}. If they are best first, set it to scores=",
+                param="columns",
+            )
 
 
 def _keys_of_items(columns: Columns, replies: str) -> dict[str, str]:
@@ -108,6 +120,22 @@ def check_not_steps(columns: Columns) -> None:
     if is_trl_layout or ("replies" not in columns.given and columns.share(replies, _counts_steps) > 0.5):
         remedy = f"scores={scores[:100]}" if scores else f"replies={replies[:100]}"
         raise _stepwise(replies, f"If they are rival replies, set `columns` to {remedy}.")
+
+
+def check_no_step_scores(columns: Columns) -> None:
+    """A number for each item of the list, under a name like `step_labels`."""
+    if columns.given.keys().isdisjoint({"replies", "ranks", "scores"}):
+        for name in columns.unused():
+            if "step" in normalize(name) and _may_order(columns, name):
+                remedy = f"If they are rival replies, set `columns` to scores={name[:100]}."
+                raise _stepwise(columns.parts["replies"], remedy)
+
+
+def are_raters(columns: Columns, replies: Sides, scores: Sides) -> bool:
+    """Beside replies A and B, `rating_1` to `rating_3` are three people's votes, and not a score for each reply."""
+    third = normalize(scores[1]).replace("2", "3")
+    is_numbered_apart = scores[2] == ("1", "2") != replies[2] and "score_a" not in columns.given
+    return is_numbered_apart and third in map(normalize, columns.names)
 
 
 def check_no_rated_steps(columns: Columns) -> None:

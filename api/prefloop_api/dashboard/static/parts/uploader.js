@@ -55,8 +55,20 @@ export function uploader(onUploaded) {
     h("strong", "Drop a file here, or choose one"),
     h("span.hint", "JSONL, JSON, CSV, TSV, Parquet, Excel or text. Its shape is recognised."),
   );
-  const form = h("form.stack", { onsubmit }, zone, status, outlet, options);
+  const form = h("form.stack", { onsubmit, oninput }, zone, status, outlet, options);
+  const edited = new Set(); // since the last upload
   let chosen;
+
+  function oninput(event) {
+    edited.add(event.target);
+  }
+
+  // What settled one file could misread the next without a word.
+  function forgetEarlierOptions() {
+    for (const control of options.querySelectorAll("input, select")) {
+      if (!edited.has(control)) control.value = CHOICES[control.name]?.[0] ?? "";
+    }
+  }
 
   function hovering(isOver) {
     return (event) => {
@@ -82,6 +94,8 @@ export function uploader(onUploaded) {
 
   async function send(file) {
     if (!file) return;
+    if (chosen && chosen.name !== file.name) forgetEarlierOptions();
+    edited.clear();
     await attempt(zone, outlet, async () => {
       chosen = file;
       const body = new FormData(form);
