@@ -42,7 +42,9 @@ def rows(kind, count, prompt, reply):
 
     def row(number):
         replies = {
-            **dict.fromkeys(("reward_model", "dpo", "sft"), {"chosen": text(reply), "rejected": text(reply)}),
+            "reward_model": (pair := {"chosen": text(reply), "rejected": text(reply)}),
+            "dpo": pair,
+            "sft": pair,
             "kto": {"completion": text(reply), "label": number % 2 == 0},
         }
         return {"prompt": text(prompt)} | replies.get(kind, {})

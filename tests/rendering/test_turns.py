@@ -1,6 +1,7 @@
 """Which tokens of a conversation count, and what precedes them. Stock transformers and TRL are the oracles."""
 
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -78,6 +79,34 @@ def test_each_turn_follows_what_it_would_be_sampled_behind(name):
     assert len(text.parts) <= 2
 
 
+@every_template
+def test_a_turn_without_reasoning_follows_the_generation_prompt_under_any_template(name):
+    tokenizer = template_tokenizer(name)
+    (text,) = renderer_of(tokenizer).encode_turns(exchange(THREE_TURNS))
+    assert contexts(text) == [stock(tokenizer, THREE_TURNS[:at], add_generation_prompt=True) for at in (1, 3, 5)]
+
+
+@pytest.mark.parametrize("name", ["deepseek_r1_distill", "olmo3_think", "qwen3", "qwen3_8", "deepseekv4_1_flash"])
+@pytest.mark.parametrize("reply", [assistant("A1", "R1"), assistant("<think>\nR1\n</think>\n\nA1")])
+def test_reasoning_is_trained_once_and_closed_however_it_is_written(name, reply):
+    renderer, item = renderer_of(template_tokenizer(name)), exchange([user("Q1"), reply])
+    (text,) = renderer.encode_turns(item)
+    assert re.search(r"Q1(?:(?!think>).)*<think>\s*R1\s*</think>\s*A1", renderer.decode(text.ids), re.DOTALL)
+    assert "R1" in counted(renderer, text)[0] and not renderer.unwritten(*item, by_turn=True)
+
+
+def test_an_empty_turn_is_only_context():
+    renderer = renderer_of(template_tokenizer("smollm2"))
+    (text,) = renderer.encode_turns(exchange(chat("Q1", "A1", "Q2", " ", "Q3", "A3")))
+    assert counted(renderer, text) == ["A1<|im_end|>\n", "A3<|im_end|>\n"]
+
+
+def test_a_labelled_reply_keeps_its_last_turns_at_the_cost_of_its_prompt():
+    renderer = renderer_of(template_tokenizer("smollm2"), max_length=200)
+    (text,) = renderer.encode_turns(exchange(chat("Well? " * 50, "A1", "Q2", "GOOD")), keep_start=False)
+    assert counted(renderer, text) == ["A1<|im_end|>\n", "GOOD<|im_end|>\n"] and not text.reply_cut
+
+
 def test_a_system_message_that_the_template_moves_precedes_every_turn():
     tokenizer = template_tokenizer("mistral_v2")
     messages = [{"role": "system", "content": "Be brief."}, *THREE_TURNS]
@@ -124,6 +153,7 @@ def test_what_a_template_leaves_out_is_named(make_renderer):
     item = exchange(agent_log(), tools=TOOLS)
     assert renderer_of(template_tokenizer("smollm2")).unwritten(*item) == {"tools", "tool calls", "reasoning"}
     assert renderer_of(template_tokenizer("qwen2_5")).unwritten(*item) == {"reasoning"}
+    assert renderer_of(template_tokenizer("deepseek_r1_distill")).unwritten("Q", ["<think>R</think>A"], {})
     for renderer in (make_renderer(spec={"format": "chatml"}), make_renderer(), make_renderer("bert")):
         assert not renderer.unwritten(*item)
         written = renderer.decode(renderer.encode(*item)[0].ids)

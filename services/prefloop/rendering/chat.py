@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from prefloop.errors import ModelError
 from prefloop.rendering.codec import Codec
-from prefloop.rendering.dialect import PROBE_RESULT, Dialect
+from prefloop.rendering.dialect import PROBE_RESULT, Dialect, split_reasoning
 from prefloop.rendering.escaping import Escaper, find_turn_tokens
 from prefloop.rendering.finishing import PROBE_PROMPT, PROBE_REPLY, Finisher
 from prefloop.rendering.sandbox import Chat, TemplateFailed, plain_chat, run_template
-from prefloop.rendering.styles import Exchange, causal_tokens, prompt_turns, with_system
+from prefloop.rendering.styles import Exchange, causal_tokens, own_turns, prompt_turns, with_system
 from prefloop.rendering.tokens import Span, Tokens, common_prefix
 from prefloop.spec.rows import Completion, Message, reply_turns
 
@@ -31,6 +31,10 @@ class _Turn(NamedTuple):
 
     text: str
     start: int
+
+
+def opens_reasoning(prompt: str) -> bool:
+    return prompt.rstrip().endswith("<think>")
 
 
 class ChatStyle:
@@ -152,27 +156,34 @@ class ChatStyle:
         turns = reply_turns(reply)
         messages, _, variables = self._chat(item, reply)
         first = len(messages) - len(turns)
-        own = [first + place for place, turn in enumerate(turns) if turn.role == "assistant"]
+        own = [first + place for place in own_turns(turns) or [0]]
         texts = self._run([Chat(messages[: at + done], not done, variables) for at in own for done in (0, 1)])
         for at, asked, answered in zip(own, texts[::2], texts[1::2], strict=True):
             turn = _Turn(answered, len(asked))
             if not answered.startswith(asked):
-                turn = self._as_sampled(Chat(messages[:at], False, variables), asked, answered)
+                turn = self._as_sampled(Chat(messages[:at], False, variables), messages[at], asked, answered)
             yield turn._replace(text=turn.text + self._next_openers["tool_calls" in messages[at]])
 
-    def _as_sampled(self, before: Chat, asked: str, answered: str) -> _Turn:
-        """For a template that rewrites what precedes a turn once it is written, as gpt-oss's does after a tool call."""
+    def _as_sampled(self, before: Chat, message: dict[str, Any], asked: str, answered: str) -> _Turn:
+        """For a template whose finished turn does not continue its own generation prompt."""
         probe = plain_chat(_EXCHANGE, False).messages
         chats = [Chat([*before.messages, probe[1]], False), Chat(probe[:1], True), Chat(probe, False)]
         opening, header, opened = self._run([chat._replace(variables=before.variables) for chat in chats])
         opening, opened = (text.rpartition(PROBE_REPLY)[0] for text in (opening, opened))
         header, opened = (text.rpartition(PROBE_PROMPT)[2] for text in (header, opened))
         markup = opened.removeprefix(header)  # what the template writes between its generation prompt and the content
-        if opened.startswith(header) and opening.endswith(markup):
-            context = opening.removesuffix(markup)
-            if answered.startswith(context):
-                return _Turn(asked + answered[len(context) :], len(asked))
-        return _Turn(answered, max(common_prefix(asked, answered), common_prefix(opening, answered)))
+        context = opening.removesuffix(markup)
+        if opened.startswith(header) and opening.endswith(markup) and answered.startswith(context):
+            # It has rewritten earlier turns, as gpt-oss's does after a tool call.
+            return _Turn(asked + answered[len(context) :], len(asked))
+        if opened.startswith(header) or not answered.startswith(opening):
+            return _Turn(answered, max(common_prefix(asked, answered), common_prefix(opening, answered)))
+        content = answered[len(opening) :]
+        if opens_reasoning(asked) and "</think>" not in content:
+            # It has dropped the reasoning that it asked for, as DeepSeek-R1's does. The model must learn to close it.
+            reasoning = message.get("reasoning_content") or split_reasoning(message["content"])[0]
+            content = reasoning + ("\n</think>\n\n" if asked.endswith("\n") else "</think>") + content.lstrip("\n")
+        return _Turn(asked + content, len(asked))
 
     def _chat(self, item: Exchange, reply: Completion | None) -> Chat:
         turns: list[Message] = prompt_turns(item.prompt) + ([] if reply is None else reply_turns(reply))

@@ -26,25 +26,27 @@ def fit_replies(texts: list[Tokens], limit: int, *, lead: int, gap: int = 0, tai
     return [_cut(text, lead, prompt_cut, max(len(text.ids) - prompt_cut - limit, 0), tail) for text in texts]
 
 
-def fit_turns(replies: list[list[Tokens]], limit: int, *, lead: int) -> list[Tokens]:
+def fit_turns(replies: list[list[Tokens]], limit: int, *, lead: int, keep_start: bool) -> list[Tokens]:
     """Each reply as one `Tokens`, from the texts that hold its turns.
 
-    Only a reply's first turn makes the prompt lose its start. Later ones are cut at the limit, or lost.
+    The prompt is cut as for any replies or, with `keep_start`, as if each ended with its first turn. What then lies
+    beyond the limit is lost.
     """
-    firsts = [Tokens(texts[0].ids[: texts[0].spans[0][1]], texts[0].reply_start) for texts in replies]
+    lengths = [texts[0].spans[0][1] if keep_start else max(len(text.ids) for text in texts) for texts in replies]
+    outlines = [Tokens((0,) * size, texts[0].reply_start) for texts, size in zip(replies, lengths, strict=True)]
     fitted = []
-    for texts, first in zip(replies, fit_replies(firsts, limit, lead=lead), strict=True):
+    for texts, outline in zip(replies, fit_replies(outlines, limit, lead=lead), strict=True):
         kept, escaped = [], any(text.escaped for text in texts)
         for text in texts:
-            prompt_cut = min(first.prompt_cut, max(text.reply_start - lead - 1, 0))
+            prompt_cut = min(outline.prompt_cut, max(text.reply_start - lead - 1, 0))
             if ends := [min(end, limit + prompt_cut) for start, end in text.spans if start < limit + prompt_cut]:
                 kept.append(_cut(text, lead, prompt_cut, len(text.ids) - ends[-1], 0))
-        overflow = max(max(len(text.ids) for text in texts) - first.prompt_cut - limit, 0)
+        overflow = max(max(len(text.ids) for text in texts) - outline.prompt_cut - limit, 0)
         # What the last text lacks of the longest, so that its length and its cuts add up to that.
         reply_cut = overflow and overflow + limit - len(kept[-1].ids)
         *earlier, last = kept
         fitted.append(
-            replace(last, prompt_cut=first.prompt_cut, reply_cut=reply_cut, escaped=escaped, earlier=tuple(earlier))
+            replace(last, prompt_cut=outline.prompt_cut, reply_cut=reply_cut, escaped=escaped, earlier=tuple(earlier))
         )
     return fitted
 

@@ -1,7 +1,7 @@
 """A row of any kind as what supervised tuning learns from: a prompt, and all that follows it as one reply."""
 
 from prefloop.data.good_replies import good_reply
-from prefloop.rendering.styles import Exchange, prompt_turns
+from prefloop.rendering.styles import Exchange, own_turns, prompt_turns
 from prefloop.spec.rows import LabelRow, Row, reply_turns
 
 
@@ -16,7 +16,7 @@ def demonstration(row: Row, *, last_only: bool) -> Exchange | None:
     prompt = prompt_turns(row.prompt)
     turns = prompt + reply_turns(reply or [])
     asked = next((at for at, turn in enumerate(prompt) if turn.role == "user"), len(prompt) - 1)
-    own = [at for at, turn in enumerate(turns) if turn.role == "assistant" and at > asked]
+    own = [at for at in own_turns(turns) if at > asked]
     if not own:
         return None
     first = own[-1 if last_only else 0]

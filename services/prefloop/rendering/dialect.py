@@ -1,6 +1,7 @@
 """How a chat template takes reasoning and tool calls, learnt from probes. No two families agree on it."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -10,7 +11,7 @@ from prefloop.rendering.finishing import PROBE_PROMPT, PROBE_REPLY
 from prefloop.rendering.sandbox import Chat, TemplateFailed
 from prefloop.spec.rows import Message
 
-Feature = Literal["tools", "tool calls", "tool results", "reasoning"]
+Feature = Literal["tools", "tool calls", "parallel tool calls", "tool results", "reasoning", "<think> blocks"]
 
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _TOOL, _KEY, _VALUE, _ABOUT, _THOUGHT = "tool5081", "key6172", "Value7263", "About8354", "Thought9445"
@@ -20,14 +21,22 @@ _REPLY = {"role": "assistant", "content": PROBE_REPLY}
 _PARAMETERS = {"type": "object", "properties": {_KEY: {"type": "string", "description": ""}}, "required": [_KEY]}
 _TOOLS = [{"type": "function", "function": {"name": _TOOL, "description": _ABOUT, "parameters": _PARAMETERS}}]
 _ARGUMENTS = {_KEY: _VALUE}
+_INLINE = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
 PROBE_RESULT = "Result1627"
+
+
+def split_reasoning(content: str) -> tuple[str, str]:
+    """Reasoning that is written into a message's content, and the rest."""
+    return (found[1].strip(), content[found.end() :]) if (found := _INLINE.match(content)) else ("", content)
 
 
 def features(turns: Iterable[Message], variables: Mapping[str, Any]) -> set[Feature]:
     found: set[Feature] = {"tools"} if variables.get("tools") else set()
     for turn in turns:
         if turn.tool_calls:
-            found.add("tool calls")
+            found.update(["tool calls", "parallel tool calls"] if len(turn.tool_calls) > 1 else ["tool calls"])
+        if turn.role == "assistant" and _INLINE.match(turn.content):
+            found.add("<think> blocks")
         if turn.reasoning_content:
             found.add("reasoning")
         if turn.role == "tool":
@@ -41,6 +50,10 @@ class Dialect:
 
     def message(self, turn: Message) -> dict[str, Any]:
         """As it is stored, but for what this template would drop or garble in that form."""
+        has_inline = turn.role == "assistant" and not turn.reasoning_content and _INLINE.match(turn.content)
+        if has_inline and self._takes_reasoning_only_apart:
+            reasoning, content = split_reasoning(turn.content)
+            turn = turn.model_copy(update={"reasoning_content": reasoning or None, "content": content})
         if turn.is_plain:
             return {"role": turn.role, "content": turn.content}
         message = turn.model_dump()
@@ -66,6 +79,16 @@ class Dialect:
     def reasoning_key(self) -> str | None:
         return next((key for key in _REASONING_KEYS if _THOUGHT in self._probe(_REPLY | {key: _THOUGHT})), None)
 
+    @cached_property
+    def _inline_reasoning(self) -> str:
+        return self._probe(_REPLY | {"content": f"<think>{_THOUGHT}</think>{PROBE_REPLY}"})
+
+    @cached_property
+    def _takes_reasoning_only_apart(self) -> bool:
+        """Such a template would drop it, or write an empty block before the content's own."""
+        is_garbled = _THOUGHT not in self._inline_reasoning or self._inline_reasoning.count("</think>") > 1
+        return is_garbled and self.reasoning_key is not None
+
     def after_reasoning(self) -> str:
         """What the template writes between a reply's reasoning and its answer."""
         text = self._probe(_REPLY | {self.reasoning_key: _THOUGHT}) if self.reasoning_key else ""
@@ -87,9 +110,12 @@ class Dialect:
 
     @cached_property
     def written(self) -> frozenset[Feature]:
+        call = _call(self._arguments(_ARGUMENTS))
         probes: dict[Feature, object] = {
             "tools": _ABOUT in self._probe(_REPLY),
             "tool calls": self.tool_call(),
+            "parallel tool calls": self._probe(call | {"tool_calls": call["tool_calls"] * 2}).count(_VALUE) > 1,
+            "<think> blocks": _THOUGHT in self._inline_reasoning or self.reasoning_key,
             "tool results": self.tool_call(answered=True),
             "reasoning": self.reasoning_key,
         }

@@ -9,7 +9,7 @@ from typing import Any
 
 from prefloop.rendering import pretrained
 from prefloop.rendering.abridging import Abridger, Gap, with_gaps
-from prefloop.rendering.chat import ChatStyle
+from prefloop.rendering.chat import ChatStyle, opens_reasoning
 from prefloop.rendering.codec import Codec, read_frame
 from prefloop.rendering.cutting import fit_end, fit_replies, fit_turns
 from prefloop.rendering.dialect import Feature, features
@@ -20,7 +20,7 @@ from prefloop.rendering.styles import Exchange, PairStyle, PlainStyle
 from prefloop.rendering.tokens import Tokens, common_prefix
 from prefloop.settings import Settings
 from prefloop.spec.model import ModelSpec
-from prefloop.spec.rows import Completion, Prompt
+from prefloop.spec.rows import Completion, Prompt, reply_turns
 from prefloop.spec.train import GenerationSpec
 from prefloop.storage.heads import find_head
 from prefloop.storage.manifest import TextFormat
@@ -108,23 +108,31 @@ class Renderer:
         encoded = self._style.encode([item for item, _ in rows])
         return [_with_gaps(self._fit(item, texts), gaps) for (item, gaps), texts in zip(rows, encoded, strict=True)]
 
-    def encode_turns(self, item: Exchange) -> list[Tokens]:
-        """For a policy: only the assistant's turns of each reply count, each behind what it would be sampled behind."""
+    def encode_turns(self, item: Exchange, *, keep_start: bool = True) -> list[Tokens]:
+        """For a policy: only the assistant's turns of each reply count, each behind what it would be sampled behind.
+
+        Without `keep_start`, the prompt loses its start before a reply loses turns that a label may be about.
+        """
         item, gaps = self._abridged(item)
         replies = [self._style.encode_turns(item, reply) for reply in item.replies]
         lead = min(min(self._lead(texts[0].ids), texts[0].reply_start) for texts in replies)
-        return _with_gaps(fit_turns(replies, self.max_length, lead=lead), gaps)
+        return _with_gaps(fit_turns(replies, self.max_length, lead=lead, keep_start=keep_start), gaps)
 
     def _abridged(self, item: Exchange) -> tuple[Exchange, list[Gap]]:
         """With the prompt's gap, and then each reply's."""
         (prompt, gap), replies = self._abridger.prompt(item.prompt), list(map(self._abridger.reply, item.replies))
         return Exchange(prompt, [reply for reply, _ in replies], item.variables), [gap, *(gap for _, gap in replies)]
 
-    def unwritten(self, prompt: Prompt, replies: Sequence[Completion], variables: Mapping[str, Any]) -> set[Feature]:
+    def unwritten(
+        self, prompt: Prompt, replies: Sequence[Completion], variables: Mapping[str, Any], *, by_turn: bool = False
+    ) -> set[Feature]:
         """What these hold and the chat template leaves out, as it does in stock transformers."""
         if not isinstance(self._style, ChatStyle):
             return set()
-        held = features((turn for part in (prompt, *replies) if not isinstance(part, str) for turn in part), variables)
+        asked = features([] if isinstance(prompt, str) else prompt, variables) - {"<think> blocks"}
+        held = asked | features((turn for reply in replies for turn in reply_turns(reply)), {})
+        if by_turn and opens_reasoning(self._style.generation_prompt):  # `encode_turns` then writes it itself
+            held -= {"reasoning", "<think> blocks"}
         return held and held - self._style.dialect.written
 
     @property
@@ -214,6 +222,7 @@ class Renderer:
 
     def join(self, prompt_of: Tokens, reply_of: Tokens) -> Tokens:
         """One text's prompt followed by another's reply, within the limit: KTO's mismatched completion."""
+        prompt_of = prompt_of.parts[0]
         ids = prompt_of.ids[: prompt_of.reply_start] + reply_of.ids[reply_of.reply_start :]
         shift = prompt_of.reply_start - reply_of.reply_start
         counted = tuple((max(start + shift, 1), end + shift) for start, end in reply_of.counted)

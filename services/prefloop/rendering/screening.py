@@ -4,6 +4,7 @@ import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +24,7 @@ from prefloop.storage.datasets import StoredDataset
 
 BATCH_ROWS = 256
 BATCH_CHARACTERS = 250_000
+_UNMEASURED = ("no_reply", "undesirable", "repeated", "unwritable")
 
 
 @dataclass(slots=True)
@@ -87,7 +89,7 @@ class Screen:
                 continue
             length = len(prompt_text(item.prompt))
             group = prompt_key(item.prompt) if length else -1 - index
-            if self._repeats(row, group, item):
+            if self._repeats(row, group, item) or not self._is_writable(item):
                 continue
             characters += sum(length + len(reply_text(reply)) for reply in item.replies or [""])
             batch.append(ScreenedRow(index, row, group, item))
@@ -119,7 +121,7 @@ class Screen:
     def report(self) -> LengthReport:
         lengths = np.array(self._lengths or [0])
         p50, p90, p99, longest = np.percentile(lengths, [50, 90, 99, 100], method="inverted_cdf").astype(int).tolist()
-        rows = len(self._lengths) + sum(self._counts[reason] for reason in ("no_reply", "undesirable", "repeated"))
+        rows = len(self._lengths) + sum(self._counts[reason] for reason in _UNMEASURED)
         return LengthReport(
             unit="rows" if self._prompt_limit is None else "prompts",
             limit=self._limit,
@@ -161,8 +163,9 @@ class Screen:
         renderer, items = self._renderer, [entry.item for entry in batch]
         if self._prompt_limit is not None:
             return [[text] for text in renderer.encode_prompts(items, limit=self._limit, system=self._system)]
+        by_turn = partial(renderer.encode_turns, keep_start=self._demonstrates)
         wholes = iter(renderer.encode_many([item for item in items if not self._has_turns(item)]))
-        return [renderer.encode_turns(item) if self._has_turns(item) else next(wholes) for item in items]
+        return [by_turn(item) if self._has_turns(item) else next(wholes) for item in items]
 
     def _has_turns(self, item: Exchange) -> bool:
         several = any(isinstance(reply, list) and len(reply) > 1 for reply in item.replies)
@@ -176,14 +179,14 @@ class Screen:
 
     def _keeps(self, entry: ScreenedRow) -> bool:
         length = max(len(text.ids) + text.cut for text in entry.texts)
-        self._lengths.append(length)
-        if self._is_unwritable(entry):
+        is_same = len(entry.texts) == 2 and len({tuple(part.ids for part in text.parts) for text in entry.texts}) == 1
+        if is_same and length <= self._limit and self._renderer.unwritten("", entry.item.replies, {}):
             self._counts["unwritable"] += 1
             return False
         if self._demonstrates and not entry.texts[0].counted_length:
-            self._lengths.pop()
             self._counts["no_reply"] += 1
             return False
+        self._lengths.append(length)
         if length > self._limit:
             self._long.add(self._dataset.line(entry.index))
             if self._long_rows == "error":
@@ -194,7 +197,7 @@ class Screen:
                 )
             if self._long_rows == "drop":
                 return False
-            if len(entry.texts) == 2 and entry.texts[0].ids == entry.texts[1].ids:
+            if is_same:
                 self._counts["identical"] += 1
                 return False
             self._counts["cut"] += 1
@@ -205,13 +208,15 @@ class Screen:
         self._counts["counted_tokens"] += entry.texts[0].counted_length if self._demonstrates else 0
         return True
 
-    def _is_unwritable(self, entry: ScreenedRow) -> bool:
-        """Whether the template leaves out the very thing that the row teaches."""
-        if not (unwritten := self._renderer.unwritten(*entry.item)):
-            return False
+    def _is_writable(self, item: Exchange) -> bool:
+        """Not where the template leaves out the calls that the row teaches. Some refuse parallel ones anywhere."""
+        if not (unwritten := self._renderer.unwritten(*item, by_turn=self._has_turns(item))):
+            return True
         self._unwritten.update(unwritten)
-        is_same = len(entry.texts) == 2 and entry.texts[0].ids == entry.texts[1].ids
-        return is_same or "tool calls" in self._renderer.unwritten("", entry.item.replies, {})
+        loses_calls = "tool calls" in self._renderer.unwritten("", item.replies, {})
+        loses_calls |= "parallel tool calls" in unwritten and "tool calls" not in unwritten
+        self._counts["unwritable"] += loses_calls
+        return not loses_calls
 
     def _place(self, entry: ScreenedRow) -> str:
         return f"The data at {self._dataset.report.origin.position} {self._dataset.line(entry.index)}"

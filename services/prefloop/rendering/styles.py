@@ -37,6 +37,11 @@ def prompt_turns(prompt: Prompt) -> list[Message]:
     return [Message(role="user", content=prompt_text(prompt))] if isinstance(prompt, str) or not prompt else prompt
 
 
+def own_turns(turns: list[Message]) -> list[int]:
+    """Where the assistant has said something. An empty turn in a log is a fault, and nothing to learn."""
+    return [at for at, turn in enumerate(turns) if turn.role == "assistant" and message_text(turn).strip()]
+
+
 def with_system(item: Exchange, system: str | None) -> Exchange:
     if not system or any(turn.role == "system" for turn in prompt_turns(item.prompt)):
         return item
@@ -87,8 +92,7 @@ class PlainStyle:
     def encode_turns(self, item: Exchange, reply: Completion) -> list[Tokens]:
         """A text for each of the reply's assistant turns, since only a text's last turn has an EOS."""
         prompt, turns = prompt_turns(item.prompt), reply_turns(reply)
-        own = [at for at, turn in enumerate(turns) if turn.role == "assistant"]
-        items = [Exchange(prompt + turns[:at], [turns[at : at + 1]], item.variables) for at in own]
+        items = [Exchange(prompt + turns[:at], [turns[at : at + 1]], item.variables) for at in own_turns(turns) or [0]]
         return [text for (text,) in self.encode(items)]
 
     def _body(self, item: Exchange, reply: Completion | None) -> str:

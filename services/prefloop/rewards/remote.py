@@ -9,12 +9,13 @@ from prefloop.client.scoring import RewardClient, ScoreOptions
 from prefloop.client.transport import BadAnswer
 from prefloop.data.shapes.transcripts import as_written, is_transcript
 from prefloop.data.shapes.values import is_blank
-from prefloop.errors import Forbidden
+from prefloop.errors import Forbidden, InvalidInput
+from prefloop.rendering.sandbox import TemplateFailed
 from prefloop.rendering.styles import needs_transcript, prompt_text
 from prefloop.rewards.base import Call, RawScores, Reply, Reward
 from prefloop.settings import Settings
 from prefloop.spec.rewards import RewardSpec
-from prefloop.spec.rows import Message, Prompt, PromptRow, reply_text
+from prefloop.spec.rows import Completion, Message, Prompt, PromptRow, reply_text
 from prefloop.spec.scoring import PairInput, ScoreInput, ScoreResponse, TextInput, Usage
 from prefloop.storage.heads import label_index
 
@@ -76,12 +77,28 @@ class RemoteModel(Reward):
 
     def _score_label(self, call: Call[RawScores], replies: Sequence[Reply], label: str | None) -> RawScores:
         scores, cut = [], 0
-        for start in range(0, len(replies), _REPLIES_PER_REQUEST):
-            part = replies[start : start + _REPLIES_PER_REQUEST]
-            answer = self._request(call, part, label)
+        starts = range(0, len(replies), _REPLIES_PER_REQUEST)
+        parts = (replies[start : start + _REPLIES_PER_REQUEST] for start in starts)
+        for part, answer in (each for asked in parts for each in self._answers(call, asked, label)):
             scores += answer.scores
             cut += self._replies_cut(call, part, answer.usage) if label == self.spec.label else 0
         return RawScores(scores, cut)
+
+    def _answers(
+        self, call: Call[RawScores], replies: Sequence[Reply], label: str | None
+    ) -> list[tuple[Sequence[Reply], ScoreResponse]]:
+        """A model's template may refuse what a policy has written, such as two calls. That reply is sent as text."""
+        try:
+            return [(replies, self._request(call, replies, label))]
+        except InvalidInput as error:
+            if error.code != TemplateFailed.code or all(isinstance(self._completion(each), str) for each in replies):
+                raise
+        if len(replies) > 1:
+            return [each for reply in replies for each in self._answers(call, [reply], label)]
+        return self._answers(call, [Reply(replies[0].row, reply_text(self._completion(replies[0])))], label)
+
+    def _completion(self, reply: Reply) -> Completion:
+        return reply.completion(self.spec.reads)
 
     def _replies_cut(self, call: Call[RawScores], replies: Sequence[Reply], usage: Usage) -> int:
         """The server counts any cut of a bare text as a cut prompt, even one that reaches the reply."""
@@ -111,7 +128,7 @@ class RemoteModel(Reward):
         return answer
 
     def _input(self, reply: Reply) -> ScoreInput:
-        row, completion = reply.row, reply.completion(self.spec.reads)
+        row, completion = reply.row, self._completion(reply)
         prompt, text = row.prompt, reply_text(completion)
         if self.spec.input == "response":
             return self._one_text("", text)

@@ -46,7 +46,7 @@ class LengthReport(Described):
     escaped: int = 0
     """Kept, with a message that spells out a token that opens or closes a turn. It is read as plain text."""
     unwritten: dict[str, int] = {}
-    """Rows that hold `tools`, `tool calls`, `tool results` or `reasoning`, which the chat template leaves out."""
+    """By name, such as `tools` or `reasoning`: the rows that hold something which the chat template leaves out."""
     counted_tokens: int | None = None
     """SFT: the tokens that the loss falls on, in all rows that are kept."""
     lengths: Percentiles

@@ -1,14 +1,18 @@
 """What a reward reads of a thinking model's reply."""
 
+from functools import partial
+
 import pytest
 import torch
 
 from prefloop.modeling.sampling.sampler import Sample
 from prefloop.rendering.styles import Exchange
 from prefloop.rendering.tokens import Tokens
+from prefloop.rewards.base import Call, Reply
+from prefloop.rewards.remote import RemoteModel
 from prefloop.rewards.rules import Rule
 from prefloop.spec.rewards import RewardSpec
-from prefloop.spec.rows import Message, PromptRow
+from prefloop.spec.rows import Message, PromptRow, reply_text
 from prefloop_worker.training.policy.parsing import ReplyParser
 from tests.support.conversations import TOOLS, assistant, policy_spec, template_model, tool_call
 from tests.support.ppo import LETTERS, ppo_spec
@@ -57,6 +61,8 @@ def test_a_reply_is_parsed_into_what_it_was_written_from(make_renderer, name):
         ("deepseek_r1_distill", "Hm.\n</think>\n\n4<｜end▁of▁sentence｜>", "Hm.", "4"),
         ("qwen3", "<think>Hm.</think>4</s>", "Hm.", "4"),
         ("qwen3", "<think>Hm.</think><tool_call>{4</tool_call><|im_end|>", "Hm.", "<tool_call>{4</tool_call>"),
+        ("qwen3", '<tool_call>{"name": "x"}</tool_call><|im_end|>', "", '<tool_call>{"name": "x"}</tool_call>'),
+        ("qwen3", "<tool_call>4</tool_call><|im_end|>", "", "<tool_call>4</tool_call>"),
         ("qwen3", " 4 <|im_end|>", "", " 4 "),
         ("gptoss", "4<|return|>", "", "4"),
         ("smollm2", "<think>Hm.</think>4<|im_end|>", "", "<think>Hm.</think>4"),
@@ -65,6 +71,26 @@ def test_a_reply_is_parsed_into_what_it_was_written_from(make_renderer, name):
 def test_unfinished_and_untidy_replies(name, written, reasoning, answer):
     reply = parsed(renderer_of(template_tokenizer(name)), written, PromptRow(prompt="Q"))
     assert (reply.words("reasoning"), reply.words("answer")) == (reasoning, answer)
+
+
+def test_a_call_is_read_as_gpt_oss_itself_writes_it():
+    written = '<|channel|>commentary to=functions.bus_times <|constrain|>json<|message|>{"stop": "Mill"}<|call|>'
+    (call,) = parsed(renderer_of(template_tokenizer("gptoss")), written).parsed.tool_calls
+    assert call["function"] == {"name": "bus_times", "arguments": {"stop": "Mill"}}
+
+
+def test_calls_that_a_reward_models_template_refuses_are_scored_as_text(settings):
+    scorer = template_model(settings.model_dirs[0] / "scorer", "llama3_1", labels=["score"])
+    one = Message(**tool_call())
+    two = one.model_copy(update={"tool_calls": one.tool_calls * 2})
+    replies = [Reply(ROW, "", one), Reply(ROW, "", two), Reply(ROW, reply_text([two]))]
+    with running_reward_server(settings) as settings.reward_url:
+        reward = RemoteModel("judge", RewardSpec(model=scorer), settings)
+        together, alone = (
+            Call(reward, partial(reward.score, replies=each, classify=False)).future.result().scores
+            for each in (replies, replies[:1])
+        )
+    assert together == pytest.approx([alone[0], together[2], together[2]], abs=1e-5) and alone[0] != together[2]
 
 
 def test_a_rule_reads_the_answer_unless_it_is_told_otherwise():

@@ -109,6 +109,15 @@ def test_it_learns_the_good_replies_of_any_data_and_counts_the_rest(settings, ch
     assert (report["rows"], report["dropped"]) == (len(rows), sum(counts.values()))
 
 
+@pytest.mark.parametrize(("template", "kept"), [("qwen3", 2), ("gptoss", 1), ("llama3_1", 1)])
+def test_parallel_calls_are_dropped_and_counted_where_the_template_takes_one(settings, tmp_path, template, kept):
+    twice = tool_call() | {"tool_calls": tool_call()["tool_calls"] * 2}
+    rows = [{"messages": [user("Q"), call], "tools": TOOLS} for call in (tool_call(), twice)]
+    job = attempt(settings, policy_spec(settings, "sft", template_model(tmp_path / template, template), rows))
+    assert len(job.objective().train) == kept
+    assert job.events("data_prepared")[0].data["unwritable"] == 2 - kept
+
+
 def test_data_without_a_reply_fails_the_job_with_the_cause(settings, chat_base):
     with pytest.raises(DataError, match=r"No rows are left.*2 left out for having no reply.*SFT needs"):
         train(settings, policy_spec(settings, "sft", chat_base, [{"prompt": "Q1"}, {"prompt": "Q2"}]))

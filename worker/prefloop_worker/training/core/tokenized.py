@@ -3,8 +3,8 @@
 tokens.json     the format version and the report
 ids.bin         every text's ids, end to end; types.bin holds an encoder's segment ids in the same way
 texts.bin       for each text: where it ends in ids.bin and in turns.bin, its reply_start, prompt_cut and reply_cut
-turns.bin       for a text of several turns: its counted spans, then each earlier text's spans and ids, each list
-                behind its length
+turns.bin       for a text of several turns: its counted spans, then each earlier text's spans, and how many ids that
+                shares with it followed by its own; each list behind its length
 <column>.bin    one value for each row; facts.bin has one for each row and fact
 """
 
@@ -27,7 +27,7 @@ from prefloop.errors import DataError
 from prefloop.files import read_record, staged_folder
 from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.screening import Screen, ScreenedRow
-from prefloop.rendering.tokens import Span, Tokens
+from prefloop.rendering.tokens import Span, Tokens, common_prefix
 from prefloop.spec.data import LongRows
 from prefloop.spec.jobs import TrainedTurns
 from prefloop.spec.preview import LengthReport
@@ -193,8 +193,10 @@ def _columns(batch: list[ScreenedRow], facts: Facts, written: NDArray[np.int64])
 def _flat_turns(text: Tokens) -> list[int]:
     if not (text.counted or text.earlier):
         return []
-    spans = [[edge for span in part.spans for edge in span] for part in (text, *text.earlier)]
-    lists = [spans[0], *(each for own, part in zip(spans[1:], text.earlier, strict=True) for each in (own, part.ids))]
+    lists: list[Sequence[int]] = [[edge for span in text.spans for edge in span]]
+    for part in text.earlier:
+        shared = common_prefix(part.ids, text.ids)
+        lists += [[edge for span in part.spans for edge in span], (shared, *part.ids[shared:])]
     return [number for each in lists for number in (len(each), *each)]
 
 
@@ -205,5 +207,8 @@ def _with_turns(text: Tokens, flat: list[int]) -> Tokens:
     def spans(edges: tuple[int, ...]) -> tuple[Span, ...]:
         return tuple(zip(edges[::2], edges[1::2], strict=True))
 
-    earlier = (Tokens(ids, edges[0], counted=spans(edges)) for edges, ids in zip(rest[::2], rest[1::2], strict=True))
+    earlier = (
+        Tokens(text.ids[: ids[0]] + ids[1:], edges[0], counted=spans(edges))
+        for edges, ids in zip(rest[::2], rest[1::2], strict=True)
+    )
     return replace(text, counted=spans(own), earlier=tuple(earlier))

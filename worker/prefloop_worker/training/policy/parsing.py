@@ -7,10 +7,12 @@ from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
 from transformers.utils.chat_parsing import parse_response
 from transformers.utils.chat_parsing.response_templates import load_response_template
 
 from prefloop.modeling.sampling.sampler import Sample
+from prefloop.rendering.chat import opens_reasoning
 from prefloop.rendering.finishing import REASONING_TAG
 from prefloop.rendering.formats import pin_date
 from prefloop.rendering.renderer import Renderer
@@ -35,6 +37,13 @@ _USUAL_TAGS: dict[str, Any] = {
     },
 }
 """For `chatml`, and for templates that TRL does not know."""
+# TRL knows a call as gpt-oss's template writes it. The model itself also puts the name after the channel.
+_HARMONY_CALL = r"to=functions\.(?P<name>[\w.-]+)(?:\s|<\|channel\|>commentary|<\|constrain\|>|json)*<\|message\|>"
+
+
+class _Function(BaseModel):
+    name: str
+    arguments: dict[str, Any]
 
 
 @lru_cache(maxsize=1)
@@ -53,7 +62,7 @@ class ReplyParser:
         if not (row.tools or self._has_reasoning):
             return Reply(row, text)
         opening, written = map(self._renderer.decode, (sample.prompt_ids[-_OPENING_TOKENS:], sample.reply_ids))
-        if opening.rstrip().endswith(_OPEN) and _CLOSE not in text:  # DeepSeek-R1's layout would call this an answer
+        if opens_reasoning(opening) and _CLOSE not in text:  # DeepSeek-R1's layout would call this an answer
             return Reply(row, text, Message(role="assistant", content="", reasoning_content=text))
         for layout in self._layouts:
             with suppress(ValueError, TypeError, KeyError, RecursionError):  # as on a tool call that is not JSON
@@ -67,6 +76,8 @@ class ReplyParser:
         reasoning = parsed.get("reasoning_content") or parsed.get("thinking")
         if not (reasoning or parsed.get("tool_calls") or REASONING_TAG.search(text)):
             return None
+        for call in parsed.get("tool_calls") or ():
+            _Function.model_validate(call["function"]).model_dump_json()  # a reward model's template may rely on it
         content = parsed.get("content") or ""
         for stop in self._stops:  # a parser knows only the usual one
             content = content.removesuffix(stop)
@@ -87,7 +98,10 @@ class ReplyParser:
         """transformers' response templates, to be tried in turn. The last reads a botched tool call as text."""
         layout = _known_layout(self._renderer) or _USUAL_TAGS
         fields = {name: field for name, field in layout["fields"].items() if name != "tool_calls"}
-        return [load_response_template(each) for each in (layout, layout | {"fields": fields})]
+        calls = {name: field for name, field in layout["fields"].items() if name == "tool_calls"}
+        if "<|call|>" in self._stops and calls:
+            calls = {"tool_calls": calls["tool_calls"] | {"open_pattern": _HARMONY_CALL}}
+        return [load_response_template(layout | {"fields": each}) for each in (fields | calls, fields)]
 
 
 def _known_layout(renderer: Renderer) -> dict[str, Any] | None:
