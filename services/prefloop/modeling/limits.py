@@ -5,8 +5,10 @@ ROWS_IN_MEMORY = 2048
 ENOUGH_TOKENS = {"cpu": 768}
 """A CPU is at full speed by this many tokens, so a larger micro-batch would only take more memory."""
 LOGITS_PER_CHUNK = {"cpu": 1 << 23, "cuda": 1 << 28}
-TILE_QUERIES = 64
-"""On a CPU, the positions whose attention scores exist together."""
+TILE_QUERIES = 96
+"""In training on a CPU, the positions whose attention is computed together."""
+KEPT_PAIRS_PER_TOKEN = 512
+"""There, attention's weights beyond this many for each token and head are computed again for the backward pass."""
 GRADIENTS_PER_BUCKET = 1 << 26
 
 # A token takes far less memory in the cache, or in a pass without gradients, than in a training pass.

@@ -196,7 +196,8 @@ class _LoraMatmul(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, down, up, low_rank = ctx.saved_tensors
         gradient, matmul = gradients[0], ctx.matmul
-        low_rank_gradient = matmul(gradient, up.T)
+        # MKL takes over twice as long with these small matrices in their stored order.
+        low_rank_gradient, down = matmul(gradient, up.T.contiguous()), down.T.contiguous().T
         x_gradient = matmul(gradient, weight.T).addmm_(low_rank_gradient, down) if ctx.needs_input_grad[0] else None
         return x_gradient, None, None, matmul(low_rank_gradient.T, x.T), matmul(low_rank.T, gradient.T).T, None
 

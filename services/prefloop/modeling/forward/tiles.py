@@ -1,11 +1,9 @@
-"""A packed row on a CPU: plain matmuls, one tile of queries at a time.
+"""A packed row for training on a CPU: plain matmuls, one tile of queries at a time.
 
-torch's CPU kernel for SDPA computes most of a causal square, one head at a time. Here a tile meets only the keys that
-precede it in its own text, and the heads that share keys share a matmul. The row is a trie in preorder, so those keys
-are the ancestors of the tile's first token, and the tile itself. Nothing is kept but the inputs.
+A tile meets only the keys that precede it in its own text, and the heads that share keys share a matmul. Unlike SDPA it
+needs no copy of a prefix and no mask over it, and it keeps attention's weights, up to a limit, for the backward pass.
 """
 
-from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -15,116 +13,124 @@ from torch import Tensor
 
 from prefloop.modeling.forward.attention import LayerOptions
 from prefloop.modeling.forward.packing import Indices, Packing
-from prefloop.modeling.limits import TILE_QUERIES
+from prefloop.modeling.limits import KEPT_PAIRS_PER_TOKEN, TILE_QUERIES
 
-_PAIRS_PER_CALL = 2048
+_PAIRS_PER_CALL = 4096
 """The query-key pairs that are worth one tile. Short branches share one where that wastes fewer."""
 
 
 class _Tile(NamedTuple):
     queries: slice
-    keys: slice | Tensor
+    keys: slice
+    """Among its group's."""
     bias: Tensor
     """[queries, 1, the last keys], added to their scores. All queries see the keys before those."""
+
+
+class _Group(NamedTuple):
+    """One branch, or a run of short ones."""
+
+    keys: Tensor
+    tiles: list[_Tile]
 
 
 class TiledRow:
     def __init__(self, packing: Packing) -> None:
         self._packing = packing
-        self._tiles: dict[int | None, list[_Tile]] = {}
+        self._groups: dict[int | None, list[_Group]] = {}
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, options: LayerOptions) -> Tensor:
-        if options.window not in self._tiles:
-            self._tiles[options.window] = list(_make_tiles(self._packing, options.window))
+        if options.window not in self._groups:
+            reach = self._packing.reach(options.window)
+            self._groups[options.window] = [_make_group(*run, *reach) for run in _runs(self._packing)]
         scale = options.scale or query.shape[2] ** -0.5
-        return _TiledAttention.apply(query, key, value, self._tiles[options.window], scale)
+        return _TiledAttention.apply(query, key, value, self._groups[options.window], scale)
 
 
-def _ranges(packing: Packing) -> list[tuple[Indices, int, int]]:
-    """For each tile, its first token's ancestors, and where it starts and stops."""
-    ranges: list[tuple[Indices, int, int]] = []
+def _runs(packing: Packing) -> list[tuple[Indices, int, int]]:
+    """For each group, its first token's ancestors, and where it starts and stops."""
+    runs: list[tuple[Indices, int, int]] = []
     for branch in packing.branches:
-        start, size = int(branch.path[branch.shared]), branch.own
-        if ranges and (before := ranges[-1]) and start + size - before[1] <= TILE_QUERIES:
-            unseen = len(before[0]) + start - before[1] - branch.shared
-            if size * (unseen + start - before[1]) <= _PAIRS_PER_CALL:
-                ranges[-1] = before[0], before[1], start + size
-                continue
-        edges = np.linspace(0, size, -(-size // TILE_QUERIES) + 1).astype(int).tolist()
-        ranges += [(branch.path[: branch.shared + a], start + a, start + b) for a, b in pairwise(edges)]
-    return ranges
+        start, stop = int(branch.path[branch.shared]), int(branch.path[-1]) + 1
+        ancestors, opened, _ = runs[-1] if runs else (branch.path, -TILE_QUERIES, 0)
+        wasted = branch.own * (len(ancestors) - branch.shared + 2 * (start - opened))
+        if stop - opened <= TILE_QUERIES and wasted <= _PAIRS_PER_CALL:
+            runs[-1] = ancestors, opened, stop
+        else:
+            runs.append((branch.path[: branch.shared], start, stop))
+    return runs
 
 
-def _make_tiles(packing: Packing, window: int | None) -> Iterator[_Tile]:
-    first, end = packing.reach(window)
-    for ancestors, start, stop in _ranges(packing):
-        keys = np.concatenate(
-            [ancestors[np.searchsorted(ancestors, first[start:stop].min()) :], np.arange(start, stop)]
-        )
-        queries = np.arange(start, stop)[:, None]
-        is_clear = (first[start:stop].max() <= keys) & (keys < start) & (stop <= end[keys])
-        last = keys[is_clear.argmin() :]
+def _make_group(ancestors: Indices, start: int, stop: int, first: Indices, end: Indices) -> _Group:
+    keys, tiles = np.concatenate([ancestors, np.arange(start, stop)]), []
+    for low, high in pairwise(np.linspace(start, stop, -(-(stop - start) // TILE_QUERIES) + 1).astype(int).tolist()):
+        queries = np.arange(low, high)[:, None]
+        own = slice(*np.searchsorted(keys, [first[low:high].min(), high]).tolist())
+        is_clear = (first[low:high].max() <= keys[own]) & (keys[own] < low) & (high <= end[keys[own]])
+        last = keys[own][is_clear.argmin() :]
         sees = (first[queries] <= last) & (last <= queries) & (queries < end[last])
-        bias = torch.from_numpy(np.where(sees, np.float32(0), np.float32(-np.inf)))[:, None]
-        is_run = stop - keys[0] == len(keys)
-        yield _Tile(slice(start, stop), slice(keys[0], stop) if is_run else torch.from_numpy(keys), bias)
+        bias = torch.from_numpy(np.where(sees, np.float32(0), np.float32(-np.inf)))
+        tiles.append(_Tile(slice(low, high), own, bias[:, None]))
+    return _Group(torch.from_numpy(keys), tiles)
 
 
-def _by_key_head(states: Tensor, heads: int) -> Tensor:
-    """[tokens, heads × group, size] to [heads, tokens, group, size], in float32."""
-    return (
-        states.unflatten(1, (heads, -1))
-        .transpose(0, 1)
-        .to(torch.float32, memory_format=torch.contiguous_format)
-        .contiguous()
-    )
+def _grouped(states: Tensor, key_heads: int) -> Tensor:
+    """A view of [tokens, heads, size] as [key heads, tokens, the heads that share one, size]."""
+    return states.unflatten(1, (key_heads, -1)).transpose(0, 1)
 
 
-def _take(states: Tensor, keys: slice | Tensor) -> Tensor:
-    return (states[keys] if isinstance(keys, slice) else states.index_select(0, keys)).transpose(0, 1)
+def _rows(grouped: Tensor, tile: _Tile) -> Tensor:
+    return grouped[:, tile.queries].flatten(1, 2).float()
+
+
+def _take(states: Tensor, group: _Group) -> Tensor:
+    return states.index_select(0, group.keys).float().transpose(0, 1)
 
 
 def _weights(queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
-    scores = queries @ keys.mT
+    scores = torch.bmm(queries, keys.mT)
     scores.unflatten(1, (len(bias), -1))[..., -bias.shape[2] :].add_(bias)
     return torch.softmax(scores, -1, out=scores)
 
 
 class _TiledAttention(torch.autograd.Function):
+    """It computes in float32, whatever the inputs' type."""
+
     @staticmethod
-    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, tiles: list[_Tile], scale: float) -> Tensor:
-        ctx.save_for_backward(query, key, value)
-        ctx.tiles, ctx.scale, heads = tiles, scale, key.shape[1]
-        queries, keys, values = _by_key_head(query, heads), key.float() * scale, value.float()
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, groups: list[_Group], scale: float) -> Tensor:
+        ctx.groups, ctx.scale = groups, scale
+        kept: list[Tensor | None] = []
+        room = KEPT_PAIRS_PER_TOKEN * query.shape[0] * query.shape[1] * any(ctx.needs_input_grad)
         output = query.new_empty(*query.shape[:2], value.shape[2])
-        grouped = output.unflatten(1, (heads, -1)).transpose(0, 1)
-        for tile in tiles:
-            weights = _weights(queries[:, tile.queries].flatten(1, 2), _take(keys, tile.keys), tile.bias)
-            grouped[:, tile.queries] = (weights @ _take(values, tile.keys)).unflatten(1, (len(tile.bias), -1))
+        queries, outputs = _grouped(query, key.shape[1]), _grouped(output, key.shape[1])
+        for group in groups:
+            keys, values = _take(key, group).mul_(scale), _take(value, group)
+            for tile in group.tiles:
+                weights = _weights(_rows(queries, tile), keys[:, tile.keys], tile.bias)
+                outputs[:, tile.queries] = torch.bmm(weights, values[:, tile.keys]).unflatten(1, (len(tile.bias), -1))
+                room -= weights.numel()
+                kept.append(weights if room >= 0 else None)
+        ctx.save_for_backward(query, key, value, *kept)
         return output
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        query, key, value = ctx.saved_tensors
-        heads = key.shape[1]
-        queries, slopes = _by_key_head(query, heads), _by_key_head(gradients[0], heads)
-        keys, values = key.float() * ctx.scale, value.float()
+        query, key, value, *saved = ctx.saved_tensors
+        kept = iter(saved)
         for_query = query.new_empty(query.shape)
-        for_keys, for_values = keys.new_zeros(keys.shape), values.new_zeros(values.shape)
-        grouped = for_query.unflatten(1, (heads, -1)).transpose(0, 1)
-        for tile in ctx.tiles:
-            asked, slope = queries[:, tile.queries].flatten(1, 2), slopes[:, tile.queries].flatten(1, 2)
-            seen = _take(keys, tile.keys)
-            weights = _weights(asked, seen, tile.bias)
-            _add(for_values, tile.keys, weights.mT @ slope)
-            for_scores = torch._softmax_backward_data(slope @ _take(values, tile.keys).mT, weights, -1, torch.float32)
-            _add(for_keys, tile.keys, for_scores.mT @ asked)
-            grouped[:, tile.queries] = (for_scores @ seen).unflatten(1, (len(tile.bias), -1))
-        return for_query, for_keys.mul_(ctx.scale), for_values, None, None
-
-
-def _add(total: Tensor, keys: slice | Tensor, part: Tensor) -> None:
-    if isinstance(keys, slice):
-        total[keys] += part.transpose(0, 1)
-    else:
-        total.index_add_(0, keys, part.transpose(0, 1))
+        for_key, for_value = torch.zeros(key.shape), torch.zeros(value.shape)
+        queries, slopes, for_queries = (_grouped(each, key.shape[1]) for each in (query, gradients[0], for_query))
+        for group in ctx.groups:
+            keys, values = _take(key, group).mul_(ctx.scale), _take(value, group)
+            for_keys, for_values = torch.zeros(keys.shape), torch.zeros(values.shape)
+            for tile in group.tiles:
+                asked, slope, seen = _rows(queries, tile), _rows(slopes, tile), keys[:, tile.keys]
+                weights = _weights(asked, seen, tile.bias) if (weights := next(kept)) is None else weights
+                for_values[:, tile.keys].add_(torch.bmm(weights.mT, slope))
+                for_scores = torch.bmm(slope, values[:, tile.keys].mT)
+                torch._softmax_backward_data(for_scores, weights, -1, torch.float32, grad_input=for_scores)
+                for_keys[:, tile.keys].add_(torch.bmm(for_scores.mT, asked))
+                for_queries[:, tile.queries] = torch.bmm(for_scores, seen).unflatten(1, (len(tile.bias), -1))
+            for_key.index_add_(0, group.keys, for_keys.transpose(0, 1))
+            for_value.index_add_(0, group.keys, for_values.transpose(0, 1))
+        return for_query, for_key.mul_(ctx.scale), for_value, None, None

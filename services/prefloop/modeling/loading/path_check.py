@@ -35,10 +35,10 @@ _PROBE = [
 def choose_path(network: Network, *, allow_packing: bool = True, flex: bool | None = None) -> None:
     """Put `network` on the fastest path that gives the plain path's results, and record why not a faster one.
 
-    `flex` says whether to try FlexAttention before SDPA. Left out: on a GPU, while a CPU tries tiled attention. Where
-    there are several ranks, all call this.
+    `flex` says whether to try FlexAttention before SDPA. Left out: on a GPU, while training on a CPU tries tiled
+    attention. Where there are several ranks, all call this.
     """
-    tiled = flex is None and network.device.type == "cpu"
+    tiled = flex is None and network.device.type == "cpu" and _trains(network)
     flex = network.device.type == "cuda" if flex is None else flex
     with torch.no_grad():
         if network.renderer.is_encoder:
@@ -52,6 +52,10 @@ def choose_path(network: Network, *, allow_packing: bool = True, flex: bool | No
         network.plain_reason = network.plain_reason or _try_packing(network, flex, tiled)
         if isinstance(network, Policy):
             _check_language_head(network)
+
+
+def _trains(network: Network) -> bool:
+    return any(weight.requires_grad for weight in network.parameters())
 
 
 def _is_soft_capped(network: Network) -> bool:
@@ -90,9 +94,8 @@ def _try_packing(network: Network, flex: bool, tiled: bool) -> str:
     if not _is_soft_capped(network):
         kernels += ["tiled", "sdpa"] if tiled else ["sdpa"]
     if _passes(network, "The packed forward pass", model_difference):
-        trains = any(weight.requires_grad for weight in network.parameters())
         for name in kernels:
-            difference = partial(kernel_difference, KERNELS[name], row.calls, gradients=trains)
+            difference = partial(kernel_difference, KERNELS[name], row.calls, gradients=_trains(network))
             if _passes(network, _KERNEL_NAMES[name], difference):
                 network.packed, network.attention = True, name
                 return ""
