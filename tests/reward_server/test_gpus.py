@@ -37,7 +37,7 @@ def test_a_gpu_that_torch_cannot_use_is_refused_or_warned_of(listed_gpus, start_
 
 def test_a_model_shows_its_path_and_the_one_that_failed(start_server, zoo_settings, monkeypatch, caplog):
     server = start_server(zoo_settings)
-    assert described(server, "plain")["attention"] == "tiled"
+    assert described(server, "plain")["attention"] == "sdpa"
 
     right = torch.Tensor.index_select  # only the packed kernel gathers states of three dimensions
     monkeypatch.setattr(torch.Tensor, "index_select", lambda states, *how: right(states, *how) * (states.ndim != 3))

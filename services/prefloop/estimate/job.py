@@ -95,7 +95,8 @@ class Job:
         packs = options.packing and options.attention in ("auto", "sdpa") and not model.family.is_encoder
         if options.attention == "eager" or model.family.is_eager:
             return "eager"
-        if packs and options.attention == "auto" and (self.on_gpu or not model.caps_attention):
+        tiles = isinstance(self.spec, TrainingJob) and not model.caps_attention
+        if packs and options.attention == "auto" and (self.on_gpu or tiles):
             return "flex" if self.on_gpu else "tiled"
         return "eager" if model.caps_attention else "sdpa" if packs else "padded"
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from operator import itemgetter
+from itertools import pairwise, starmap
+from operator import itemgetter, mul
 from typing import Literal, NamedTuple
 
 from prefloop.estimate.rows import Texts
 from prefloop.modeling.forward.micro_batches import length_buckets, shared_micro_batches
-from prefloop.modeling.limits import ENOUGH_TOKENS
+from prefloop.modeling.limits import ENOUGH_TOKENS, TILE_QUERIES
 from prefloop.rendering.tokens import Tokens, common_prefix
 
 Attention = Literal["flex", "tiled", "sdpa", "padded", "eager"]
@@ -24,7 +24,7 @@ class Load(NamedTuple):
     keys: int
     masked_keys: int
     pairs: int
-    """The entries of its masks."""
+    """The entries of its masks or, where it is tiled, its weights for one head."""
     at_once: float = 1.0
     """The largest share of it that is computed together. The plain path takes one padded batch after another."""
     follows: bool = False
@@ -53,7 +53,8 @@ class Batching:
         # Rows that are a little shorter fill what whole ones would leave of the budget.
         tokens = max(min(budget, own * texts * length), texts * length)
         masked, follows = 0 if self.packed else tokens, own * texts * length > tokens
-        return [Load(tokens, tokens * reply // length, tokens, tokens, masked, masked * length, follows=follows)]
+        pairs = _tiled_pairs(length, length) * tokens // length if self.attention == "tiled" else masked * length
+        return [Load(tokens, tokens * reply // length, tokens, tokens, masked, pairs, follows=follows)]
 
     def cut(self, updates: Iterable[Sequence[Texts]]) -> list[Load]:
         """For real rows: the micro-batches that are the largest in some respect."""
@@ -82,11 +83,16 @@ class Batching:
         branches = [(len(ids), len(ids) - common_prefix(before, ids)) for before, ids in pairwise([(), *distinct])]
         masked = [(length, own) for length, own in branches if 2 * own <= length]
         keys = sum(length for length, _ in branches)
+        pairs = sum(starmap(_tiled_pairs, branches) if self.attention == "tiled" else starmap(mul, masked))
         return Load(
             tokens=sum(own for _, own in branches),
             replies=replies,
             queries=keys - sum(length - own for length, own in masked),
             keys=keys,
             masked_keys=sum(length for length, _ in masked),
-            pairs=sum(length * own for length, own in masked),
+            pairs=pairs,
         )
+
+
+def _tiled_pairs(length: int, own: int) -> int:
+    return own * (2 * length - own + min(own, TILE_QUERIES)) // 2

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from prefloop.estimate.architecture import Architecture, Linear
-from prefloop.estimate.loads import Attention, Load
-from prefloop.modeling.limits import padded_length
+from prefloop.estimate.loads import PACKED, Attention, Load
+from prefloop.modeling.limits import KEPT_PAIRS_PER_TOKEN, padded_length
 from prefloop.spec.model import LoraSpec
 
 FLOAT32 = 4
@@ -123,7 +123,14 @@ class HeldNetwork:
             held = _distinct_inputs(model.linears) * self.computing * (self.quantization == "8bit")
             return ends + model.layers * load.tokens * (model.hidden * self.residual + held)
         frozen = (self.backward_layers - self.trained_layers) * self.layer_bytes(load, trained=False)
-        return ends + frozen + self.trained_layers * self.layer_bytes(load, trained=True)
+        return ends + frozen + self.trained_layers * self.layer_bytes(load, trained=True) - self._unread_bytes(load)
+
+    def _unread_bytes(self, load: Load) -> float:
+        """In a packed row, the last MLP leaves out the positions that no head reads."""
+        if self.attention not in PACKED or self.model.active_experts or not self.trained_layers:
+            return 0
+        unread = max(load.tokens - load.replies * self.writes, 0)
+        return unread * (self._mlp_bytes(self.tunes_fully) + self.model.inner * self.computing)
 
     def layer_bytes(self, load: Load, *, trained: bool) -> float:
         """What one layer saves."""
@@ -185,6 +192,9 @@ class HeldNetwork:
 
     def _attention_bytes(self, load: Load) -> float:
         """SDPA's copies are made again for the backward pass where they are many."""
+        if self.attention == "tiled":
+            kept = min(load.pairs, KEPT_PAIRS_PER_TOKEN * load.tokens)
+            return self._attended_bytes(load) + kept * self.model.heads * FLOAT32
         if self.attention == "sdpa":
             own = load.tokens * self._projected
             if self._key_numbers(load) > own * (1 if self.on_gpu else 2):

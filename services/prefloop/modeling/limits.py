@@ -5,7 +5,7 @@ ROWS_IN_MEMORY = 2048
 ENOUGH_TOKENS = {"cpu": 768}
 """A CPU is at full speed by this many tokens, so a larger micro-batch would only take more memory."""
 LOGITS_PER_CHUNK = {"cpu": 1 << 23, "cuda": 1 << 28}
-TILE_QUERIES = 96
+TILE_QUERIES = 128
 """In training on a CPU, the positions whose attention is computed together."""
 KEPT_PAIRS_PER_TOKEN = 512
 """There, attention's weights beyond this many for each token and head are computed again for the backward pass."""

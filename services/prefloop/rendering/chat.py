@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from prefloop.errors import ModelError
 from prefloop.rendering.codec import Codec
-from prefloop.rendering.dialect import PROBE_RESULT, Dialect, split_reasoning
+from prefloop.rendering.dialect import PROBE_RESULT, Dialect, Feature, features, split_reasoning
 from prefloop.rendering.escaping import Escaper, find_turn_tokens
 from prefloop.rendering.finishing import PROBE_PROMPT, PROBE_REPLY, Finisher
 from prefloop.rendering.sandbox import Chat, TemplateFailed, plain_chat, run_template
@@ -42,7 +42,7 @@ class ChatStyle:
         self._codec, self._template = codec, template
         self._variables = {**options, **tokenizer.special_tokens_map}
         self._check()
-        self.dialect = Dialect(self._render)
+        self._dialect = Dialect(self._render)
         self._escaper = Escaper(codec, find_turn_tokens(tokenizer, codec, self._probe_conversations()), template)
 
     def _check(self) -> None:
@@ -55,8 +55,7 @@ class ChatStyle:
         if PROBE_PROMPT.lower() not in prompt.lower() or PROBE_REPLY.lower() not in whole.lower():
             message = f"The chat template leaves out the prompt or the reply, which it gets as `messages`. {remedy}"
             raise ModelError(message, param="model.template", code=TemplateFailed.code)
-        self.generation_prompt = prompt.rpartition(PROBE_PROMPT)[2]
-        """What follows a user's message when the assistant is to answer."""
+        self._generation_prompt = prompt.rpartition(PROBE_PROMPT)[2]
         self._closing = whole.rpartition(PROBE_REPLY)[2]
 
     def _probe_conversations(self) -> list[str]:
@@ -71,16 +70,27 @@ class ChatStyle:
         stops, bos = [*self._escaper.tokens, *stops], self._variables.get("bos_token")
         return Finisher(self._render, self._escaper.pattern, stops, bos)
 
-    def around_reply(self) -> tuple[str, list[list[int]]]:
-        """What the template adds within a reply: its markup before the content, and the ids of each way to end."""
+    def around_reply(self, tokenizer: Any) -> tuple[str, set[int]]:
+        """What the template adds within a reply: its markup before the content, and the tokens that end it."""
         (text,) = self.encode([Exchange(PROBE_PROMPT, [PROBE_REPLY])])[0]
         prompt, whole = self._codec.decode(text.ids[: text.reply_start]), self._codec.decode(text.ids)
         before, _, after = whole.removeprefix(prompt).partition(PROBE_REPLY)
         is_markup = before.isspace() or self._escaper.pattern.search(before)
         after_text, after_call = self._next_openers
-        endings = self._codec.encode([after + after_text, self.dialect.tool_call().rstrip() + after_call])
-        (within,) = self._codec.encode([self.dialect.after_reasoning()])  # these end a part of a reply, not all of it
-        return before if is_markup else "", [[token for token in endings[0] if token not in within], endings[1][-1:]]
+        ending, call = self._codec.encode([after + after_text, self._dialect.tool_call().rstrip() + after_call])
+        (within,) = self._codec.encode([self._dialect.after_reasoning()])  # these end only a part of a reply
+        added = tokenizer.added_tokens_decoder
+        controls = {token for token in (*ending, *call) if token in added and not added[token].content.isspace()}
+        controls.discard(tokenizer.unk_token_id)
+        closing = [token for token in ending if token in controls and token not in within]
+        return before if is_markup else "", controls.intersection(closing[:1] + call[-1:])
+
+    def unwritten(self, item: Exchange, *, by_turn: bool) -> set[Feature]:
+        asked = features([] if isinstance(item.prompt, str) else item.prompt, item.variables) - {"<think> blocks"}
+        held = asked | features((turn for reply in item.replies for turn in reply_turns(reply)), {})
+        if by_turn and opens_reasoning(self._generation_prompt):  # `encode_turns` then writes it itself
+            held -= {"reasoning", "<think> blocks"}
+        return held and held - self._dialect.written
 
     @cached_property
     def _next_openers(self) -> tuple[str, str]:
@@ -90,7 +100,7 @@ class ChatStyle:
         longer = ""
         with suppress(TemplateFailed):
             longer = self._render(plain_chat([*_EXCHANGE, ("user", PROBE_RESULT)], False))
-        call, result = self.dialect.tool_call(), self.dialect.tool_call(answered=True)
+        call, result = self._dialect.tool_call(), self._dialect.tool_call(answered=True)
         gaps = longer.partition(PROBE_REPLY + self._closing)[2], result[len(call) :] if call else ""
         after_text, after_call = (found[0] if (found := self._escaper.pattern.match(gap)) else "" for gap in gaps)
         return after_text, after_call
@@ -136,7 +146,7 @@ class ChatStyle:
         # Phi-3 ends a conversation's last turn with more than it ends the others with.
         optional = self._closing[stop.end() :] if stop else ""
         # One of Llama's opens a next turn whether or not it is asked to.
-        unasked = optional if self._closing == self.generation_prompt and optional.strip() else ""
+        unasked = optional if self._closing == self._generation_prompt and optional.strip() else ""
         turns = [_Turn(text.removesuffix(unasked), start) for text, start in self._turns(item, reply)]
         host_of: dict[str, str] = {}
         for text, _ in reversed(turns):
@@ -188,7 +198,7 @@ class ChatStyle:
     def _chat(self, item: Exchange, reply: Completion | None) -> Chat:
         turns: list[Message] = prompt_turns(item.prompt) + ([] if reply is None else reply_turns(reply))
         hide = self._escaper.hide_within
-        return Chat([hide(self.dialect.message(turn)) for turn in turns], reply is None, hide(dict(item.variables)))
+        return Chat([hide(self._dialect.message(turn)) for turn in turns], reply is None, hide(dict(item.variables)))
 
     def _render(self, chat: Chat) -> str:
         return self._run([chat])[0]

@@ -40,8 +40,9 @@ class Finisher:
         if self._next_turn.startswith(self._header):  # there is no generation prompt to tell the roles apart
             self._header, asked = openings[1], answered
         self._asked, self._answered = asked.removeprefix(self._header), answered.removeprefix(self._header)
-        self.writes_reasoning_markup = bool(REASONING_TAG.search(self._answered))
-        """Whether even a reply without reasoning has a place for it, as with Qwen3's and gpt-oss's templates."""
+        # A generation prompt may open reasoning, close it, or leave it to a finished turn, as Qwen3's does.
+        tags = REASONING_TAG.findall(self._asked)
+        self.thinks = len(tags) % 2 == 1 and "/" not in tags[-1] if tags else bool(REASONING_TAG.search(self._answered))
 
         first = turn_token.search(self.closing)
         least = max(first.end() if first else len(self.closing.rstrip()), 1)

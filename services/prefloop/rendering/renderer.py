@@ -9,10 +9,10 @@ from typing import Any
 
 from prefloop.rendering import pretrained
 from prefloop.rendering.abridging import Abridger, Gap, with_gaps
-from prefloop.rendering.chat import ChatStyle, opens_reasoning
+from prefloop.rendering.chat import ChatStyle
 from prefloop.rendering.codec import Codec, read_frame
 from prefloop.rendering.cutting import fit_end, fit_replies, fit_turns
-from prefloop.rendering.dialect import Feature, features
+from prefloop.rendering.dialect import Feature
 from prefloop.rendering.finishing import REASONING_TAG, Finisher
 from prefloop.rendering.formats import apply_format, marker_tokens
 from prefloop.rendering.limits import job_max_length, prompt_limit
@@ -20,7 +20,7 @@ from prefloop.rendering.styles import Exchange, PairStyle, PlainStyle
 from prefloop.rendering.tokens import Tokens, common_prefix
 from prefloop.settings import Settings
 from prefloop.spec.model import ModelSpec
-from prefloop.spec.rows import Completion, Prompt, reply_turns
+from prefloop.spec.rows import Completion, Prompt
 from prefloop.spec.train import GenerationSpec
 from prefloop.storage.heads import find_head
 from prefloop.storage.manifest import TextFormat
@@ -77,8 +77,8 @@ class Renderer:
         self._style: ChatStyle | PlainStyle | PairStyle
         if text_format.template is not None:
             self._style = ChatStyle(tokenizer, self._codec, text_format.template, text_format.options)
-            self._reply_markup, endings = self._style.around_reply()
-            stop_ids.update(_end_of_turn(tokenizer, ending) for ending in endings)
+            self._reply_markup, closing_ids = self._style.around_reply(tokenizer)
+            stop_ids.update(closing_ids)
         elif self.is_encoder:
             self._style = PairStyle(tokenizer, self._codec, self._frame)
         else:
@@ -127,22 +127,13 @@ class Renderer:
         self, prompt: Prompt, replies: Sequence[Completion], variables: Mapping[str, Any], *, by_turn: bool = False
     ) -> set[Feature]:
         """What these hold and the chat template leaves out, as it does in stock transformers."""
-        if not isinstance(self._style, ChatStyle):
-            return set()
-        asked = features([] if isinstance(prompt, str) else prompt, variables) - {"<think> blocks"}
-        held = asked | features((turn for reply in replies for turn in reply_turns(reply)), {})
-        if by_turn and opens_reasoning(self._style.generation_prompt):  # `encode_turns` then writes it itself
-            held -= {"reasoning", "<think> blocks"}
-        return held and held - self._style.dialect.written
+        item = Exchange(prompt, replies, variables)
+        return self._style.unwritten(item, by_turn=by_turn) if isinstance(self._style, ChatStyle) else set()
 
     @property
     def thinks(self) -> bool:
         """Whether the generation prompt leaves a reply to begin with reasoning."""
-        if not isinstance(self._style, ChatStyle):
-            return False
-        if tags := REASONING_TAG.findall(self._style.generation_prompt):
-            return len(tags) % 2 == 1 and "/" not in tags[-1]
-        return self._finisher is not None and self._finisher.writes_reasoning_markup
+        return self._finisher is not None and self._finisher.thinks
 
     def encode_prompt(self, prompt: Prompt, *, limit: int, system: str | None = None) -> Tokens:
         """What a policy continues; never empty. `system` goes before a prompt that has no system message."""
@@ -314,10 +305,3 @@ def _first_id(*ids: int | None) -> int:
 
 def _ends_with(ids: tuple[int, ...], end: tuple[int, ...]) -> bool:
     return ids[max(len(ids) - len(end), 0) :] == end
-
-
-def _end_of_turn(tokenizer: Any, closing_ids: list[int]) -> int | None:
-    """The first control token that a template writes after a reply."""
-    added = tokenizer.added_tokens_decoder
-    controls = (token for token in closing_ids if token in added and not added[token].content.isspace())
-    return next((token for token in controls if token != tokenizer.unk_token_id), None)

@@ -59,8 +59,8 @@ class ModelSpec(Strict):
     quantization: Literal["4bit", "8bit"] | None = None
     """Load the frozen weights quantised, with bitsandbytes. Needs `lora`."""
     attention: Literal["auto", "sdpa", "eager", "flash_attention_2"] = "auto"
-    """The attention kernel. `auto` is FlexAttention on a GPU and tiled attention on a CPU. Only `auto` and `sdpa`
-    run on the packed path."""
+    """The attention kernel. `auto` is FlexAttention on a GPU and, on a CPU, tiled attention in training and SDPA
+    otherwise. Only `auto` and `sdpa` run on the packed path."""
     packing: bool = True
     """Compute a prefix that several texts share only once, where the model allows it."""
     gradient_checkpointing: bool | Literal["auto"] = False

@@ -219,7 +219,7 @@ class LoadedModelInfo(ModelInfo):
     keep_alive_seconds: float
     """How much longer it is held against eviction."""
     attention: str | None = None
-    """On the packed path, the kernel: `flex`, `tiled` or `sdpa`."""
+    """On the packed path, the kernel: `flex` or `sdpa`."""
     warnings: list[str] = []
     """Why it runs more slowly than it should: a fast path failed its check, or torch cannot use the GPU."""
 

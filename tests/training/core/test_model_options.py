@@ -112,7 +112,7 @@ def test_accelerator_options_fall_back_with_a_warning(settings, rm_spec):
     flash, liger = job.events("option_unavailable")
     assert "FlashAttention" in flash.message
     assert "Liger" in liger.message
-    assert job.events("forward_path")[0].data == {"path": "packed", "attention": "tiled"}
+    assert job.events("forward_path")[0].data == {"path": "packed", "attention": "sdpa"}
 
 
 @pytest.mark.parametrize("lora", [None, {}], ids=["full", "lora"])

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from pydantic import BaseModel
 
 from prefloop.files import write_record
+from prefloop.spec.jobs import TrainingJob
 from prefloop.spec.kinds import parse_spec
 from prefloop.storage.layout import Layout, checkpoint_model
 from prefloop_worker.doctor.checks import Failed
@@ -52,7 +53,8 @@ class Job(BaseModel):
         if faults := [each.message for each in self.reports if isinstance(each, Event) and each.code in _FAULTS]:
             raise Failed(" ".join(faults))
         path = self.event("forward_path")
-        wanted = "sdpa" if self.task.spec.model.attention == "sdpa" else "flex" if self.lab.on_gpu else "tiled"
+        fastest = "flex" if self.lab.on_gpu else "tiled" if isinstance(self.task.spec, TrainingJob) else "sdpa"
+        wanted = fastest if self.task.spec.model.attention == "auto" else "sdpa"
         if (path.data["path"], path.data["attention"]) != ("packed", wanted):
             raise Failed(f"The job should have run on the packed path with {wanted}. {path.message}")
         if rank() == 0:

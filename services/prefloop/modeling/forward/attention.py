@@ -46,6 +46,7 @@ def packed_attention(
     attention_mask: Tensor | None,
     *,
     packed_row: PackedRow | None = None,
+    packed_reads: Tensor | None = None,
     **kwargs: Any,
 ) -> tuple[Tensor, None]:
     """Without a `packed_row` this is the model's usual attention, so that it can also sample with a KV cache."""

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from prefloop.modeling.forward.attention import PackedRow
 from prefloop.modeling.forward.flex import FlexRow
 from prefloop.modeling.forward.fused import fuse_layers
+from prefloop.modeling.forward.last_layer import ReadPositionsOnly
 from prefloop.modeling.forward.micro_batches import Attention, length_buckets
-from prefloop.modeling.forward.packing import Packing, pack
+from prefloop.modeling.forward.packing import Indices, Packing, pack
 from prefloop.modeling.forward.sdpa import SdpaRow
 from prefloop.modeling.forward.tiles import TiledRow
 from prefloop.modeling.precision import upload
@@ -40,6 +41,7 @@ class Network(nn.Module):
         # On an H100 SDPA would pick cuDNN, which plans anew for each shape, and no two micro-batches have the same.
         torch.backends.cuda.enable_cudnn_sdp(False)
         fuse_layers(model, dtype)
+        ReadPositionsOnly(model)
         self.model = model
         self.renderer = renderer
         self.dtype = dtype
@@ -100,12 +102,17 @@ class Network(nn.Module):
         if not self.packed:
             return self.padded(texts, reads, self._plain_hidden_states)
         packing = pack([text.ids for text in texts])
-        hidden = self.run_packed(packing)
         index = np.concatenate([path[read.start : read.stop] for path, read in zip(packing.paths, reads, strict=True)])
+        hidden = self.run_packed(packing, reads=np.unique(index) if len(index) else None)
         return hidden.index_select(0, upload(index, hidden.device))
 
-    def run_packed(self, packing: Packing, cache: Any = None, row: PackedRow | None = None) -> Tensor:
-        """The last hidden states of a packed row, [positions, hidden]. A `cache` takes its keys and values."""
+    def run_packed(
+        self, packing: Packing, cache: Any = None, row: PackedRow | None = None, reads: Indices | None = None
+    ) -> Tensor:
+        """The last hidden states of a packed row, [positions, hidden]. A `cache` takes its keys and values.
+
+        With `reads`, the states of other positions are meaningless.
+        """
         self.tokens_computed += len(packing.ids)
         caching = {"use_cache": False} if cache is None else {"use_cache": True, "cache": cache}
         return self.model.base_model(
@@ -114,6 +121,7 @@ class Network(nn.Module):
             # transformers hands on a four-dimensional mask as it is, instead of building one of tokens × tokens.
             attention_mask=torch.zeros(1, 1, 1, 1, device=self.device),
             packed_row=row or KERNELS[self.attention](packing),
+            packed_reads=None if reads is None else upload(reads, self.device),
             **caching,
         ).last_hidden_state[0]
 

@@ -30,7 +30,8 @@ class _Tile(NamedTuple):
 class _Group(NamedTuple):
     """One branch, or a run of short ones."""
 
-    keys: Tensor
+    keys: list[slice]
+    """Runs of the row."""
     tiles: list[_Tile]
 
 
@@ -71,7 +72,7 @@ def _make_group(ancestors: Indices, start: int, stop: int, first: Indices, end: 
         sees = (first[queries] <= last) & (last <= queries) & (queries < end[last])
         bias = torch.from_numpy(np.where(sees, np.float32(0), np.float32(-np.inf)))
         tiles.append(_Tile(slice(low, high), own, bias[:, None]))
-    return _Group(torch.from_numpy(keys), tiles)
+    return _Group([slice(run[0], run[-1] + 1) for run in np.split(keys, np.flatnonzero(np.diff(keys) > 1) + 1)], tiles)
 
 
 def _grouped(states: Tensor, key_heads: int) -> Tensor:
@@ -84,7 +85,12 @@ def _rows(grouped: Tensor, tile: _Tile) -> Tensor:
 
 
 def _take(states: Tensor, group: _Group) -> Tensor:
-    return states.index_select(0, group.keys).float().transpose(0, 1)
+    return torch.cat([states[run].transpose(0, 1) for run in group.keys], 1).float()
+
+
+def _give_back(total: Tensor, part: Tensor, group: _Group) -> None:
+    for run, own in zip(group.keys, part.split([run.stop - run.start for run in group.keys], 1), strict=True):
+        total[run].add_(own.transpose(0, 1))
 
 
 def _weights(queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
@@ -126,11 +132,11 @@ class _TiledAttention(torch.autograd.Function):
             for tile in group.tiles:
                 asked, slope, seen = _rows(queries, tile), _rows(slopes, tile), keys[:, tile.keys]
                 weights = _weights(asked, seen, tile.bias) if (weights := next(kept)) is None else weights
-                for_values[:, tile.keys].add_(torch.bmm(weights.mT, slope))
+                for_values[:, tile.keys].baddbmm_(weights.mT, slope)
                 for_scores = torch.bmm(slope, values[:, tile.keys].mT)
                 torch._softmax_backward_data(for_scores, weights, -1, torch.float32, grad_input=for_scores)
-                for_keys[:, tile.keys].add_(torch.bmm(for_scores.mT, asked))
+                for_keys[:, tile.keys].baddbmm_(for_scores.mT, asked)
                 for_queries[:, tile.queries] = torch.bmm(for_scores, seen).unflatten(1, (len(tile.bias), -1))
-            for_key.index_add_(0, group.keys, for_keys.transpose(0, 1))
-            for_value.index_add_(0, group.keys, for_values.transpose(0, 1))
+            _give_back(for_key, for_keys, group)
+            _give_back(for_value, for_values, group)
         return for_query, for_key.mul_(ctx.scale), for_value, None, None

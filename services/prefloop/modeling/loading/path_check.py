@@ -32,13 +32,13 @@ _PROBE = [
 ]
 
 
-def choose_path(network: Network, *, allow_packing: bool = True, flex: bool | None = None) -> None:
+def choose_path(network: Network, *, allow_packing: bool = True, flex: bool | None = None, tiled: bool = False) -> None:
     """Put `network` on the fastest path that gives the plain path's results, and record why not a faster one.
 
-    `flex` says whether to try FlexAttention before SDPA. Left out: on a GPU, while training on a CPU tries tiled
-    attention. Where there are several ranks, all call this.
+    `flex` says whether to try FlexAttention before SDPA. Left out: on a GPU. `tiled` has a CPU try tiled attention,
+    which pays only in training. Where there are several ranks, all call this.
     """
-    tiled = flex is None and network.device.type == "cpu" and _trains(network)
+    tiled = tiled and network.device.type == "cpu"
     flex = network.device.type == "cuda" if flex is None else flex
     with torch.no_grad():
         if network.renderer.is_encoder:
@@ -52,10 +52,6 @@ def choose_path(network: Network, *, allow_packing: bool = True, flex: bool | No
         network.plain_reason = network.plain_reason or _try_packing(network, flex, tiled)
         if isinstance(network, Policy):
             _check_language_head(network)
-
-
-def _trains(network: Network) -> bool:
-    return any(weight.requires_grad for weight in network.parameters())
 
 
 def _is_soft_capped(network: Network) -> bool:
@@ -82,20 +78,23 @@ def _try_packing(network: Network, flex: bool, tiled: bool) -> str:
     """First whether the model can take a packed row at all, and then which kernel computes what it asks for."""
     model, packing = network.model, pack([text.ids for text in _PROBE])
     usual, row = model.config.get_text_config()._attn_implementation, TextbookRow(packing)
-    expected = network(lambda: network.hidden_states(_PROBE, [range(len(text.ids)) for text in _PROBE]))
+    reads = [range(1, len(text.ids)) for text in _PROBE]
+    expected = network(lambda: network.hidden_states(_PROBE, reads))
 
     def model_difference() -> str:
         model.set_attn_implementation(PACKED_IMPLEMENTATIONS[usual])
-        hidden = network(lambda: network.run_packed(packing, row=row))
-        hidden = hidden[upload(np.concatenate(packing.paths), hidden.device)]
+        index = np.concatenate([path[read.start :] for path, read in zip(packing.paths, reads, strict=True)])
+        hidden = network(lambda: network.run_packed(packing, row=row, reads=np.unique(index)))
+        hidden = hidden[upload(index, hidden.device)]
         return "" if _agree(hidden, expected, network.dtype) else "its results differ from the plain path's"
 
     kernels: list[Attention] = ["flex"] if flex else []
     if not _is_soft_capped(network):
         kernels += ["tiled", "sdpa"] if tiled else ["sdpa"]
     if _passes(network, "The packed forward pass", model_difference):
+        trains = any(weight.requires_grad for weight in network.parameters())
         for name in kernels:
-            difference = partial(kernel_difference, KERNELS[name], row.calls, gradients=_trains(network))
+            difference = partial(kernel_difference, KERNELS[name], row.calls, gradients=trains)
             if _passes(network, _KERNEL_NAMES[name], difference):
                 network.packed, network.attention = True, name
                 return ""

@@ -133,7 +133,7 @@ def test_a_prompt_beyond_the_limit_loses_its_start_and_not_its_reply(settings, c
 def test_a_base_model_learns_to_end_its_turn_in_a_new_format(settings, base, lora):
     rows = [{"prompt": f"Question {n}", "completion": "ok"} for n in range(40)]
     sections = {"model": {"format": "chatml", "lora": lora}, "data": {"eval_fraction": 0.3}}
-    schedule = {"max_steps": 60, "eval_every": 60, "learning_rate": 0.05 if lora else 0.01, "schedule": "constant"}
+    schedule = {"max_steps": 60, "eval_every": 60, "learning_rate": 0.02}
     generation = {"temperature": 0.3, "max_new_tokens": 6}
     job = train(settings, policy_spec(settings, "sft", base, rows, train=schedule, generation=generation, **sections))
 

@@ -126,7 +126,7 @@ def _load_network(
 
     # Under LoRA the frozen weights have the computing type already, but for those that the model wants wider.
     devices.shard(network, fill, None if spec.lora else network.dtype)
-    choose_path(network, allow_packing=spec.packing, flex=_flex(spec))
+    choose_path(network, allow_packing=spec.packing, flex=_flex(spec), tiled=spec.attention == "auto")
     devices.release(network)
     return network
 
