@@ -1,7 +1,9 @@
 """The machine's memory, and its GPUs in the driver's order, by which all services count them. It imports no torch."""
 
 import csv
+import ctypes
 import os
+import platform
 import subprocess
 from collections.abc import Mapping
 from itertools import takewhile
@@ -65,3 +67,11 @@ def cuda_variables(environment: Mapping[str, str]) -> dict[str, str]:
         # Batches come in ever new sizes, which leave unusable gaps in segments of a fixed size.
         variables[_ALLOCATOR_VARIABLES[0]] = "expandable_segments:True"
     return variables
+
+
+def keep_freed_memory() -> None:
+    """Have glibc keep what a micro-batch frees, since the next one would fault it all in again, page by page."""
+    trim_threshold, mmap_threshold = -1, -3
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)  # the most that it allows
