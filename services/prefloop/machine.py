@@ -73,5 +73,5 @@ def keep_freed_memory() -> None:
     """Have glibc keep what a micro-batch frees, since the next one would fault it all in again, page by page."""
     trim_threshold, mmap_threshold = -1, -3
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(trim_threshold, -1)
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)  # the most that it allows
