@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from prefloop.modeling.forward.attention import LayerOptions
 from prefloop.modeling.forward.packing import pack
 from prefloop.modeling.forward.tiles import TiledRow
-from prefloop.modeling.limits import TILE_QUERIES
+from prefloop.modeling.limits import KEPT_PAIRS_PER_TOKEN, TILE_QUERIES
 from prefloop.modeling.loading.kernel_check import TextbookRow
 
 # Runs of one token, so that texts part on, just before and just after a tile's border.
@@ -25,3 +25,14 @@ def test_outputs_and_gradients_equal_textbook_attention(texts, window, key_heads
         return output, *torch.autograd.grad(output, inputs, slope)
 
     torch.testing.assert_close(results(TiledRow(packing)), results(TextbookRow(packing)), atol=1e-4, rtol=1e-4)
+
+
+def test_weights_beyond_the_limit_are_computed_again():
+    packing, generator = pack([(0,) * 3 * KEPT_PAIRS_PER_TOKEN]), torch.Generator().manual_seed(0)
+    inputs = [torch.randn(len(packing.ids), 1, 4, generator=generator).requires_grad_() for _ in range(3)]
+    tiled, textbook = (row(packing).attend(*inputs, LayerOptions()) for row in (TiledRow, TextbookRow))
+
+    kept = sum(weights.numel() for weights in tiled.grad_fn.saved_tensors[3:] if weights is not None)
+    assert 0 < kept <= KEPT_PAIRS_PER_TOKEN * len(packing.ids)
+    ours, expected = (torch.autograd.grad(each.square().sum(), inputs) for each in (tiled, textbook))
+    torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-4)
