@@ -39,8 +39,10 @@ def test_a_model_shows_its_path_and_the_one_that_failed(start_server, zoo_settin
     server = start_server(zoo_settings)
     assert described(server, "plain")["attention"] == "sdpa"
 
-    right = torch.Tensor.index_select  # only the packed kernel gathers states of three dimensions
-    monkeypatch.setattr(torch.Tensor, "index_select", lambda states, *how: right(states, *how) * (states.ndim != 3))
+    right = torch.Tensor.index_select  # only the packed kernel gathers states of three dimensions along the first
+    monkeypatch.setattr(
+        torch.Tensor, "index_select", lambda states, dim, at: right(states, dim, at) * ((states.ndim, dim) != (3, 0))
+    )
     slow = described(server, "chat")
 
     assert (slow["packed"], slow["attention"]) == (False, None)

@@ -133,7 +133,7 @@ def when_long(result):  # which the check at load does not see
 plant(torch.ops.aten, "silu_backward", fused_layers=lambda result: 2 * result)
 plant(torch.Tensor, "exp_", log_probs=complain)
 plant(torch.nn.functional, "scaled_dot_product_attention", packed_sdpa=when_long)
-plant(torch.Tensor, "index_select", job_kto=lambda result: result * (result.ndim != 3))
+plant(torch, "bmm", job_kto=lambda result: 2 * result)
 plant(torch.nn.functional, "logsigmoid", job_reward_model=lambda result: 2 * result.detach() - result)
 plant(torch.nn.utils, "get_total_norm", job_evaluate=lambda _: os.abort())
 """
@@ -146,7 +146,7 @@ def test_each_planted_fault_fails_its_check_and_no_other(doctor):
         "log_probs": "RuntimeError: CUDA error with [redacted]",
         "packed_sdpa": "differ from the plain path's",
         "job_reward_model": "did not lower the loss",
-        "job_kto": "Packed SDPA failed its check",
+        "job_kto": "Tiled attention failed its check",
         "job_evaluate": "crashed (Aborted)",
     }
     done = doctor("--json", *only(*expected, "full_tuning", "scorer"), fault=FAULTS)

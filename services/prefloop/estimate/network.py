@@ -130,7 +130,9 @@ class HeldNetwork:
         if self.attention not in PACKED or self.model.active_experts or not self.trained_layers:
             return 0
         unread = max(load.tokens - load.replies * self.writes, 0)
-        return unread * (self._mlp_bytes(self.tunes_fully) + self.model.inner * self.computing)
+        ranks = self.lora.r * sum(each.reads not in ("attention", "heads") for each in self.adapted) if self.lora else 0
+        inputs = self.model.hidden + self.model.inner + ranks
+        return unread * (self._mlp_bytes(self.tunes_fully) + inputs * self.computing)
 
     def layer_bytes(self, load: Load, *, trained: bool) -> float:
         """What one layer saves."""
