@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from prefloop.modeling.forward.attention import PackedRow
 from prefloop.modeling.forward.flex import FlexRow
 from prefloop.modeling.forward.fused import fuse_layers
-from prefloop.modeling.forward.last_layer import ReadPositionsOnly
+from prefloop.modeling.forward.last_layer import skip_unread_positions
 from prefloop.modeling.forward.micro_batches import Attention, length_buckets
 from prefloop.modeling.forward.packing import Indices, Packing, pack
 from prefloop.modeling.forward.sdpa import SdpaRow
@@ -41,7 +41,7 @@ class Network(nn.Module):
         # On an H100 SDPA would pick cuDNN, which plans anew for each shape, and no two micro-batches have the same.
         torch.backends.cuda.enable_cudnn_sdp(False)
         fuse_layers(model, dtype)
-        ReadPositionsOnly(model)
+        skip_unread_positions(model)
         self.model = model
         self.renderer = renderer
         self.dtype = dtype
