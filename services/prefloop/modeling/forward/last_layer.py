@@ -9,10 +9,7 @@ _call = threading.local()  # one model may run in several threads
 
 
 def skip_unread_positions(model: Any) -> None:
-    """In calls that give the model `packed_reads`, its last MLP gives 0 at all other positions.
-
-    They come with the layer's own arguments, so a backward pass that computes it again has the same ones.
-    """
+    """In calls that give the model `packed_reads`, its last MLP gives 0 at all other positions."""
     layers = [module for module in model.base_model.modules() if isinstance(getattr(module, "mlp", None), nn.Module)]
     is_stack = len(layers) == getattr(model.config.get_text_config(), "num_hidden_layers", None)
     # A mixture of experts may return its routing too.
@@ -23,7 +20,8 @@ def skip_unread_positions(model: Any) -> None:
 
 
 def _note(layer: nn.Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
-    _call.reads = options.get("packed_reads")
+    # The backward pass would compute a checkpointed layer again without this hook.
+    _call.reads = None if getattr(layer, "gradient_checkpointing", False) else options.get("packed_reads")
 
 
 def _gather(mlp: nn.Module, arguments: tuple[Any, ...]) -> tuple[Tensor] | None:
