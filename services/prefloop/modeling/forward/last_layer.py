@@ -11,17 +11,21 @@ _call = threading.local()  # one model may run in several threads
 def skip_unread_positions(model: Any) -> None:
     """In calls that give the model `packed_reads`, its last MLP gives 0 at all other positions."""
     layers = [module for module in model.base_model.modules() if isinstance(getattr(module, "mlp", None), nn.Module)]
-    is_stack = len(layers) == getattr(model.config.get_text_config(), "num_hidden_layers", None)
+    if not layers or len(layers) != getattr(model.config.get_text_config(), "num_hidden_layers", None):
+        return
+    last = layers[-1]
+    # A checkpointed layer is computed again without its own hooks, but with those of its parts.
+    attentions = [part for part in last.children() if "Attention" in type(part).__name__]
     # A mixture of experts may return its routing too.
-    if is_stack and layers and not any("expert" in name for name, _ in layers[-1].named_modules()):
-        layers[-1].register_forward_pre_hook(_note, with_kwargs=True)
-        layers[-1].mlp.register_forward_pre_hook(_gather)
-        layers[-1].mlp.register_forward_hook(_scatter)
+    if attentions and not any("expert" in name for name, _ in last.named_modules()):
+        for module in (last, *attentions):
+            module.register_forward_pre_hook(_note, with_kwargs=True)
+        last.mlp.register_forward_pre_hook(_gather)
+        last.mlp.register_forward_hook(_scatter)
 
 
-def _note(layer: nn.Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
-    # The backward pass would compute a checkpointed layer again without this hook.
-    _call.reads = None if getattr(layer, "gradient_checkpointing", False) else options.get("packed_reads")
+def _note(module: nn.Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+    _call.reads = options.get("packed_reads")
 
 
 def _gather(mlp: nn.Module, arguments: tuple[Any, ...]) -> tuple[Tensor] | None:
