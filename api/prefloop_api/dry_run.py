@@ -13,7 +13,8 @@ from prefloop.checks.thinking import thinking_warning
 from prefloop.errors import DataError, PrefloopError
 from prefloop.estimate.rows import KnownRows, read_rows
 from prefloop.jobs.store import Store
-from prefloop.rendering.renderer import Renderer, find_tokenizer, load_renderer
+from prefloop.rendering.loading import find_tokenizer, load_renderer
+from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.screening import Screen, ScreenedRow, shared_prompts
 from prefloop.rendering.styles import needs_transcript
 from prefloop.settings import Settings

@@ -17,7 +17,7 @@ from benchmarks.compare.store import ResultStore
 from prefloop.modeling.forward.matmul import onednn_matmul, uses_onednn
 from prefloop.modeling.loading.weights import quiet_libraries
 from prefloop.modeling.precision import choose_dtype, default_device, dtype_name
-from prefloop.rendering.renderer import load_renderer
+from prefloop.rendering.loading import load_renderer
 from prefloop.settings import Settings
 from prefloop.spec.model import ModelSpec
 from prefloop.storage.layout import Layout

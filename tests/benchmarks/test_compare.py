@@ -5,7 +5,7 @@ import pytest
 from benchmarks.compare import samples, trl_training
 from benchmarks.compare.__main__ import main
 from benchmarks.compare.plan import PACKING, PADDING_FREE, PRECOMPUTED, Plan, Result, Setting, Terms
-from prefloop.rendering.renderer import load_renderer
+from prefloop.rendering.loading import load_renderer
 from prefloop.storage.layout import Layout
 from prefloop.storage.sources import folder_source
 from tests.support.datasets import json_lines

@@ -45,6 +45,16 @@ def test_packing_computes_each_shared_token_once(settings, tmp_path):
     assert network.tokens_computed == 101 + 4 * 2
 
 
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_the_last_mlp_computes_only_the_positions_that_are_read(settings, tmp_path, checkpointing):
+    network = tiny_network(settings, tiny_model(tmp_path / "m"), gradient_checkpointing=checkpointing).network
+    positions = []
+    projection = network.model.model.layers[-1].mlp.up_proj
+    projection.register_forward_pre_hook(lambda _, inputs: positions.append(inputs[0].shape[-2]))
+    network.logits([Tokens((1, *range(10, 110), reply, 2), 101) for reply in range(200, 204)]).sum().backward()
+    assert positions == [4] * (1 + checkpointing)
+
+
 def test_soft_capping_falls_back_and_says_why(settings, tmp_path):
     assert "soft-capped" in tiny_network(settings, tiny_model(tmp_path / "m", "gemma2")).network.plain_reason
 

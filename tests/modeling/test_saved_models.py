@@ -13,7 +13,7 @@ from prefloop.errors import InvalidInput, ModelError
 from prefloop.modeling.export import export_model
 from prefloop.modeling.loading.inference import LoadOptions, SharedBases, load_policy
 from prefloop.modeling.scorer import load_scorer
-from prefloop.rendering.renderer import load_renderer
+from prefloop.rendering.loading import load_renderer
 from prefloop.storage.sources import folder_source, resolve_model
 from tests.support.published import disturb, publish, publish_tiny_reward_model, tiny_network
 from tests.support.tiny import tiny_model

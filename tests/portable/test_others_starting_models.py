@@ -10,7 +10,7 @@ import transformers
 from prefloop.errors import ModelError, Unavailable
 from prefloop.modeling.export import export_model
 from prefloop.modeling.loading.inference import LoadOptions, load_policy, load_reward_model
-from prefloop.rendering.renderer import load_renderer
+from prefloop.rendering.loading import load_renderer
 from prefloop.storage.sources import folder_source, resolve_model
 from prefloop_worker.failures import describe_failure
 from tests.support import foreign

@@ -9,7 +9,7 @@ from prefloop.jobs.registry.outgoing import outgoing_files
 from prefloop.modeling.export import export_model
 from prefloop.modeling.loading.inference import LoadOptions, load_policy
 from prefloop.modeling.scorer import load_scorer
-from prefloop.rendering.renderer import load_renderer
+from prefloop.rendering.loading import load_renderer
 from prefloop.storage.manifest import read_manifest
 from prefloop.storage.sources import resolve_model
 from prefloop.storage.usage_snippet import usage_snippet

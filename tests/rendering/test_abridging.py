@@ -141,7 +141,7 @@ _MEASURE = """
 import re, sys
 from pathlib import Path
 from prefloop.data.intake import ingest_file
-from prefloop.rendering.renderer import load_renderer
+from prefloop.rendering.loading import load_renderer
 from prefloop.rendering.screening import Screen
 from prefloop.settings import Settings
 from prefloop.spec.intake import IntakeOptions

@@ -8,7 +8,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from prefloop.errors import ModelError, SpecError
-from prefloop.rendering.renderer import load_renderer
+from prefloop.rendering.loading import load_renderer
 from prefloop.spec.model import ModelSpec
 from prefloop.spec.rows import Message
 from prefloop.storage.manifest import Manifest, write_manifest

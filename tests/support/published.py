@@ -14,7 +14,7 @@ def tiny_network(settings, folder, kind="reward_model", *, seed=0, max_length=No
     from prefloop.modeling.forward.reward_model import RewardModel
     from prefloop.modeling.loading.path_check import choose_path
     from prefloop.modeling.loading.trainable import build_network
-    from prefloop.rendering.renderer import load_renderer
+    from prefloop.rendering.loading import load_renderer
     from prefloop.spec.kinds import parse_spec
     from prefloop.spec.model import ModelSpec
     from prefloop.storage.sources import folder_source, resolve_model

@@ -5,7 +5,7 @@ import uuid
 import pytest
 from transformers import AutoConfig
 
-from prefloop.rendering.renderer import load_renderer
+from prefloop.rendering.loading import load_renderer
 from prefloop.spec.model import ModelSpec
 from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.layout import Layout

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from prefloop.checks.fields import under
 from prefloop.errors import DataError, ModelError
-from prefloop.rendering.renderer import load_renderer
+from prefloop.rendering.loading import load_renderer
 from prefloop.rewards.rules import columns
 from prefloop.settings import Settings
 from prefloop.spec.base import suggest

@@ -12,7 +12,7 @@ from prefloop.data.intake import ingest_file
 from prefloop.errors import DataError, ModelError, NotFound, PrefloopError, Unavailable
 from prefloop.estimate.job import Job, find_critic, read_job
 from prefloop.estimate.rows import KnownRows, count_steps, read_rows
-from prefloop.rendering.renderer import load_renderer
+from prefloop.rendering.loading import load_renderer
 from prefloop.settings import Settings
 from prefloop.spec.base import validate
 from prefloop.spec.intake import IntakeOptions

@@ -9,7 +9,7 @@ from prefloop.errors import InvalidInput
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.loading.inference import LoadOptions, load_policy
 from prefloop.modeling.sampling.sampler import Sampler
-from prefloop.rendering.renderer import load_renderer
+from prefloop.rendering.loading import load_renderer
 from prefloop.settings import Settings
 from prefloop.storage.model_source import ModelSource
 from prefloop.storage.sources import resolve_base

@@ -13,7 +13,7 @@ from prefloop.modeling.loading.saving import save_model
 from prefloop.modeling.loading.weights import load_weights
 from prefloop.modeling.precision import choose_dtype, dtype_name
 from prefloop.modeling.scorer import check_probes, score_probes
-from prefloop.rendering.renderer import load_renderer
+from prefloop.rendering.loading import load_renderer
 from prefloop.settings import Settings
 from prefloop.spec.model import Dtype
 from prefloop.storage.manifest import read_manifest

@@ -9,7 +9,7 @@ from prefloop.errors import ModelError
 from prefloop.modeling.forward.micro_batches import micro_batches
 from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.loading.inference import LoadOptions, SharedBases, load_reward_model
-from prefloop.rendering.renderer import load_renderer
+from prefloop.rendering.loading import load_renderer
 from prefloop.rendering.tokens import Tokens
 from prefloop.settings import Settings
 from prefloop.spec.model import Dtype

@@ -20,7 +20,7 @@ from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.loading.path_check import choose_path
 from prefloop.modeling.loading.trainable import build_network
 from prefloop.modeling.precision import choose_dtype, default_device, dtype_name
-from prefloop.rendering.renderer import load_renderer
+from prefloop.rendering.loading import load_renderer
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.model import LoraSpec, ModelSpec
 from prefloop.storage.sources import folder_source

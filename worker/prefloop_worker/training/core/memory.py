@@ -12,7 +12,7 @@ from prefloop.estimate.job import Job, find_critic, read_job
 from prefloop.estimate.report import estimate
 from prefloop.estimate.rows import KnownRows, heaviest_steps, longest_rows, read_rows
 from prefloop.machine import host_memory_bytes
-from prefloop.rendering.renderer import load_renderer
+from prefloop.rendering.loading import load_renderer
 from prefloop.spec.estimate import ESTIMATED, PEAK, PEAK_RESIDENT, Estimate, memory_sentence
 from prefloop.spec.jobs import TrainingJob
 from prefloop.spec.records import Device

@@ -20,7 +20,8 @@ from prefloop.modeling.loading.path_check import choose_path
 from prefloop.modeling.loading.trainable import NetworkType, build_network, choose_attention, choose_job_dtype
 from prefloop.modeling.loading.weights import adapter_needing_all_layers
 from prefloop.modeling.precision import dtype_name
-from prefloop.rendering.renderer import Renderer, find_tokenizer, load_renderer
+from prefloop.rendering.loading import find_tokenizer, load_renderer
+from prefloop.rendering.renderer import Renderer
 from prefloop.spec.model import ModelSpec
 from prefloop.storage.manifest import BaseRef, Manifest
 from prefloop.storage.model_source import TOKENIZER_MARKS, ModelSource

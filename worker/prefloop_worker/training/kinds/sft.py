@@ -10,7 +10,7 @@ from torch import Tensor
 from prefloop.modeling.forward.micro_batches import Rows
 from prefloop.modeling.limits import ROWS_IN_MEMORY
 from prefloop.spec.kinds.sft import SftJob
-from prefloop_worker.training.core.objective import Evaluation, merge_sets
+from prefloop_worker.training.core.objective import Evaluation
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.policy.objective import PolicyObjective
 
@@ -33,9 +33,7 @@ class SftObjective(PolicyObjective[SftJob]):
         return torch.column_stack([-tokens.sums(), tokens.sums(tokens.hits)])
 
     def evaluate(self, step: int) -> Evaluation:
-        metrics = merge_sets({split.name: self._evaluate_rows(split) for split in self.held_out})
-        metrics |= self.evaluate_replies(step, untrained=not step)
-        return Evaluation(metrics, score=metrics["judge"] if self.spec.judge else -metrics["loss"])
+        return self.evaluate_by_loss(step, {split.name: self._evaluate_rows(split) for split in self.held_out})
 
     def _evaluate_rows(self, split: Split) -> dict[str, float]:
         sums, tokens = torch.zeros(2, dtype=torch.float64), 0

@@ -9,7 +9,7 @@ from prefloop.spec.kinds import KINDS
 from prefloop.storage.manifest import Manifest
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource
-from prefloop_worker.training.core.objective import Objective
+from prefloop_worker.training.core.objective import Evaluation, Objective, merge_sets
 from prefloop_worker.training.core.tokenized import Facts
 from prefloop_worker.training.policy.evaluation import PolicyEvaluator
 from prefloop_worker.training.policy.reference import load_reference
@@ -60,6 +60,11 @@ class PolicyObjective(Objective[Spec]):
         return self._evaluator.evaluate(
             self.network, self.reference if self._has_reference else None, step, untrained=untrained
         )
+
+    def evaluate_by_loss(self, step: int, sets: dict[str, dict[str, float]]) -> Evaluation:
+        """From each held-out set's metrics. The best step is the judge's, or else that with the lowest loss."""
+        metrics = merge_sets(sets) | self.evaluate_replies(step, untrained=not step)
+        return Evaluation(metrics, score=metrics["judge"] if self.spec.judge else -metrics["loss"])
 
     def manifest(self, step: int, *, hurried: bool) -> Manifest:
         manifest = super().manifest(step, hurried=hurried)

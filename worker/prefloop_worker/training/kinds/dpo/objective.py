@@ -10,7 +10,7 @@ from torch import Tensor
 from prefloop.modeling.precision import upload
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.kinds.dpo import DpoJob
-from prefloop_worker.training.core.objective import Evaluation, merge_sets
+from prefloop_worker.training.core.objective import Evaluation
 from prefloop_worker.training.kinds.dpo.loss import pair_metrics, preference_losses
 from prefloop_worker.training.policy.objective import PolicyObjective
 from prefloop_worker.training.policy.reference_cache import ComparedRows
@@ -48,12 +48,11 @@ class DpoObjective(PolicyObjective[DpoJob]):
         return self._measure(step, log_probs, start, lengths) | norms
 
     def evaluate(self, step: int) -> Evaluation:
-        sets = zip(self.held_out_rows, self._held_out_lengths, strict=True)
-        metrics = merge_sets(
-            {rows.split.name: self._measure(step, *rows.all_log_probs(untrained=not step), own) for rows, own in sets}
-        )
-        metrics |= self.evaluate_replies(step, untrained=not step)
-        return Evaluation(metrics, score=metrics["judge"] if self.spec.judge else -metrics["loss"])
+        sets = {
+            rows.split.name: self._measure(step, *rows.all_log_probs(untrained=not step), lengths)
+            for rows, lengths in zip(self.held_out_rows, self._held_out_lengths, strict=True)
+        }
+        return self.evaluate_by_loss(step, sets)
 
     def _measure(self, step: int, log_probs: Tensor, reference: Tensor, lengths: Tensor) -> dict[str, float]:
         """The loss asks only that the rejected replies fall further, so it hides a fall of the chosen ones."""

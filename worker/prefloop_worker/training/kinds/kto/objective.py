@@ -7,7 +7,7 @@ from torch import Tensor
 
 from prefloop.modeling.precision import upload
 from prefloop.spec.kinds.kto import KtoJob
-from prefloop_worker.training.core.objective import Evaluation, merge_sets
+from prefloop_worker.training.core.objective import Evaluation
 from prefloop_worker.training.kinds.kto import loss
 from prefloop_worker.training.kinds.kto.loss import Baseline, ClassWeights
 from prefloop_worker.training.kinds.kto.rows import MATCHED, MISMATCHED, LabelledRows
@@ -76,9 +76,8 @@ class KtoObjective(PolicyObjective[KtoJob]):
         return loss.kto_losses(log_ratios, desirable, baseline.clamped, self.spec.kto.beta, self.weights)
 
     def evaluate(self, step: int) -> Evaluation:
-        metrics = merge_sets({rows.split.name: self._evaluate_rows(rows, step) for rows in self.held_out_rows})
-        metrics |= self.evaluate_replies(step, untrained=step == 0)
-        return Evaluation(metrics, score=metrics["judge"] if self.spec.judge else -metrics["loss"])
+        sets = {rows.split.name: self._evaluate_rows(rows, step) for rows in self.held_out_rows}
+        return self.evaluate_by_loss(step, sets)
 
     def _evaluate_rows(self, rows: LabelledRows, step: int) -> dict[str, float]:
         """The training loss, with one baseline for the whole set."""

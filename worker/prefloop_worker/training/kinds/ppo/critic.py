@@ -11,7 +11,8 @@ from prefloop.errors import InvalidInput, ModelError, NotFound
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.precision import Float32Linear
-from prefloop.rendering.renderer import Renderer, load_renderer
+from prefloop.rendering.loading import load_renderer
+from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.kinds.ppo import PpoJob
 from prefloop.storage.manifest import BaseRef
