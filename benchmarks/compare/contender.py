@@ -27,8 +27,12 @@ def run_contender(module: str, plan: Plan, python: str = sys.executable) -> list
     plan_file, results_file = plan.scratch / "plan.json", plan.scratch / "results.json"
     plan_file.write_text(plan.model_dump_json())
     environment = QUIET | dict(os.environ)
-    if module == "prefloop_training" and plan.terms.work == "ppo" and plan.terms.device == "cpu":
-        environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as the platform starts a trainer beside its server
+    if module == "prefloop_training" and plan.terms.device == "cpu":  # as the platform starts a trainer
+        from prefloop.machine import cpu_training_variables  # a peer's environment may lack Prefloop
+
+        environment |= cpu_training_variables(environment)
+        if plan.terms.work == "ppo":
+            environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if plan.terms.device == "cuda":  # transformers' Trainer would spread over all of them
         environment["CUDA_VISIBLE_DEVICES"] = environment.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     command = [python, "-m", "benchmarks.compare.contender", module, str(plan_file), str(results_file)]

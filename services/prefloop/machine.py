@@ -1,9 +1,7 @@
 """The machine's memory, and its GPUs in the driver's order, by which all services count them. It imports no torch."""
 
 import csv
-import ctypes
 import os
-import platform
 import subprocess
 from collections.abc import Mapping
 from itertools import takewhile
@@ -69,9 +67,13 @@ def cuda_variables(environment: Mapping[str, str]) -> dict[str, str]:
     return variables
 
 
-def keep_freed_memory() -> None:
-    """Have glibc keep what a micro-batch frees, since the next one would fault it all in again, page by page."""
-    trim_threshold, mmap_threshold = -1, -3
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(trim_threshold, -1)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)  # the most that it allows
+def cpu_training_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """What to add to `environment` for a process that trains on a CPU. glibc reads it as the process starts."""
+    options = {
+        # Keep what a micro-batch frees, since the next one would fault it all in again, page by page.
+        "trim_threshold": 1 << 62,
+        "mmap_threshold": 32 << 20,  # the most that it allows
+        "hugetlb": 1,  # ask for transparent huge pages
+    }
+    tunables = ":".join(f"glibc.malloc.{name}={value}" for name, value in options.items())
+    return {"GLIBC_TUNABLES": environment.get("GLIBC_TUNABLES", tunables)}

@@ -1,3 +1,8 @@
+import mmap
+import platform
+import subprocess
+import sys
+
 import pytest
 
 from prefloop.errors import InvalidInput
@@ -42,6 +47,22 @@ def test_workers_divide_the_visible_gpus(three_gpus, monkeypatch):
 def test_a_trainer_sees_only_its_own_gpus(three_gpus):
     environment = trainer_environment(Settings(), spec(), find_devices(["cuda:2", "cuda:1"]))
     assert environment["CUDA_VISIBLE_DEVICES"] == "GPU-c,GPU-b"
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_only_a_trainer_on_a_cpu_keeps_the_memory_that_it_frees(path, monkeypatch):
+    def kept_megabytes(device):
+        program = (
+            "blocks = [bytearray(b'x') * 2**23 for _ in range(20)]; "
+            "del blocks; print(open('/proc/self/statm').read().split()[1])"
+        )
+        environment = trainer_environment(Settings(), spec(), find_devices([device]))
+        return int(subprocess.check_output([sys.executable, "-c", program], env=environment)) * mmap.PAGESIZE >> 20
+
+    monkeypatch.delenv("GLIBC_TUNABLES", raising=False)
+    assert kept_megabytes("cuda:0") < 160 < kept_megabytes("cpu")
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.arena_max=2")
+    assert kept_megabytes("cpu") < 160
 
 
 def test_a_declared_number_counts_the_visible_gpus_as_on_the_reward_server(three_gpus, monkeypatch):

@@ -14,7 +14,7 @@ import psutil
 from pydantic import SecretStr
 
 from prefloop.logs import redact
-from prefloop.machine import cuda_variables
+from prefloop.machine import cpu_training_variables, cuda_variables
 from prefloop.settings import Settings
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.records import Device
@@ -124,10 +124,12 @@ def device_environment(settings: Settings, devices: list[Device]) -> dict[str, s
 
 def trainer_environment(settings: Settings, spec: JobSpec, devices: list[Device]) -> dict[str, str]:
     environment = device_environment(settings, devices)
-    if not any(map(is_gpu, devices)) and any(spec.reward_specs()):
+    if any(map(is_gpu, devices)):
+        return environment
+    if any(spec.reward_specs()):
         # Threads that spin while they wait for scores take the cores from a reward server on the same machine.
         environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    return environment
+    return environment | cpu_training_variables(environment)
 
 
 def _as_text(value: object) -> str:

@@ -7,7 +7,6 @@ from typing import Any, Generic, TypeVar
 
 from torch import Tensor
 
-from prefloop.machine import keep_freed_memory
 from prefloop.modeling.forward.micro_batches import Rows
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.forward.reward_model import RewardModel
@@ -82,8 +81,6 @@ class Objective(ABC, Generic[Spec]):
         self._plan_memory()
         self.load_networks()
         self.optimizer = Optimizer(self.parameter_groups(), self.spec.train, self.context.devices, self.network.dtype)
-        if self.network.device.type == "cpu":
-            keep_freed_memory()
 
     def _plan_memory(self) -> None:
         """From here on, `spec.model.gradient_checkpointing` is never `auto`."""
