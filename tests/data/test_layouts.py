@@ -136,6 +136,15 @@ def test_labelled_rivals_are_still_paired(tmp_path):
     assert stored_rows(ingest(tmp_path, [labels | {"completions": ["B", "A"]}], columns="scores=labels")) == [pair()]
 
 
+@pytest.mark.parametrize("labels", [[0, 1], ["bad", "good"], ["👎", "👍"]])
+def test_labelled_lists_may_be_steps_and_a_note_says_so(tmp_path, labels):
+    records = [{"prompt": "Q", "responses": ["B", "A"], "labels": labels}]
+    dataset = ingest(tmp_path, records)
+    assert stored_rows(dataset) == [pair()]
+    assert any("steps of one answer" in note for note in dataset.report.notes)
+    assert not ingest(tmp_path, records, columns="scores=labels").report.notes
+
+
 def strengths(column, *values):
     return [{"prompt": "Q", "response_1": "first", "response_2": "second", column: value} for value in values]
 
@@ -247,6 +256,7 @@ def test_several_raters_decide_by_majority(tmp_path):
     ("record", "columns"),
     [
         ({"responses": ["B", "A"], "correct": [False, True]}, "scores=correct"),
+        ({"responses": ["B", "A"], "verdicts": ["Incorrect", "Correct"]}, "scores=verdicts"),
         ({"answers": [{"text": "B", "votes": 1}, {"text": "A", "votes": 9}]}, "scores=answers.votes"),
         ({"responses": ["B", "A"], "preferred_index": 1}, "winner=preferred_index"),
     ],

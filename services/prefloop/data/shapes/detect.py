@@ -152,7 +152,7 @@ def _ranked(columns: Columns, options: IntakeOptions, limits: Limits) -> Shape |
         return None
     verdicts.check_no_step_scores(columns)
     notes = verdicts.find_order(columns)
-    verdicts.check_not_steps(columns)
+    notes += verdicts.check_not_steps(columns)
     unsure = "ranks" not in columns.given and normalize(columns.parts.get("ranks", "")).startswith("ranking")
     shape = _shape("ranked", converters.Ranked(limits, ranks_may_be_order=unsure), columns, options)
     shape.notes += notes

@@ -49,6 +49,12 @@ def spelt_label(value: Any) -> bool | None:
     return meanings.pop() if len(meanings) == 1 else None
 
 
+def as_score(value: Any) -> Any:
+    """A word like `good` or `bad` as 1 or 0, and any other value as it is."""
+    label = spelt_label(value) if isinstance(value, str) and not is_number_like(value) else None
+    return value if label is None else int(label)
+
+
 class LabelReader:
     def __init__(self, options: IntakeOptions) -> None:
         self._skip_unknown = options.unknown_labels == "skip"

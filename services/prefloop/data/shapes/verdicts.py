@@ -8,7 +8,7 @@ from typing import Any
 from prefloop.data.column_names import PART_NAMES, normalize
 from prefloop.data.records import quote, quote_all
 from prefloop.data.shapes.columns import Columns, reach
-from prefloop.data.shapes.labels_and_winners import WinnerReader, pairwise_votes, spelt_label
+from prefloop.data.shapes.labels_and_winners import WinnerReader, as_score, pairwise_votes, spelt_label
 from prefloop.data.shapes.signs import Sides
 from prefloop.data.shapes.values import is_number_like, keyword
 from prefloop.errors import DataError
@@ -100,19 +100,23 @@ def _may_order(columns: Columns, name: str) -> bool:
     def is_numbers(value: Any) -> bool:
         return isinstance(value, list) and any(map(is_number_like, value))
 
-    return _ORDER_WORD.search(normalize(name.rpartition(".")[2])) is not None and columns.share(name, is_numbers) > 0.5
+    def is_words(value: Any) -> bool:
+        return isinstance(value, list) and all(as_score(one) is not one for one in value)
+
+    is_named = _ORDER_WORD.search(normalize(name.rpartition(".")[2])) is not None
+    return (is_named and columns.share(name, is_numbers) > 0.5) or columns.share(name, is_words) > 0.5
 
 
 def _is_sorted(values: Any) -> bool:
-    words = [keyword(one) for one in values if is_number_like(one)] if isinstance(values, list) else []
+    words = [keyword(one) for one in map(as_score, values) if is_number_like(one)] if isinstance(values, list) else []
     numbers = [float({"true": "1", "false": "0"}.get(word, word)) for word in words]
     return all(first >= second for first, second in pairwise(numbers))
 
 
-def check_not_steps(columns: Columns) -> None:
-    """Steps follow one another. Paired as rivals, they would teach that the first line of a proof beats its last."""
+def check_not_steps(columns: Columns) -> list[str]:
+    """Paired as rivals, steps would teach that the first line of a proof beats its last. Returns notes."""
     if "scores" in columns.given or "ranks" in columns.given:
-        return
+        return []
     replies, scores = columns.parts["replies"], columns.parts.get("scores", "")
     values = [one for value in columns.values(scores) if isinstance(value, list) for one in value] if scores else []
     are_labels = bool(values) and all(one is None or spelt_label(one) is not None for one in values)
@@ -120,6 +124,11 @@ def check_not_steps(columns: Columns) -> None:
     if is_trl_layout or ("replies" not in columns.given and columns.share(replies, _counts_steps) > 0.5):
         remedy = f"scores={scores[:100]}" if scores else f"replies={replies[:100]}"
         raise _stepwise(replies, f"If they are rival replies, set `columns` to {remedy}.")
+    note = (
+        f"The texts in {quote(replies)} were read as rival replies, each good one over each bad one. If they are the "
+        "steps of one answer, these pairs are wrong: join each answer's steps into one completion with one label."
+    )
+    return [note] if are_labels else []
 
 
 def check_no_step_scores(columns: Columns) -> None:
