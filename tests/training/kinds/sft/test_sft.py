@@ -139,8 +139,31 @@ def test_a_base_model_learns_to_end_its_turn_in_a_new_format(settings, base, lor
 
     assert job.result["start_eos_rate"] < 0.2 and job.result["eos_rate"] > 0.8
     assert job.result["token_accuracy"] > job.result["start_token_accuracy"]
+    assert not job.events("replies_do_not_end")
     tokenizer = AutoTokenizer.from_pretrained(job.model())
     assert tokenizer.convert_tokens_to_ids("<|im_end|>") in read_manifest(job.model()).stop_ids
+
+
+@pytest.mark.parametrize(("reply", "warnings"), [("ok", 1), ("far too long a reply to fit", 0)])
+def test_a_model_that_has_not_learnt_to_stop_is_pointed_out(settings, base, reply, warnings):
+    rows = [{"prompt": f"Question {n}", "completion": reply} for n in range(40)]
+    sections = {"model": {"format": "chatml"}, "data": {"eval_fraction": 0.3}, "generation": {"max_new_tokens": 6}}
+    job = train(settings, policy_spec(settings, "sft", base, rows, train={"max_steps": 2, "eval_every": 1}, **sections))
+    assert len(job.events("replies_do_not_end")) == warnings
+
+
+def test_a_narrow_models_new_tokens_take_larger_steps_than_its_adapter(settings, base):
+    model, schedule = {"format": "chatml", "lora": {"r": 2}}, {"learning_rate": 1e-3, "weight_decay": 0}
+    objective = attempt(settings, policy_spec(settings, "sft", base, logs(), model=model, train=schedule)).objective()
+    before = {name: weight.detach().clone() for name, weight in objective.optimizer.weights.items()}
+    objective.optimizer.schedule(1, 1)
+    objective.step(1)
+
+    def largest_step(part):
+        weights = objective.optimizer.weights.items()
+        return max((weight - before[name]).abs().max().item() for name, weight in weights if part in name)
+
+    assert (largest_step("lora_B"), largest_step("trainable_tokens")) == pytest.approx((1e-3, 8e-3), rel=0.01)
 
 
 def test_full_tuning_holds_no_reference_and_resumes_exactly_with_its_judge(settings, chat_base):

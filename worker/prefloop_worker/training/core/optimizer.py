@@ -34,6 +34,8 @@ class ParameterGroup:
 
     module: nn.Module
     learning_rate: float
+    token_factor: float = 1.0
+    """Multiplies the rate for the embedding rows that LoRA trains."""
 
 
 class Optimizer:
@@ -62,14 +64,15 @@ class Optimizer:
         """For each update of this step, whether it was made or skipped."""
 
     def _adam_groups(self, groups: Mapping[str, ParameterGroup], narrow: bool) -> list[dict[str, Any]]:
-        alike: dict[tuple[str, bool, bool], list[nn.Parameter]] = {}
+        alike: dict[tuple[str, bool, bool, float], list[nn.Parameter]] = {}
         for name, weights in self._groups.items():
-            for weight in weights.values():
+            for key, weight in weights.items():
                 if is_8bit(self._spec, weight) == narrow:
-                    alike.setdefault((name, weight.ndim > 1, is_sharded(weight)), []).append(weight)
+                    rate = groups[name].learning_rate * (groups[name].token_factor if "trainable_tokens" in key else 1)
+                    alike.setdefault((name, weight.ndim > 1, is_sharded(weight), rate), []).append(weight)
         return [
-            {"params": members, "peak": groups[name].learning_rate, "weight_decay": self._spec.weight_decay * decays}
-            for (name, decays, _), members in alike.items()
+            {"params": members, "peak": rate, "weight_decay": self._spec.weight_decay * decays}
+            for (_, decays, _, rate), members in alike.items()
         ]
 
     def schedule(self, step: int, total_steps: int) -> None:

@@ -11,11 +11,21 @@ from prefloop.modeling.forward.micro_batches import Rows
 from prefloop.modeling.limits import ROWS_IN_MEMORY
 from prefloop.spec.kinds.sft import SftJob
 from prefloop_worker.training.core.objective import Evaluation
+from prefloop_worker.training.core.optimizer import ParameterGroup
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.policy.objective import PolicyObjective
 
+_USUAL_WIDTH = 4096
+_LARGEST_TOKEN_FACTOR = 8
+
 
 class SftObjective(PolicyObjective[SftJob]):
+    def parameter_groups(self) -> dict[str, ParameterGroup]:
+        """Adam moves a new token's logit in proportion to the model's width, so a narrow one needs larger steps."""
+        width = self.network.model.config.get_text_config().hidden_size
+        factor = min(max(_USUAL_WIDTH / width, 1), _LARGEST_TOKEN_FACTOR)
+        return {"model": ParameterGroup(self.network, self.spec.train.learning_rate, token_factor=factor)}
+
     def step(self, step: int) -> dict[str, float]:
         rows = [self.train.rows[index] for index in self.batches[step]]
         tokens = _counted(rows)
@@ -33,7 +43,23 @@ class SftObjective(PolicyObjective[SftJob]):
         return torch.column_stack([-tokens.sums(), tokens.sums(tokens.hits)])
 
     def evaluate(self, step: int) -> Evaluation:
-        return self.evaluate_by_loss(step, {split.name: self._evaluate_rows(split) for split in self.held_out})
+        evaluation = self.evaluate_by_loss(step, {split.name: self._evaluate_rows(split) for split in self.held_out})
+        if step == self.total_steps:
+            self._check_replies_end(evaluation.metrics["eos_rate"])
+        return evaluation
+
+    def _check_replies_end(self, ended: float) -> None:
+        """The closing token is one of a turn's many, so the loss can look well while the model never writes it."""
+        split = self.held_out[0].sample(ROWS_IN_MEMORY, self.spec.train.seed)
+        limit = self.spec.generation.max_new_tokens
+        turns = [split.rows[index][0].parts[0].spans[0] for index in split.indices.tolist()]
+        short = sum(end - start <= limit for start, end in turns) / len(turns)
+        if short >= 0.5 and ended < short / 2:
+            self.context.report.warn(
+                "replies_do_not_end",
+                f"{short:.0%} of the held-out replies fit in {limit:,} tokens, but only {ended:.0%} of the model's "
+                "own end by then. Read its samples, and train for more steps or at a higher `train.learning_rate`.",
+            )
 
     def _evaluate_rows(self, split: Split) -> dict[str, float]:
         sums, tokens = torch.zeros(2, dtype=torch.float64), 0
