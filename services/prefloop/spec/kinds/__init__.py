@@ -192,7 +192,7 @@ KINDS = {
         charts=[
             Chart("Loss", f"Nats for each token that counts. {OVERFITTING}", both("loss")),
             Chart("Token accuracy", "How often the likeliest token is the right one.", both("token_accuracy")),
-            Chart("Finished replies", "Sampled replies that end within `max_new_tokens`.", both("eos_rate")),
+            Chart("Finished replies", "Sampled replies that end by themselves, within the limit.", both("eos_rate")),
             JUDGE_CHART,
         ],
         work=lambda spec: Work(reference=False),
