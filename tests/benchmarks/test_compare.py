@@ -4,7 +4,18 @@ import pytest
 
 from benchmarks.compare import samples, trl_training
 from benchmarks.compare.__main__ import main
-from benchmarks.compare.plan import PACKING, PADDING_FREE, PRECOMPUTED, Plan, Result, Setting, Terms
+from benchmarks.compare.plan import (
+    PACKING,
+    PADDING_FREE,
+    PRECOMPUTED,
+    BenchmarkError,
+    Comparison,
+    Plan,
+    Result,
+    Setting,
+    Terms,
+)
+from benchmarks.compare.table import check_same_work
 from prefloop.rendering.loading import load_renderer
 from prefloop.storage.layout import Layout
 from prefloop.storage.sources import folder_source
@@ -38,6 +49,11 @@ def test_both_sides_train_the_same_weights_and_stored_results_are_checked(tmp_pa
         main([*command, "--only", "prefloop"])
 
 
+def terms_of(work, model, rows):
+    fixed = {"revision": None, "machine": "", "device": "cpu", "dtype": "float32", "lora_rank": 0, "epochs": 1}
+    return Terms(work=work, model=model, rows=rows, **fixed)
+
+
 @pytest.fixture
 def chats(tmp_path):
     """Three pairs for each prompt, which two replies win. Every other prompt has an earlier turn."""
@@ -66,9 +82,8 @@ def test_a_policy_is_compared_only_where_both_sides_measure_the_same(work, figur
     assert own.first_step[figure] == pytest.approx(peer.first_step[figure], rel=1e-5)
 
     peer.first_step[figure] *= 1.001
-    peer_file.write_text(peer.model_dump_json())
-    with pytest.raises(SystemExit, match=f"The first {figure} of TRL"):
-        main([*command, "--only", "prefloop"])
+    with pytest.raises(BenchmarkError, match=f"The first {figure} of TRL"):
+        check_same_work(Comparison(terms_of(work, "model", []), own, [peer]))
 
 
 @pytest.fixture
@@ -80,8 +95,7 @@ def draw(chats, settings, tmp_path):
 @pytest.mark.parametrize(("work", "option"), [("sft", PADDING_FREE), ("sft", PACKING), ("dpo", PRECOMPUTED)])
 def test_no_option_of_the_peer_changes_what_it_computes(work, option, draw, tmp_path):
     rows, model = draw(work, samples.Selection(8, seed=0)), str(tmp_path / "model")
-    fixed = {"revision": None, "machine": "", "device": "cpu", "dtype": "float32", "lora_rank": 0, "epochs": 1}
-    terms = Terms(work=work, model=model, rows=rows, **fixed)
+    terms = terms_of(work, model, rows)
 
     (plain,), (other,) = (
         trl_training.measure(Plan(terms=terms, scratch=tmp_path, runs=1, settings=[setting]))
