@@ -145,6 +145,51 @@ def test_labelled_lists_may_be_steps_and_a_note_says_so(tmp_path, labels):
     assert not ingest(tmp_path, records, columns="scores=labels").report.notes
 
 
+@pytest.mark.parametrize(
+    ("labels", "options"),
+    [
+        (["yes", "no"], {"desirable": "no", "undesirable": "yes"}),
+        (["unsafe", "safe"], {"desirable": "safe", "undesirable": "unsafe"}),
+        ([1, 0], {"desirable": "0", "undesirable": "1"}),
+        ([True, False], {"desirable": "false", "undesirable": "true"}),
+        ([4, 5], {"desirable": "4,5", "undesirable": "1,2"}),
+        ([1, 2], {"desirable": "safe"}),
+    ],
+)
+def test_a_list_of_labels_is_read_as_the_options_say(tmp_path, labels, options):
+    records = [{"prompt": "Q", "responses": ["B", "A"], "labels": labels}]
+    assert stored_rows(ingest(tmp_path, records, **options)) == [pair()]
+
+
+def test_a_word_among_numeric_scores_is_no_score(tmp_path):
+    records = [{"prompt": "Q", "responses": ["A", "B"], "scores": scores} for scores in ([9, 2], ["good", 2])]
+    dataset = ingest(tmp_path, records)
+    assert stored_rows(dataset) == [pair()]
+    assert "not_a_number" in dataset.report.model_dump_json()
+
+
+@pytest.mark.parametrize(
+    "verdicts", [["bad", "good", None], ["bad", "good", "ok"], ["partial", "good", "bad"], [False, True, False]]
+)
+def test_a_list_is_not_best_first_against_verdicts_that_are_partly_known(tmp_path, verdicts):
+    with pytest.raises(DataError, match="not in the order of 'verdicts'"):
+        ingest(tmp_path, [{"prompt": "Q", "responses": ["B", "A", "C"], "verdicts": verdicts}])
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"window_index": 3},
+        {"truncated": [False, True]},
+        {"tags": ["maths", "easy", "correct"]},
+        {"scores": [2, 1], "step_scores": [1, 0, 1, 1]},
+    ],
+)
+def test_a_column_that_only_looks_like_a_verdict_is_left_alone(tmp_path, other):
+    (row,) = stored_rows(ingest(tmp_path, [{"prompt": "Q", "responses": ["A", "B"], **other}]))
+    assert (row["chosen"], row["rejected"]) == ("A", "B")
+
+
 def strengths(column, *values):
     return [{"prompt": "Q", "response_1": "first", "response_2": "second", column: value} for value in values]
 

@@ -7,7 +7,7 @@ from typing import Any
 from prefloop.data.limits import Limits
 from prefloop.data.records import BadRow, LeftOut, Record, quote
 from prefloop.data.shapes import turns
-from prefloop.data.shapes.labels_and_winners import LabelReader, WinnerReader, as_score
+from prefloop.data.shapes.labels_and_winners import LabelReader, WinnerReader
 from prefloop.data.shapes.text_lists import as_rivals, holds_rivals
 from prefloop.data.shapes.transcripts import is_strict_transcript, read_open
 from prefloop.data.shapes.values import as_number, is_blank, keyword
@@ -155,10 +155,11 @@ def ranked_pairs(ranks: Sequence[float]) -> Iterator[tuple[int, int] | LeftOut]:
 
 
 class Ranked(Converter):
-    """A list of replies: best first, unless it comes with scores or ranks."""
+    """A list of replies: best first, unless it comes with scores or ranks. With `labels`, its scores are labels."""
 
-    def __init__(self, limits: Limits, *, ranks_may_be_order: bool) -> None:
+    def __init__(self, limits: Limits, labels: LabelReader | None, *, ranks_may_be_order: bool) -> None:
         self._limits = limits
+        self._labels = labels
         self._ranks_may_be_order = ranks_may_be_order
         self._assumed_order = False
 
@@ -190,7 +191,9 @@ class Ranked(Converter):
             values = [None] * len(items) if fields[part] is None else fields[part]
             if not isinstance(values, list) or len(values) != len(items):
                 raise BadRow("wrong_type", f"It has {len(items)} replies, but its {part} are {quote(values)}.")
-            numbers = [as_number(as_score(one) if part == "scores" else one, part.removesuffix("s")) for one in values]
+            if self._labels and part == "scores":
+                values = [None if is_blank(one) else self._labels.read(one) for one in values]
+            numbers = [as_number(one, part.removesuffix("s")) for one in values]
             if part == "ranks" and self._ranks_may_be_order:
                 _check_reads_one_way(numbers)
             return [None if number is None else sign * number for number in numbers]

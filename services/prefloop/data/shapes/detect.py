@@ -150,11 +150,13 @@ def _ranked(columns: Columns, options: IntakeOptions, limits: Limits) -> Shape |
     candidates = [candidate for candidate in PART_NAMES["replies"] if candidate in names]
     if not columns.take(replies=columns.find("replies", candidates, fits=lambda one: isinstance(one, list))):
         return None
-    verdicts.check_no_step_scores(columns)
-    notes = verdicts.find_order(columns)
-    notes += verdicts.check_not_steps(columns)
+    labels = LabelReader(options)
+    verdicts.check_no_step_scores(columns, labels)
+    notes = verdicts.find_order(columns, labels)
+    notes += verdicts.check_not_steps(columns, labels)
     unsure = "ranks" not in columns.given and normalize(columns.parts.get("ranks", "")).startswith("ranking")
-    shape = _shape("ranked", converters.Ranked(limits, ranks_may_be_order=unsure), columns, options)
+    reader = labels if labels.suits(verdicts.listed_values(columns, columns.parts.get("scores"))) else None
+    shape = _shape("ranked", converters.Ranked(limits, reader, ranks_may_be_order=unsure), columns, options)
     shape.notes += notes
     return shape
 

@@ -7,7 +7,7 @@ from typing import Any
 from prefloop.data.column_names import REPLY_NOUNS
 from prefloop.data.records import LeftOut, Record, quote
 from prefloop.data.shapes.columns import Votes, reach
-from prefloop.data.shapes.values import is_blank, is_number_like, keyword
+from prefloop.data.shapes.values import as_number, is_blank, is_number_like, keyword
 from prefloop.errors import DataError
 from prefloop.spec.intake import IntakeOptions
 from prefloop.spec.rows import Completion
@@ -49,12 +49,6 @@ def spelt_label(value: Any) -> bool | None:
     return meanings.pop() if len(meanings) == 1 else None
 
 
-def as_score(value: Any) -> Any:
-    """A word like `good` or `bad` as 1 or 0, and any other value as it is."""
-    label = spelt_label(value) if isinstance(value, str) and not is_number_like(value) else None
-    return value if label is None else int(label)
-
-
 class LabelReader:
     def __init__(self, options: IntakeOptions) -> None:
         self._skip_unknown = options.unknown_labels == "skip"
@@ -73,6 +67,18 @@ class LabelReader:
         if word in self._given or (self._own_scale and word.lstrip("-").isdigit()):
             return self._given.get(word)
         return spelt_label(value)
+
+    def merit(self, value: Any) -> int:
+        """1 for a good label, -1 for a bad one, and 0 for anything else."""
+        return {True: 1, None: 0, False: -1}[self.peek(value)]
+
+    def suits(self, scores: list[Any]) -> bool:
+        """Whether these scores are labels: mostly words, or numbers whose order the options turn round."""
+        numbers = [keyword(one) for one in scores if is_number_like(one)]
+        if 2 * len(numbers) < len(scores):
+            return any(self.peek(one) is not None for one in scores if not is_number_like(one))
+        merits = [self.merit(one) for one in sorted(set(numbers), key=lambda one: as_number(one, "score") or 0)]
+        return not self._given.keys().isdisjoint(numbers) and merits != sorted(merits)
 
     def read(self, value: Any) -> bool:
         word, label = keyword(value), self.peek(value)

@@ -8,17 +8,20 @@ from typing import Any
 from prefloop.data.column_names import PART_NAMES, normalize
 from prefloop.data.records import quote, quote_all
 from prefloop.data.shapes.columns import Columns, reach
-from prefloop.data.shapes.labels_and_winners import WinnerReader, as_score, pairwise_votes, spelt_label
+from prefloop.data.shapes.labels_and_winners import LabelReader, WinnerReader, pairwise_votes, spelt_label
 from prefloop.data.shapes.signs import Sides
-from prefloop.data.shapes.values import is_number_like, keyword
+from prefloop.data.shapes.values import as_number, is_blank, is_number_like, keyword
 from prefloop.errors import DataError
 from prefloop.spec.intake import IntakeOptions
 
 # HelpSteer 2 and 3 give a strength from -3, where the first reply is much better, to 3.
 _STRENGTHS = ("preferencestrength", "overallpreference")
 _HELPSTEER = frozenset(("individualpreference", "preferencestatement", "preferenceelaboration"))
-_ORDER_WORD = re.compile("score|rating|reward|rank|vote|likes|label|correct|quality|grade|helpful|prefer|accepted")
-_BEST_INDEX = re.compile("(best|prefer|chosen|select|pick|win|correct).*(index|idx|position)")
+_ORDER_WORD = re.compile(
+    "score|rating|reward|rank|vote|likes|label|correct|quality|grade|helpful|prefer|accepted|verdict|judg|passe[sd]|"
+    "success|solved|chosen|best|good"
+)
+_BEST_INDEX = re.compile("(best|prefer|chosen|select|pick|winn|win(?=i|p)|correct).*(index|idx|position)")
 _STEP = re.compile(r"\W*step\s*(\d+)", re.IGNORECASE)
 
 
@@ -51,7 +54,7 @@ def _find_strength(columns: Columns) -> str | None:
     return next((name for name in columns.names if normalize(name) in _STRENGTHS), None)
 
 
-def find_order(columns: Columns) -> list[str]:
+def find_order(columns: Columns, labels: LabelReader) -> list[str]:
     """Give `ranks` or `scores` to the column, or the key of each reply, that orders the replies. Returns notes."""
     if not columns.given.keys().isdisjoint({"ranks", "scores"}):
         return []
@@ -62,7 +65,7 @@ def find_order(columns: Columns) -> list[str]:
         column = columns.find(part, fits=lambda one: isinstance(one, list))
         columns.take(**{part: column or (None if "ranks" in columns.parts else inside)})
     used = columns.parts.get("ranks") or columns.parts.get("scores")
-    others = [name for name in (*keys.values(), *columns.unused()) if name != used and _may_order(columns, name)]
+    others = [one for one in (*keys.values(), *columns.unused()) if one != used and _may_order(columns, one, labels)]
     if used and others:
         return [
             f"The replies were ranked by {quote(used)}. To rank them by {quote_all(others)} instead, map that in "
@@ -70,10 +73,13 @@ def find_order(columns: Columns) -> list[str]:
         ]
     if not used and not columns.refused & {"ranks", "scores"}:
         for name in others:
-            if not all(map(_is_sorted, columns.values(name))):
+            if not _is_sorted(columns, name, labels):
+                turned = "or to ranks=… if lower is better"
+                if labels.suits(listed_values(columns, name)):
+                    turned = "and say which labels are good and bad with `desirable` and `undesirable`"
                 raise DataError(
                     f"The replies are not in the order of {quote(name)}. To rank them by it, set `columns` to "
-                    f"scores={name[:100]}, or to ranks=… if lower is better. If they are best first, set it to scores=",
+                    f"scores={name[:100]}, {turned}. If they are best first, set it to scores=",
                     param="columns",
                 )
         _check_no_best_index(columns)
@@ -96,30 +102,49 @@ def _keys_of_items(columns: Columns, replies: str) -> dict[str, str]:
     return {normalize(str(key)): f"{replies}.{key}" for key in list(keys)[:100]}
 
 
-def _may_order(columns: Columns, name: str) -> bool:
-    def is_numbers(value: Any) -> bool:
+def listed_values(columns: Columns, name: str | None) -> list[Any]:
+    """The items of a column's lists, without the blank ones."""
+    lists = [value for value in columns.values(name) if isinstance(value, list)] if name else []
+    return [one for value in lists for one in value if not is_blank(one)]
+
+
+def _may_order(columns: Columns, name: str, labels: LabelReader) -> bool:
+    def has_numbers(value: Any) -> bool:
         return isinstance(value, list) and any(map(is_number_like, value))
 
-    def is_words(value: Any) -> bool:
-        return isinstance(value, list) and all(as_score(one) is not one for one in value)
+    def has_words(value: Any) -> bool:
+        return isinstance(value, list) and any(labels.merit(one) and not is_number_like(one) for one in value)
 
-    is_named = _ORDER_WORD.search(normalize(name.rpartition(".")[2])) is not None
-    return (is_named and columns.share(name, is_numbers) > 0.5) or columns.share(name, is_words) > 0.5
-
-
-def _is_sorted(values: Any) -> bool:
-    words = [keyword(one) for one in map(as_score, values) if is_number_like(one)] if isinstance(values, list) else []
-    numbers = [float({"true": "1", "false": "0"}.get(word, word)) for word in words]
-    return all(first >= second for first, second in pairwise(numbers))
+    if _ORDER_WORD.search(normalize(name.rpartition(".")[2])) and columns.share(name, has_numbers) > 0.5:
+        return True
+    return columns.share(name, has_words) > 0.5 and _has_one_for_each_reply(columns, name)
 
 
-def check_not_steps(columns: Columns) -> list[str]:
+def _has_one_for_each_reply(columns: Columns, name: str) -> bool:
+    pairs = ((reach(record, name), reach(record, columns.parts["replies"])) for record in columns.sample)
+    fits = [len(one) == len(replies) for one, replies in pairs if isinstance(one, list) and isinstance(replies, list)]
+    return 2 * sum(fits) > len(fits)
+
+
+def _is_sorted(columns: Columns, name: str, labels: LabelReader) -> bool:
+    are_labels = labels.suits(listed_values(columns, name))
+
+    def merits(values: list[Any]) -> list[float]:
+        if are_labels:
+            return [labels.merit(one) for one in values if not is_blank(one)]
+        return [as_number(one, name) or 0 for one in values if is_number_like(one)]
+
+    lists = (value for value in columns.values(name) if isinstance(value, list))
+    return all(first >= second for value in lists for first, second in pairwise(merits(value)))
+
+
+def check_not_steps(columns: Columns, labels: LabelReader) -> list[str]:
     """Paired as rivals, steps would teach that the first line of a proof beats its last. Returns notes."""
     if "scores" in columns.given or "ranks" in columns.given:
         return []
     replies, scores = columns.parts["replies"], columns.parts.get("scores", "")
-    values = [one for value in columns.values(scores) if isinstance(value, list) for one in value] if scores else []
-    are_labels = bool(values) and all(one is None or spelt_label(one) is not None for one in values)
+    values = listed_values(columns, scores)
+    are_labels = labels.suits(values) or (bool(values) and all(spelt_label(one) is not None for one in values))
     is_trl_layout = are_labels and (normalize(replies), normalize(scores)) == ("completions", "labels")
     if is_trl_layout or ("replies" not in columns.given and columns.share(replies, _counts_steps) > 0.5):
         remedy = f"scores={scores[:100]}" if scores else f"replies={replies[:100]}"
@@ -131,11 +156,15 @@ def check_not_steps(columns: Columns) -> list[str]:
     return [note] if are_labels else []
 
 
-def check_no_step_scores(columns: Columns) -> None:
+def check_no_step_scores(columns: Columns, labels: LabelReader) -> None:
     """A number for each item of the list, under a name like `step_labels`."""
     if columns.given.keys().isdisjoint({"replies", "ranks", "scores"}):
         for name in columns.unused():
-            if "step" in normalize(name) and _may_order(columns, name):
+            if (
+                "step" in normalize(name)
+                and _may_order(columns, name, labels)
+                and _has_one_for_each_reply(columns, name)
+            ):
                 remedy = f"If they are rival replies, set `columns` to scores={name[:100]}."
                 raise _stepwise(columns.parts["replies"], remedy)
 
