@@ -35,9 +35,10 @@ _ENDED_BY = {
     _AFRESH: ("succeeded",),
     # These are about the version that the job's next success publishes, and end with the success after that.
     "no_improvement": ("succeeded", "resumed_from_checkpoint"),
+    "replies_do_not_end": ("succeeded", "resumed_from_checkpoint"),
     "kl_limit": ("succeeded",),
 }
-_ABOUT_A_VERSION = ("no_improvement", "kl_limit")
+_ABOUT_A_VERSION = ("no_improvement", "replies_do_not_end", "kl_limit")
 
 
 @dataclass
@@ -82,7 +83,7 @@ def _outdates(later: JobEvent, standing: _Standing) -> bool:
             return bool((later.data.get("best_step") or 0) > warning.data["step"])
         case code, "succeeded" if code in _ABOUT_A_VERSION:
             return standing.version_known
-        case "no_improvement", "resumed_from_checkpoint":  # its model was never published
+        case "no_improvement" | "replies_do_not_end", "resumed_from_checkpoint":  # its model was never published
             return not standing.version_known
     return True
 

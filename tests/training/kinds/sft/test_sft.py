@@ -139,17 +139,28 @@ def test_a_base_model_learns_to_end_its_turn_in_a_new_format(settings, base, lor
 
     assert job.result["start_eos_rate"] < 0.2 and job.result["eos_rate"] > 0.8
     assert job.result["token_accuracy"] > job.result["start_token_accuracy"]
-    assert not job.events("replies_do_not_end")
+    assert not job.of("finished")[0].warnings
     tokenizer = AutoTokenizer.from_pretrained(job.model())
     assert tokenizer.convert_tokens_to_ids("<|im_end|>") in read_manifest(job.model()).stop_ids
 
 
-@pytest.mark.parametrize(("reply", "warnings"), [("ok", 1), ("far too long a reply to fit", 0)])
-def test_a_model_that_has_not_learnt_to_stop_is_pointed_out(settings, base, reply, warnings):
-    rows = [{"prompt": f"Question {n}", "completion": reply} for n in range(40)]
-    sections = {"model": {"format": "chatml"}, "data": {"eval_fraction": 0.3}, "generation": {"max_new_tokens": 6}}
-    job = train(settings, policy_spec(settings, "sft", base, rows, train={"max_steps": 2, "eval_every": 1}, **sections))
-    assert len(job.events("replies_do_not_end")) == warnings
+@pytest.mark.parametrize(
+    ("turns", "limit", "is_warned"),
+    [
+        (["far too long a reply to fit", "And?", "ok"], 6, True),
+        (["ok", "And?", "far too long a reply to fit"], 6, False),
+        (["a reply that is cut to fit " * 10], 60, False),
+    ],
+)
+def test_a_model_that_has_not_learnt_to_stop_is_pointed_out(settings, base, turns, limit, is_warned):
+    rows = [{"messages": chat(f"Q{n}", *turns)} for n in range(40)]
+    data, generation = {"eval_fraction": 0.3, "max_length": 80}, {"max_new_tokens": limit, "temperature": 0.01}
+    schedule = {"max_steps": 50, "eval_every": 1, "early_stopping": 1, "learning_rate": 1e-30}
+    sections = {"model": {"format": "chatml"}, "data": data, "generation": generation, "train": schedule}
+    job = train(settings, policy_spec(settings, "sft", base, rows, **sections))
+
+    assert job.result["steps"] < 50 and job.result["eos_rate"] == 0
+    assert ("replies_do_not_end" in [warning.code for warning in job.of("finished")[0].warnings]) == is_warned
 
 
 def test_a_narrow_models_new_tokens_take_larger_steps_than_its_adapter(settings, base):

@@ -250,5 +250,7 @@ class Loop:
                     "data, or lower `train.learning_rate`."
                 )
                 warnings.append(Event(level="warning", code="no_improvement", message=message))
+            for code, message in self.objective.doubts(chosen.metrics).items():
+                warnings.append(Event(level="warning", code=code, message=message))
         step = state.step if chosen is None else chosen.step
         return Finished(publish_step=step, metrics=metrics | {"published_step": float(step)}, warnings=warnings)

@@ -127,6 +127,10 @@ class Objective(ABC, Generic[Spec]):
     def train_further(self) -> None:
         """The job had succeeded at this step, and the user wants more: what `ended_early` found must not end it."""
 
+    def doubts(self, metrics: Mapping[str, float]) -> dict[str, str]:
+        """Warnings by their codes about the model that is to be published, whose evaluation gave `metrics`."""
+        return {}
+
     def manifest(self, step: int, *, hurried: bool) -> Manifest:
         """Describe the model as it is now. `hurried` means that the process is about to be stopped."""
         return describe_model(self.network, self.start.source, self.spec.model, step)

@@ -1,7 +1,7 @@
 """Supervised tuning: the cross-entropy of the assistant's tokens, as one mean over all that count in a step."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import torch
@@ -43,23 +43,25 @@ class SftObjective(PolicyObjective[SftJob]):
         return torch.column_stack([-tokens.sums(), tokens.sums(tokens.hits)])
 
     def evaluate(self, step: int) -> Evaluation:
-        evaluation = self.evaluate_by_loss(step, {split.name: self._evaluate_rows(split) for split in self.held_out})
-        if step == self.total_steps:
-            self._check_replies_end(evaluation.metrics["eos_rate"])
-        return evaluation
+        return self.evaluate_by_loss(step, {split.name: self._evaluate_rows(split) for split in self.held_out})
 
-    def _check_replies_end(self, ended: float) -> None:
+    def doubts(self, metrics: Mapping[str, float]) -> dict[str, str]:
         """The closing token is one of a turn's many, so the loss can look well while the model never writes it."""
+        if not self.held_out:
+            return {}
         split = self.held_out[0].sample(ROWS_IN_MEMORY, self.spec.train.seed)
-        limit = self.spec.generation.max_new_tokens
-        turns = [split.rows[index][0].parts[0].spans[0] for index in split.indices.tolist()]
-        short = sum(end - start <= limit for start, end in turns) / len(turns)
-        if short >= 0.5 and ended < short / 2:
-            self.context.report.warn(
-                "replies_do_not_end",
-                f"{short:.0%} of the held-out replies fit in {limit:,} tokens, but only {ended:.0%} of the model's "
-                "own end by then. Read its samples, and train for more steps or at a higher `train.learning_rate`.",
+        limit, ended = self.spec.generation.max_new_tokens, metrics["eos_rate"]
+        texts = [split.rows[index][0] for index in split.indices.tolist()]
+        short = sum(not text.reply_cut and len(range(*text.spans[-1])) <= limit for text in texts) / len(texts)
+        if short < 0.5 or ended >= short / 2:
+            return {}
+        return {
+            "replies_do_not_end": (
+                f"{short:.0%} of the held-out replies fit in {limit:,} tokens, but only {ended:.0%} of the published "
+                "model's own end by then. Read its samples, and train for more steps or at a higher "
+                "`train.learning_rate`."
             )
+        }
 
     def _evaluate_rows(self, split: Split) -> dict[str, float]:
         sums, tokens = torch.zeros(2, dtype=torch.float64), 0
