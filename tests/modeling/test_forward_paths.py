@@ -15,9 +15,12 @@ PACKED = ["llama", "qwen2", "qwen3", "mistral", "gemma3_text", "gpt2"]
 
 
 @pytest.mark.parametrize("lora", [None, {"r": 2}], ids=["full", "lora"])
-@pytest.mark.parametrize("family", [*PACKED, "gemma2", "bloom"])
-def test_scores_and_gradients_equal_the_plain_forward(settings, tmp_path, family, lora):
-    network = tiny_network(settings, tiny_model(tmp_path / "m", family), lora=lora).network
+@pytest.mark.parametrize(
+    ("family", "attention"),
+    [*((family, "auto") for family in (*PACKED, "gemma2", "bloom", "doge")), *((family, "sdpa") for family in PACKED)],
+)
+def test_scores_and_gradients_equal_the_plain_forward(settings, tmp_path, family, attention, lora):
+    network = tiny_network(settings, tiny_model(tmp_path / "m", family), lora=lora, attention=attention).network
     disturb(network)
     assert network.packed == (family in PACKED), network.plain_reason
     texts, twin = forest(), stock_twin(network)

@@ -36,7 +36,7 @@ def tiny_network(settings, folder, kind="reward_model", *, seed=0, max_length=No
         device=torch.device("cpu"),
         warn=print,
     )
-    choose_path(network, allow_packing=spec.packing, flex=flex)
+    choose_path(network, allow_packing=spec.packing, flex=flex, tiled=spec.attention == "auto")
     return SimpleNamespace(source=source, spec=spec, network=network)
 
 

@@ -64,6 +64,8 @@ def _obstacle(network: Network, flex: bool) -> str:
         return "its attention logits are soft-capped, which takes FlexAttention on a GPU"
     if getattr(config, "alibi", False):
         return "it uses ALiBi"
+    if hasattr(config, "keep_window_size"):  # Doge, whose mask a probe misses until it has been trained
+        return "its attention learns a mask of its own"
     if others := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
         return f"it has {min(others)} layers"
     # Checkpoints converted from Mistral to Llama keep the field, which the packed attention would obey.
