@@ -1,15 +1,17 @@
 import json
 import math
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from prefloop.modeling.sampling.sampler import Sampler, draw
+from prefloop.modeling.sampling.choice import choose_decoding
+from prefloop.modeling.sampling.drawing import draw
+from prefloop.modeling.sampling.sampler import Sampler
 from prefloop.rendering.tokens import Tokens
 from tests.support.ppo import stops_often
-from tests.support.published import disturb, tiny_network
+from tests.support.published import disturb
+from tests.support.sampling import policy_at
 from tests.support.tiny import FAMILIES, tiny_model
 
 RECURRENT = {
@@ -17,10 +19,6 @@ RECURRENT = {
     "lfm2": FAMILIES["llama"] | {"layer_types": ["conv", "full_attention"]},
 }
 PROMPTS = [Tokens(ids, len(ids)) for ids in [(1,), (1, 5, 2, 6), tuple(range(1, 24)), (1, 5, 2, 6), tuple(range(1, 9))]]
-
-
-def policy_at(settings, folder, **model):
-    return tiny_network(settings, Path(folder), "policy", **model).network
 
 
 def generators(count):
@@ -36,6 +34,9 @@ def test_the_sampler_keeps_what_the_training_forward_computes(settings, tmp_path
     sampler = Sampler(policy, 14, temperature=0.7, token_budget=24, value_head=lambda hidden: hidden[:, 3])
     samples = sampler.sample(PROMPTS * 2, range(10))
 
+    decoding = choose_decoding(policy)
+    assert (decoding.way, decoding.fallback) == ("slots" if policy.packed else "plain", "")
+    assert policy.packed or policy.plain_reason in decoding.message
     with torch.no_grad():
         expected = policy.reply_tokens([sample.text for sample in samples], temperature=0.7, entropy=True)
     assert len(set(expected.lengths)) > 2
@@ -66,16 +67,17 @@ def test_a_reply_ends_at_its_first_stop_token_and_not_at_one_in_the_prompt(setti
         assert sample.finished or len(sample.reply_ids) == 3
 
 
-def test_a_shared_prompt_is_read_once_and_finished_rows_cost_nothing(settings, tmp_path):
-    policy = policy_at(settings, stops_often(tmp_path / "model"))
+@pytest.mark.parametrize(("packing", "budget"), [(True, 2048), (True, 12), (False, 2048)])
+def test_a_shared_prompt_is_read_once_and_finished_rows_cost_nothing(settings, tmp_path, packing, budget):
+    policy = policy_at(settings, stops_often(tmp_path / "model"), packing=packing)
     policy.tokens_computed = 0
-    samples = Sampler(policy, 20).sample([PROMPTS[2]] * 8, range(8))
+    samples = Sampler(policy, 20, token_budget=budget).sample([PROMPTS[2]] * 8, range(8))
     assert policy.tokens_computed == 23 + sum(len(sample.reply_ids) - 1 for sample in samples)
 
 
 def test_a_small_budget_gives_several_chunks(settings, tmp_path):
     sampler = Sampler(policy_at(settings, tiny_model(tmp_path / "model")), 9, token_budget=8)
-    assert [sorted(chunk) for chunk in sampler.chunks(PROMPTS, range(5))] == [[2, 4], [0, 1, 3]]
+    assert [sorted(chunk) for chunk in sampler.chunks(PROMPTS, range(5))] == [[2], [1, 3, 4], [0]]
 
 
 def test_a_shipped_generation_config_changes_nothing(settings, tmp_path):

@@ -5,12 +5,13 @@
     gpu.waits                      # by source line
 
 A tensor is on the GPU if its storage is marked so. Streams, NCCL, FSDP, CUDA's kernels and its autocast lists are not
-modelled, and only the thread that entered is watched.
+modelled, and only the thread that entered is watched. A CUDA graph replays the captured operators on the same memory.
 """
 
 import traceback
+import warnings
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -21,8 +22,8 @@ import torch.utils.checkpoint
 import transformers.modeling_utils
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, redispatch_function
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 import prefloop_worker.training.run  # noqa: F401  (likewise)
 from prefloop.modeling.forward import flex
@@ -62,10 +63,15 @@ class PretendGpu(ExitStack):
         """`kernel` stands in for compiled FlexAttention."""
         super().__init__()
         self.waits, self.operators = Counter(), Counter()
-        self.asked_place = None
+        self.asked_place = self.capturing = None
+        self.sync_debug_mode, self.graphs = "default", Counter()
         self._kernel = kernel
 
     def wait(self):
+        if self.capturing:
+            raise WrongDevice("The host cannot wait while a graph is captured.")
+        if self.sync_debug_mode == "warn":
+            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
         ours = (frame for frame in reversed(traceback.extract_stack()) if frame.filename != __file__)
         frame = next(frame for frame in ours if "/torch/" not in frame.filename)
         self.waits[f"{Path(frame.filename).name}:{frame.lineno}"] += 1
@@ -103,6 +109,7 @@ class PretendGpu(ExitStack):
     def _stand_ins(self):
         start_autocast, autocast_is_on = torch.autocast.__init__, torch.is_autocast_enabled
         card = SimpleNamespace(name="Pretend GPU", total_memory=MEMORY_BYTES, major=9, minor=0)
+        stream = SimpleNamespace(wait_stream=lambda _: None)
         return {
             Tensor: {
                 "to": lambda tensor, *args, **kwargs: self._to(tensor, *args, **kwargs),
@@ -117,7 +124,12 @@ class PretendGpu(ExitStack):
             torch.cuda: {
                 "is_available": lambda: True,
                 "is_bf16_supported": lambda **_: True,
-                "is_current_stream_capturing": lambda: False,
+                "is_current_stream_capturing": lambda: bool(self.capturing),
+                "CUDAGraph": lambda: PretendGraph(self),
+                "Stream": lambda *_: stream,
+                "current_stream": lambda *_: stream,
+                "stream": lambda _: nullcontext(),
+                "set_sync_debug_mode": lambda mode: setattr(self, "sync_debug_mode", mode),
                 "device_count": lambda: 1,
                 "current_device": lambda: 0,
                 "set_device": lambda *_: None,
@@ -147,6 +159,40 @@ class PretendGpu(ExitStack):
         self.enter_context(_Functions(self))
         self.enter_context(_Operators(self))
         return self
+
+
+class PretendGraph:
+    """No Python runs in a replay, so whatever the host decided during the capture stays as it was then."""
+
+    def __init__(self, gpu):
+        self._gpu, self.calls = gpu, []
+
+    def capture_begin(self, pool=None, capture_error_mode="global"):
+        self._gpu.capturing = self
+
+    def capture_end(self):
+        self._gpu.capturing = None
+        self._gpu.graphs["captured"] += 1
+
+    def pool(self):
+        return (0, 1)
+
+    def note(self, operator, args, kwargs, result):
+        if not operator.is_view and torch.Tag.inplace_view not in operator.tags:
+            self.calls.append((operator, *tree_map_only(Tensor, Tensor.detach, (args, kwargs, result))))
+
+    def replay(self):
+        self._gpu.graphs["replayed"] += 1
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
+            for operator, args, kwargs, result in self.calls:
+                for old, new in zip(_tensors(result), _tensors(_compute(operator, args, kwargs)), strict=True):
+                    old.copy_(new)
+
+
+def _compute(operator, args, kwargs):
+    if operator is torch.ops.aten.bmm.dtype:  # which only CUDA has
+        return torch.bmm(args[0].to(args[2]), args[1].to(args[2]))
+    return operator(*args, **kwargs or {})
 
 
 class _Functions(TorchFunctionMode):
@@ -186,9 +232,11 @@ class _Operators(TorchDispatchMode):
         uses_gpu = any(map(_on_gpu, inputs))
         if uses_gpu:
             self._check(operator, name, args, inputs)
-        result = operator(*args, **kwargs or {})
+        result = _compute(operator, args, kwargs)
         place = self.gpu.asked_place or ("gpu" if uses_gpu else "host")
         self.gpu.operators[name] += place == "gpu"
+        if self.gpu.capturing and place == "gpu":
+            self.gpu.capturing.note(operator, args, kwargs, result)
         if not operator.is_view and not name.endswith("_"):
             for tensor in _tensors(result):
                 tensor.untyped_storage().place = place

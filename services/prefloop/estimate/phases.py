@@ -8,7 +8,7 @@ from prefloop.checks.models import sampling
 from prefloop.estimate.job import Job
 from prefloop.estimate.loads import PACKED, Load
 from prefloop.estimate.network import FLOAT32, HeldNetwork
-from prefloop.modeling.limits import GRADIENTS_PER_BUCKET, chunk_rows, sampled_rows
+from prefloop.modeling.limits import GRADIENTS_PER_BUCKET, Room, chunk_rows, fill_slots
 from prefloop.spec.estimate import MemoryParts, Phase
 from prefloop.spec.jobs import TrainingJob
 
@@ -155,26 +155,39 @@ def _scoring(network: HeldNetwork, load: Load) -> Iterator[Parts]:
 
 
 def _sampling(job: Job, network: HeldNetwork, prompts: list[int]) -> Iterator[Parts]:
-    """Prompts of like length are answered together, and no reply ends before the limit."""
-    generation, model, packed = sampling(job.spec), network.model, network.attention in PACKED
+    """The longest prompts are answered first, and no reply ends before the limit."""
+    generation, model = sampling(job.spec), network.model
     assert generation is not None
-    weights = _without_gradients(network, model.layers)
-    layer = 2 * model.key_width * network.residual
+    room = Room.of(job.budget, model.vocabulary, "cuda" if network.on_gpu else "cpu")
+    batch = _in_slots if network.attention in PACKED else _padded_batch
+    weights = {"weights": _without_gradients(network, model.layers) + network.adapter_weights * network.computing}
     while prompts:
-        width, length = prompts[0], prompts[0] + generation.max_new_tokens
-        most = sampled_rows(job.budget, width, length - width, logit_rows=_chunk_rows(network), packed=packed)
-        rows = min(most, len(prompts))
-        tokens = min(sum(prompts[:rows]), max(job.budget, width)) if packed else rows * width
-        masked = 0 if packed else tokens
-        working = network.working_bytes(Load(tokens, 0, tokens, tokens, masked, masked * width), backward=False)
-        # Packed prompts are computed into a cache of their own, and then dealt to their rows.
-        dealt = rows * width * packed
-        before = max(dealt - tokens, 0) if sum(prompts[:rows]) > tokens else 0
-        yield {"weights": weights, "activations": working, "cache": (before + tokens) * model.layers * layer}
-        yield {"weights": weights, "cache": (dealt + tokens) * model.layers * layer}
-        slid = model.sliding_layers * max(length - (model.sliding_window or length), 0)
-        cache = {"weights": weights, "cache": rows * (length * model.layers - slid) * layer}
-        repeated = 2 * model.query_width * network.residual if model.key_width < model.query_width else layer
-        yield cache | {"activations": rows * length * repeated, "logits": rows * model.vocabulary * FLOAT32}
-        yield cache | {"logits": rows * model.vocabulary * 2 * FLOAT32}
+        rows, moments = batch(network, room, prompts, generation.max_new_tokens)
+        yield from (weights | parts for parts in moments)
         prompts = prompts[rows:]
+
+
+def _in_slots(network: HeldNetwork, room: Room, prompts: list[int], new_tokens: int) -> tuple[int, list[Parts]]:
+    model = network.model
+    rows, slots = fill_slots(((row, length, new_tokens) for row, length in enumerate(prompts)), room.holds)
+    cache = {"cache": slots.tokens * model.layers * 2 * model.key_width * network.computing}
+    tokens = min(sum(prompts[:rows]), max(room.budget, prompts[0]))
+    working = network.working_bytes(Load(tokens, 0, tokens, tokens, 0, 0), backward=False)
+    scores = 3 * rows * model.heads * (slots.prompt_tokens + slots.reply_tokens) * FLOAT32
+    logits = rows * model.vocabulary * 2 * FLOAT32
+    return rows, [cache | {"activations": max(working, scores)}, cache | {"logits": logits}]
+
+
+def _padded_batch(network: HeldNetwork, room: Room, prompts: list[int], new_tokens: int) -> tuple[int, list[Parts]]:
+    model, width, length = network.model, prompts[0], prompts[0] + new_tokens
+    rows, layer = min(room.padded_rows(width, new_tokens), len(prompts)), 2 * model.key_width * network.residual
+    tokens, logits = rows * width, rows * model.vocabulary * FLOAT32
+    working = network.working_bytes(Load(tokens, 0, tokens, tokens, tokens, tokens * width), backward=False)
+    slid = model.sliding_layers * max(length - (model.sliding_window or length), 0)
+    cache = {"cache": rows * (length * model.layers - slid) * layer}
+    repeated = 2 * model.query_width * network.residual if model.key_width < model.query_width else layer
+    return rows, [
+        {"activations": working, "cache": tokens * model.layers * layer},
+        cache | {"activations": rows * length * repeated, "logits": logits},
+        cache | {"logits": 2 * logits},
+    ]

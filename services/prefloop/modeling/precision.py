@@ -33,6 +33,14 @@ def dtype_name(dtype: torch.dtype) -> Dtype:
     return cast(Dtype, str(dtype).removeprefix("torch."))
 
 
+def states_agree(actual: Tensor, expected: Tensor, dtype: torch.dtype) -> bool:
+    """Whether every position's vector is close, relative to its size."""
+    if actual.shape != expected.shape:
+        return False
+    error = (actual.float() - expected.float()).norm(dim=-1)
+    return bool((error <= (1e-3 if dtype == torch.float32 else 0.08) * expected.float().norm(dim=-1) + 1e-6).all())
+
+
 class Float32Linear(nn.Linear):
     """A head that stays in float32 under autocast: bfloat16 cannot tell a score of 20.01 from 20.05."""
 

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 
-from prefloop.modeling.sampling.sampler import Sample
+from prefloop.modeling.sampling.requests import Sample
 from prefloop.rendering.styles import Exchange
 from prefloop.rendering.tokens import Tokens
 from prefloop.rewards.base import Call, Reply

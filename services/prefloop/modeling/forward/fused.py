@@ -181,6 +181,28 @@ def _lora(layer: Any, x: Tensor) -> Tensor:
     return output.unflatten(0, x.shape[:-1])
 
 
+def fixed_lora(layer: Any, dtype: torch.dtype) -> Callable[[Tensor], Tensor] | None:
+    """A fused LoRA layer for as long as its adapter stays as it is, with that scaled and cast once.
+
+    It is not merged into the base weights: in bfloat16 that would round the first steps' learning away.
+    """
+    if getattr(vars(layer).get("forward"), "args", ())[:1] != (_lora,) or not _adapts(layer):
+        return None
+    weight, bias, matmul = weight_of(layer.base_layer), layer.base_layer.bias, matmul_of(layer.base_layer)
+    if weight.dtype != dtype:
+        return None
+    down = layer.lora_A["default"].weight.to(dtype)
+    up = (layer.lora_B["default"].weight * layer.scaling["default"]).to(dtype).T
+
+    def forward(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if args or kwargs:
+            return type(layer).forward(layer, x, *args, **kwargs)
+        flat = x.flatten(0, -2).to(dtype)
+        return matmul(flat, weight, bias).addmm_(matmul(flat, down), up).view(*x.shape[:-1], -1)
+
+    return forward
+
+
 class _LoraMatmul(torch.autograd.Function):
     """x Wᵀ + bias + (x Aᵀ) Bᵀ for a frozen W, with the adapter's part added in place, forward and backward."""
 

@@ -106,23 +106,26 @@ class Network(nn.Module):
         hidden = self.run_packed(packing, reads=np.unique(index) if len(index) else None)
         return hidden.index_select(0, upload(index, hidden.device))
 
-    def run_packed(
-        self, packing: Packing, cache: Any = None, row: PackedRow | None = None, reads: Indices | None = None
-    ) -> Tensor:
-        """The last hidden states of a packed row, [positions, hidden]. A `cache` takes its keys and values.
+    def run_packed(self, packing: Packing, row: PackedRow | None = None, reads: Indices | None = None) -> Tensor:
+        """The last hidden states of a packed row, [positions, hidden].
 
         With `reads`, the states of other positions are meaningless.
         """
         self.tokens_computed += len(packing.ids)
-        caching = {"use_cache": False} if cache is None else {"use_cache": True, "cache": cache}
+        ids, positions = (upload(each, self.device) for each in (packing.ids, packing.positions))
+        read = None if reads is None else upload(reads, self.device)
+        return self.run_row(ids, positions, row or KERNELS[self.attention](packing), read)
+
+    def run_row(self, ids: Tensor, positions: Tensor, row: PackedRow, reads: Tensor | None = None) -> Tensor:
+        """The same for tokens that are on the device already. `row` alone knows what each attends to."""
         return self.model.base_model(
-            input_ids=upload(packing.ids[None], self.device),
-            position_ids=upload(packing.positions[None], self.device),
+            input_ids=ids[None],
+            position_ids=positions[None],
             # transformers hands on a four-dimensional mask as it is, instead of building one of tokens × tokens.
-            attention_mask=torch.zeros(1, 1, 1, 1, device=self.device),
-            packed_row=row or KERNELS[self.attention](packing),
-            packed_reads=None if reads is None else upload(reads, self.device),
-            **caching,
+            attention_mask=torch.zeros(1, 1, 1, 1, device=ids.device),
+            packed_row=row,
+            packed_reads=reads,
+            use_cache=False,
         ).last_hidden_state[0]
 
     def _plain_hidden_states(self, inputs: dict[str, Tensor]) -> Tensor:

@@ -18,7 +18,7 @@ from prefloop.modeling.forward.packing import pack
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.loading.kernel_check import TextbookRow, kernel_difference
-from prefloop.modeling.precision import is_out_of_memory, upload
+from prefloop.modeling.precision import is_out_of_memory, states_agree, upload
 from prefloop.rendering.pretrained import first_sentence
 from prefloop.rendering.tokens import Tokens
 
@@ -88,7 +88,7 @@ def _try_packing(network: Network, flex: bool, tiled: bool) -> str:
         index = np.concatenate([path[read.start :] for path, read in zip(packing.paths, reads, strict=True)])
         hidden = network(lambda: network.run_packed(packing, row=row, reads=np.unique(index)))
         hidden = hidden[upload(index, hidden.device)]
-        return "" if _agree(hidden, expected, network.dtype) else "its results differ from the plain path's"
+        return "" if states_agree(hidden, expected, network.dtype) else "its results differ from the plain path's"
 
     kernels: list[Attention] = ["flex"] if flex else []
     if not _is_soft_capped(network):
@@ -159,7 +159,7 @@ def _reproduces_own_scores(network: RewardModel) -> bool:
     own = _own_scores(network, texts)
     for network.skipped_ids in choices:
         try:
-            if _agree(network.logits(texts).flatten(), own.flatten(), network.dtype):
+            if states_agree(network.logits(texts).flatten(), own.flatten(), network.dtype):
                 return True
         except Exception as error:  # a head or a backbone of the model's own may not be callable in our way
             if is_out_of_memory(error):
@@ -199,17 +199,9 @@ def _check_language_head(policy: Policy) -> None:
     text = _PROBE[0]
     own = policy(lambda: policy.model(torch.tensor([text.ids], device=policy.device)).logits[0])
     ours = policy(lambda: policy.next_token_logits(policy.hidden_states([text], [range(len(text.ids))])))
-    if not _agree(ours, own, policy.dtype):
+    if not states_agree(ours, own, policy.dtype):
         raise ModelError(
             f"{type(policy.model).__name__} changes its logits after the output layer in a way that Prefloop "
             "does not reproduce, so it cannot be a policy. Choose another model.",
             param="model.base",
         )
-
-
-def _agree(actual: Tensor, expected: Tensor, dtype: torch.dtype) -> bool:
-    """Whether every position's vector is close, relative to its size."""
-    if actual.shape != expected.shape:
-        return False
-    error = (actual.float() - expected.float()).norm(dim=-1)
-    return bool((error <= (1e-3 if dtype == torch.float32 else 0.08) * expected.float().norm(dim=-1) + 1e-6).all())

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from transformers.utils.chat_parsing import parse_response
 from transformers.utils.chat_parsing.response_templates import load_response_template
 
-from prefloop.modeling.sampling.sampler import Sample
+from prefloop.modeling.sampling.requests import Sample
 from prefloop.rendering.chat import opens_reasoning
 from prefloop.rendering.finishing import REASONING_TAG
 from prefloop.rendering.formats import pin_date
@@ -58,7 +58,7 @@ class ReplyParser:
 
     def reply(self, row: Row, sample: Sample) -> Reply:
         """One with neither reasoning nor a tool call stays exactly as it was written."""
-        text = self._renderer.decode_reply(sample.prompt_ids, sample.reply_ids)
+        text = sample.reply_text(self._renderer)
         if not (row.tools or self._has_reasoning):
             return Reply(row, text)
         opening, written = map(self._renderer.decode, (sample.prompt_ids[-_OPENING_TOKENS:], sample.reply_ids))
@@ -68,7 +68,7 @@ class ReplyParser:
             with suppress(ValueError, TypeError, KeyError, RecursionError):  # as on a tool call that is not JSON
                 # Without its anchor the parser would read the end of the prompt as part of the reply.
                 prefix = opening if layout.start_anchor_re.search(opening) else ""
-                parsed = parse_response(written, layout, prefix=prefix, tools=row.tools)
+                parsed = parse_response(sample.before_stop(written), layout, prefix=prefix, tools=row.tools)
                 return Reply(row, text, self._message(parsed, text))
         return Reply(row, text)
 

@@ -1,0 +1,52 @@
+"""A policy while it samples: its weights stand still, so whatever follows from them is computed once."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+from transformers.pytorch_utils import Conv1D
+
+from prefloop.modeling.forward.fused import fixed_lora
+from prefloop.modeling.forward.matmul import weight_of
+from prefloop.modeling.forward.policy import Policy
+
+
+class StillWeights:
+    """Valid until a weight changes, or the adapter is switched. A CUDA graph relies on its copies staying in place."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._changes: list[tuple[nn.Module, str, object]] = []
+        with torch.no_grad():
+            for module in policy.modules():
+                # Layers that checkpoint their activations are in training mode, in which they throw a cache away.
+                if module.training:
+                    self._changes.append((module, "training", False))
+                if forward := fixed_lora(module, policy.dtype) or _cast_once(module, policy.dtype):
+                    self._changes.append((module, "forward", forward))
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        before = [(vars(module), name, vars(module).get(name)) for module, name, _ in self._changes]
+        for module, name, value in self._changes:
+            vars(module)[name] = value
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            for attributes, name, value in before:
+                if value is None:
+                    del attributes[name]
+                else:
+                    attributes[name] = value
+
+
+def _cast_once(layer: Any, dtype: torch.dtype) -> Callable[[Tensor], Tensor] | None:
+    """Trained weights are float32, and autocast would convert them anew for each token."""
+    if type(layer) not in (nn.Linear, Conv1D) or layer.weight.dtype == dtype or not layer.weight.requires_grad:
+        return None
+    own, weight = layer.forward, weight_of(layer).to(dtype)
+    bias = None if layer.bias is None else layer.bias.to(dtype)
+    return lambda x: linear(x, weight, bias) if torch.is_autocast_enabled(x.device.type) else own(x)
