@@ -11,7 +11,7 @@ import transformers
 
 from prefloop.errors import InvalidInput, ModelError
 from prefloop.modeling.export import export_model
-from prefloop.modeling.loading.inference import LoadOptions, SharedBases, load_policy
+from prefloop.modeling.loading.inference import LoadOptions, SharedBases, load_policy, storages
 from prefloop.modeling.scorer import load_scorer
 from prefloop.rendering.loading import load_renderer
 from prefloop.storage.sources import folder_source, resolve_model
@@ -181,8 +181,8 @@ def test_adapters_on_one_base_share_its_weights_and_keep_their_own_scores(settin
     for scorer, name in zip((first, second), names, strict=True):
         torch.testing.assert_close(scores(scorer.network), scores(served(settings, name).network))
     assert not torch.allclose(scores(first.network), scores(second.network))
-    shared = first.storages().keys() & second.storages().keys()
-    assert sum(first.storages()[address] for address in shared) > 0.85 * sum(first.storages().values())
+    sizes = storages(first.network)
+    assert sum(sizes.get(address, 0) for address in storages(second.network)) > 0.85 * sum(sizes.values())
     del first, second, scorer
     gc.collect()
     assert not bases._bases

@@ -13,7 +13,9 @@ from prefloop.modeling.sampling.requests import Request
 from prefloop.modeling.sampling.sampler import Sampler
 from prefloop.modeling.sampling.scheduler import Scheduler
 from prefloop.modeling.sampling.stopping import find_end
+from prefloop.rendering.loading import load_renderer
 from prefloop.settings import Settings
+from prefloop.storage.sources import folder_source
 from tests.support.ppo import stops_often
 from tests.support.published import disturb
 from tests.support.sampling import finish, policy_at, prompt_of
@@ -31,6 +33,12 @@ def policy(tmp_path_factory):
     policy = policy_at(Settings(home=folder / "home", model_dirs=[folder], _env_file=None), model, lora={"r": 2})
     disturb(policy)
     return policy
+
+
+@pytest.fixture(scope="module")
+def renderer(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("renderer")
+    return load_renderer(folder_source(tiny_model(folder / "model")), Settings(home=folder / "home", _env_file=None))
 
 
 def alone(policy, request):
@@ -142,10 +150,10 @@ def test_a_stop_string_ends_a_reply_at_the_token_that_completes_it(settings, tmp
 @given(
     st.text("aé猫.", max_size=40), st.lists(st.text("aé猫.", min_size=2, max_size=6), max_size=3), st.integers(1, 17)
 )
-def test_a_stop_string_is_found_across_tokens_and_turns(policy, text, stops, turn):
+def test_a_stop_string_is_found_across_tokens_and_turns(renderer, text, stops, turn):
     """A token is a byte here."""
-    ids = policy.renderer.tokenizer.encode(text, add_special_tokens=False)
-    ends = (find_end(policy.renderer, (1, 5), ids[: at + turn], stops, at) for at in range(0, len(ids), turn))
+    ids = renderer.tokenizer.encode(text, add_special_tokens=False)
+    ends = (find_end(renderer, (1, 5), ids[: at + turn], stops, at) for at in range(0, len(ids), turn))
     found = [(text.index(stop) + len(stop), text.index(stop), stop) for stop in stops if stop in text]
     expected = found and (len(text[: min(found)[0]].encode()), min(found)[2])
     assert next(filter(None, ends), []) == expected

@@ -103,10 +103,12 @@ def test_a_sound_machine_passes_on_two_ranks(doctor):
 def test_the_checks_that_only_a_gpu_runs_pass_on_the_pretend_one(lab):
     lab.devices = find_devices(["cuda:0"])
     with PretendGpu():
-        results = [run_check(CHECKS[name], lab) for name in ("flex_gemma_gradients", "job_reward_model", "scorer")]
+        names = ("flex_gemma_gradients", "job_reward_model", "scorer", "sampling")
+        results = [run_check(CHECKS[name], lab) for name in names]
 
-    assert [result.status for result in results] == ["passed"] * 3, results
+    assert [result.status for result in results] == ["passed"] * 4, results
     assert "bfloat16 gradients" in results[0].detail and "flex" in results[2].detail
+    assert "CUDA graph" in results[3].detail
 
 
 # Each takes effect in one check alone, which it finds by the file that asks for it.
@@ -133,7 +135,10 @@ def when_long(result):  # which the check at load does not see
 plant(torch.ops.aten, "silu_backward", fused_layers=lambda result: 2 * result)
 plant(torch.Tensor, "exp_", log_probs=complain)
 plant(torch.nn.functional, "scaled_dot_product_attention", packed_sdpa=when_long)
-plant(torch, "bmm", job_kto=lambda result: 2 * result)
+def when_wide(result):
+    return result * 1.1 if result.shape[2] > 100 else result
+
+plant(torch, "bmm", job_kto=lambda result: 2 * result, sampling=when_wide)
 plant(torch.nn.functional, "logsigmoid", job_reward_model=lambda result: 2 * result.detach() - result)
 plant(torch.nn.utils, "get_total_norm", job_evaluate=lambda _: os.abort())
 """
@@ -145,6 +150,7 @@ def test_each_planted_fault_fails_its_check_and_no_other(doctor):
         "fused_layers": "runs unfused",
         "log_probs": "RuntimeError: CUDA error with [redacted]",
         "packed_sdpa": "differ from the plain path's",
+        "sampling": "sampled tokens in float32 differ",
         "job_reward_model": "did not lower the loss",
         "job_kto": "Tiled attention failed its check",
         "job_evaluate": "crashed (Aborted)",

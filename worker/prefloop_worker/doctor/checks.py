@@ -62,6 +62,7 @@ CHECKS = {
         Check("flex_gradients", "paths:flex_gradients", ("llama",)),
         Check("flex_gemma_scores", "paths:flex_scores", ("gemma2",)),
         Check("flex_gemma_gradients", "paths:flex_gradients", ("gemma2",)),
+        Check("sampling", "paths:sampling"),
         *(Check(f"job_{kind}", "jobs:run_kind", (kind,)) for kind in KINDS),
         Check("full_tuning", "jobs:full_tuning"),
         Check("bfloat16", "jobs:bfloat16"),

@@ -20,6 +20,8 @@ from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.loading.path_check import choose_path
 from prefloop.modeling.loading.trainable import build_network
 from prefloop.modeling.precision import choose_dtype, default_device, dtype_name
+from prefloop.modeling.sampling.choice import choose_decoding
+from prefloop.modeling.sampling.sampler import Sampler
 from prefloop.rendering.loading import load_renderer
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.model import LoraSpec, ModelSpec
@@ -63,6 +65,27 @@ def flex_gradients(lab: Lab, family: str) -> str:
     if not lab.on_gpu:
         raise Skipped("FlexAttention has no backward pass on a CPU.")
     return f"Packed path with FlexAttention: {_compare(lab, [family], lambda network: _pack(network, 'flex'))}"
+
+
+def sampling(lab: Lab) -> str:
+    """With more replies than slots, several to a prompt, and in a sliding window."""
+    errors = _Errors()
+    prompts = [Tokens(text.ids[: text.reply_start], text.reply_start) for text in _texts()] * 2
+    for family, dtype in product(("llama", "mistral"), _dtypes()):
+        folder = small_model(lab, family)
+        policy = _tuned(lab, Policy, folder, dtype).requires_grad_(False)
+        choose_path(policy, flex=False)
+        if (decoding := choose_decoding(policy)).way != ("graph" if lab.on_gpu else "slots"):
+            raise Failed(decoding.fallback or decoding.message)
+        sampler = Sampler(policy, 24, token_budget=128)
+        samples = sampler.sample(prompts, range(len(prompts)))
+        texts = [sample.text for sample in samples]
+        if texts != [sample.text for sample in sampler.sample(prompts, range(len(prompts)))]:
+            raise Failed("The same seeds gave other replies, so a resumed job would not go on as an unbroken one.")
+        fast = {"scores": [torch.cat([sample.log_probs for sample in samples]).to(policy.device)]}
+        plain = {each: _plain_results(folder, policy, texts, each) for each in {dtype, torch.float32}}
+        errors.add(f"{family}'s sampled tokens", dtype, fast, plain[dtype], plain[torch.float32])
+    return f"{decoding.message.removesuffix('.')}: {errors}"
 
 
 def log_probs(lab: Lab) -> str:
@@ -126,14 +149,19 @@ def new_network(lab: Lab, kind: Any, spec: ModelSpec) -> Any:
     return build_network(kind, source, spec, renderer, lab.settings, device=default_device(), warn=refuse)
 
 
+def _tuned(lab: Lab, kind: Any, folder: str, dtype: torch.dtype) -> Any:
+    network = new_network(lab, kind, ModelSpec(base=folder, lora=_LORA, dtype=dtype_name(dtype)))
+    for name, weight in network.named_parameters():
+        if "lora_B" in name:  # a new adapter's zeros would hide a wrong one
+            weight.detach().copy_(0.02 * torch.randn(weight.shape))
+    return network
+
+
 def _compare(lab: Lab, families: Sequence[str], prepare: Callable[[Any], None]) -> "_Errors":
     errors, texts = _Errors(), _texts()
     for family, dtype, kind in product(families, _dtypes(), (RewardModel, Policy)):
         folder = small_model(lab, family)
-        network = new_network(lab, kind, ModelSpec(base=folder, lora=_LORA, dtype=dtype_name(dtype)))
-        for name, weight in network.named_parameters():
-            if "lora_B" in name:  # a new adapter's zeros would hide a wrong one
-                weight.detach().copy_(0.02 * torch.randn(weight.shape))
+        network = _tuned(lab, kind, folder, dtype)
         prepare(network)
         scores = network.values(texts) if kind is RewardModel else network.reply_tokens(texts).log_probs
         fast = _results(scores, [weight for _, weight in _trained(network.model)])
