@@ -94,15 +94,19 @@ def kto_flops(rows: Sequence[Row], shape: Shape, epochs: int, max_length: int) -
     return both + epochs * (both + shape.backward(matched, predicted))
 
 
+def episodes(prompts: Texts, reply_tokens: int) -> Texts:
+    """Each prompt with a reply that shares no token with another."""
+    return [[*prompt, *[-1 - index] * reply_tokens] for index, prompt in enumerate(prompts)]
+
+
 def ppo_flops(prompts: Texts, shape: Shape, reply_tokens: int, *, critic: bool) -> float:
     """Policy and reference read each episode once, and the policy learns from it.
 
     With `critic`, a critic and a reward model of the same shape read it too, and the critic learns as well.
     """
-    episodes = [[*prompt, *[-1 - index] * reply_tokens] for index, prompt in enumerate(prompts)]
-    predicted = reply_tokens * len(prompts)
-    forward = shape.forward(episodes, predicted) + critic * shape.forward(episodes)
-    backward = shape.backward(episodes, predicted) + critic * shape.backward(episodes)
+    texts, predicted = episodes(prompts, reply_tokens), reply_tokens * len(prompts)
+    forward = shape.forward(texts, predicted) + critic * shape.forward(texts)
+    backward = shape.backward(texts, predicted) + critic * shape.backward(texts)
     return 2 * forward + PPO_EPOCHS * (forward + backward)
 
 

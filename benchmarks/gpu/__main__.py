@@ -1,8 +1,9 @@
-"""Train with LoRA on one GPU, on a random model of Llama-3.1-8B's shape, beside peers. Nothing is downloaded.
+"""Train and sample with LoRA on one GPU, on a random model of Llama-3.1-8B's shape. Nothing is downloaded.
 
 reward-model  4 pairs a step, of up to 4,096 tokens: a prompt of 3,000 to 3,500, and two replies
 kto           16 rows a step, of 800 to 1,400 tokens, with the reference's passes
 ppo           32 prompts of 300 to 500 tokens, replies of 128, and 2 epochs in minibatches of 16
+sampling      8 such prompts with 8 replies each, and no training
 sft           16 conversations a step: a prompt of 300 to 500 tokens, and a reply of 500 to 900
 dpo           8 pairs a step: a prompt of 600 to 1,000 tokens and replies of 200 to 400, with the reference's pass
 """
@@ -20,7 +21,7 @@ from pathlib import Path
 from benchmarks.compare.__main__ import positive
 from benchmarks.compare.plan import BenchmarkError
 from benchmarks.gpu import table
-from benchmarks.gpu.plan import CONTENDERS, SIZES, USUAL_WORKS, WORKS, Machine, Plan, Result
+from benchmarks.gpu.plan import CONTENDERS, SAMPLED_WORKS, SIZES, USUAL_WORKS, WORKS, Machine, Plan, Result
 from benchmarks.gpu.schedule import measure_rows
 from prefloop.files import write_file
 
@@ -51,9 +52,13 @@ def _rows(works: list[str], contenders: list[str] | None) -> list[tuple[str, str
     if not has_trl and "trl" in (contenders or ()):
         raise BenchmarkError("--contenders: TRL is not installed. It comes with Prefloop's `dev` extra.")
     names = [name for name in CONTENDERS if name in (contenders or ["prefloop", "stock", *["trl"] * has_trl])]
-    rows = [(work, name) for work in dict.fromkeys(works) for name in names if (work, name) != ("ppo", "trl")]
+    rows = [
+        (work, name) for work in dict.fromkeys(works) for name in names if name != "trl" or work not in SAMPLED_WORKS
+    ]
     if not rows:
-        raise BenchmarkError("--contenders: TRL has no PPO. Name another contender, or another --work.")
+        raise BenchmarkError(
+            "--contenders: TRL has no PPO, and samples as `stock` does. Name another contender, or another --work."
+        )
     return sorted(rows, key=lambda row: row[1] not in ("prefloop", "stock"))
 
 

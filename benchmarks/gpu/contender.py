@@ -18,6 +18,7 @@ PEER_SETTINGS = {
     "reward-model": [PeerSetting(1), PeerSetting(2, checkpointing=True), PeerSetting(1, checkpointing=True)],
     "kto": [PeerSetting(4), PeerSetting(2), PeerSetting(4, checkpointing=True)],
     "ppo": [PeerSetting(8), PeerSetting(4), PeerSetting(8, checkpointing=True)],
+    "sampling": [PeerSetting(64), PeerSetting(32)],
     "sft": [PeerSetting(4), PeerSetting(2), PeerSetting(4, checkpointing=True)],
     "dpo": [PeerSetting(2), PeerSetting(1), PeerSetting(2, checkpointing=True)],
 }
@@ -27,6 +28,8 @@ PEER_SETTINGS = {
 class Timing(NamedTuple):
     seconds: float
     sampled_tokens: int = 0
+    computed_tokens: int | None = None
+    """From a side whose passes no hook can count, since a CUDA graph replays them."""
 
 
 class Contender(Protocol):

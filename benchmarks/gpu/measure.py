@@ -23,7 +23,7 @@ from benchmarks.gpu import workload
 from benchmarks.gpu.contender import PEER_SETTINGS, Contender
 from benchmarks.gpu.plan import Plan, Result, Step
 from benchmarks.gpu.prefloop_side import PrefloopSide, rows_of_each_step
-from benchmarks.gpu.stock_side import StockSide
+from benchmarks.gpu.stock_side import StockSampling, StockSide
 from prefloop.files import write_file, write_record
 from prefloop.modeling.loading.weights import quiet_libraries
 from prefloop.modeling.precision import is_out_of_memory
@@ -35,7 +35,7 @@ def _ways_to_run(plan: Plan, work: str, name: str, rows: list[Row]) -> list[Call
     """Each is tried if the one before runs out of memory."""
     if name.startswith("prefloop"):
         return [partial(PrefloopSide, plan, work, "auto" if name == "prefloop" else "sdpa")]
-    side: Any = StockSide
+    side: Any = StockSampling if work == "sampling" else StockSide
     if name == "trl":
         from benchmarks.gpu.trl_side import TrlSide as side
     return [partial(side, plan, workload.terms_of(plan, work, rows), setting) for setting in PEER_SETTINGS[work]]
@@ -71,13 +71,16 @@ def _take_steps(plan: Plan, load: Callable[[], Contender], steps: list[list[Row]
     while (number := len(result.steps) + 1 + bool(result.warm_up_seconds)) <= plan.steps + 1:
         rows, graphs = steps[number - 1], _graphs()
         computed.clear()
-        seconds, sampled = contender.step(number, rows)
+        seconds, sampled, counted = contender.step(number, rows)
         if number == 1 or _graphs() > graphs:  # a later step that compiled something is taken again
             result.warm_up_seconds += seconds
         else:
             tokens = sum(len(text) for row in rows for text in row.texts) + sampled
             flops = workload.needed_flops(result.work, rows, shape, sampled)
-            step = Step(seconds=seconds, dataset_tokens=tokens, computed_tokens=sum(computed), needed_flops=flops)
+            step = Step(
+                seconds=seconds, dataset_tokens=tokens, computed_tokens=counted or sum(computed), needed_flops=flops
+            )
+            step.new_tokens = workload.new_tokens(plan) if result.work == "sampling" else 0
             result.steps.append(step)
         result.compilations = _graphs() - graphs_before
         if machine.on_gpu():
@@ -94,7 +97,7 @@ def _profile(contender: Contender, number: int, rows: list[Row]) -> str:
     if isinstance(contender, PrefloopSide):  # which may have to compile for these rows
         contender.step(number, rows)
     with machine.new_profiler() as profiler:
-        seconds, _ = contender.step(number, rows)
+        seconds = contender.step(number, rows).seconds
     return f"One step under the profiler, of {seconds:.2f} s:\n{machine.top_operators(profiler)}"
 
 

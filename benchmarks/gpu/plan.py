@@ -5,23 +5,26 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-USUAL_WORKS = ("reward-model", "kto", "ppo")
+USUAL_WORKS = ("reward-model", "kto", "ppo", "sampling")
 """Those that the default time limit is made for."""
 WORKS = (*USUAL_WORKS, "sft", "dpo")
+SAMPLED_WORKS = ("ppo", "sampling")
+SAMPLES_A_PROMPT = 8
+"""In `sampling`."""
 CONTENDERS = {
     "prefloop": "Prefloop as it comes",
     "stock": "transformers and peft in a plain loop",
-    "trl": "TRL's trainer, which has no PPO",
+    "trl": "TRL's trainer, which has neither `ppo` nor `sampling`",
     "prefloop-sdpa": "Prefloop with `model.attention: sdpa`",
     "prefloop-cudnn": "the same, with cuDNN's attention allowed",
     "stock-cudnn": "`stock` with cuDNN's attention allowed, as it is by default in torch",
 }
 LORA_RANK = 16
-ROWS_A_STEP = {"reward-model": 4, "kto": 16, "ppo": 32, "sft": 16, "dpo": 8}
+ROWS_A_STEP = {"reward-model": 4, "kto": 16, "ppo": 32, "sampling": 8, "sft": 16, "dpo": 8}
 LENGTHS = {
     "reward-model": ((3000, 3500), (300, 590)),
     "kto": ((600, 1000), (200, 400)),
-    "ppo": ((300, 500), (128, 128)),
+    **dict.fromkeys(SAMPLED_WORKS, ((300, 500), (128, 128))),
     "sft": ((300, 500), (500, 900)),
     "dpo": ((600, 1000), (200, 400)),
 }
@@ -80,6 +83,8 @@ class Step(BaseModel):
     computed_tokens: int
     """What entered the model in all forward passes, padding included."""
     needed_flops: float
+    new_tokens: int = 0
+    """In `sampling`, those of each reply."""
 
 
 class Result(BaseModel):

@@ -161,3 +161,9 @@ class StockSide:
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self._terms.device, torch.bfloat16, enabled=self._terms.dtype == "bfloat16")
+
+
+class StockSampling(StockSide):
+    def _ppo(self, rows: list[Row]) -> int:
+        """Its rollout alone."""
+        return sum(self._sample([row.texts[0] for row in batch]).numel() for batch in self._batches(rows))

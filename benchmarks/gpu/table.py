@@ -11,8 +11,8 @@ _PEAKS = {
     "A100": 312, "L40S": 362, "L4": 121, "A10": 125, "RTX 4090": 165,
 }  # fmt: skip
 _COLUMNS = (
-    "work", "contender", "dataset tokens/s", "computed tokens/s", "Prefloop's speed-up", "share of peak", "peak GiB",
-    "timed steps", "load, warm-up s", "compilations", "setting",
+    "work", "contender", "dataset tokens/s", "computed tokens/s", "Prefloop's speed-up", "share of peak", "ms a token",
+    "peak GiB", "timed steps", "load, warm-up s", "compilations", "setting",
 )  # fmt: skip
 HEADER = f"| {' | '.join(_COLUMNS)} |\n{'|---' * len(_COLUMNS)}|"
 
@@ -32,6 +32,7 @@ def figures(result: Result, others: Sequence[Result], peak: float | None) -> dic
         "prefloop_speed_up": _speed_up(result, others),
         "needed_tflops_a_second": tflops,
         "share_of_peak": tflops / peak if peak else None,
+        "milliseconds_a_token": 1000 / rate if (rate := result.rate("new_tokens")) else None,
     }
 
 
@@ -51,6 +52,7 @@ def line(result: Result, others: Sequence[Result], peak: float | None) -> str:
         "computed_tokens_a_second": "{:,.0f}",
         "prefloop_speed_up": "{:.2f}×",
         "share_of_peak": "{:.1%}",
+        "milliseconds_a_token": "{:.1f}",
         "GiB": "{:.1f}",
     }
     cells = [result.work, result.contender]

@@ -10,9 +10,9 @@ import torch
 from pydantic import TypeAdapter
 
 from benchmarks.compare import machine
-from benchmarks.compare.flops import Shape, kto_flops, likelihood_flops, ppo_flops, reward_model_flops
+from benchmarks.compare.flops import Shape, episodes, kto_flops, likelihood_flops, ppo_flops, reward_model_flops
 from benchmarks.compare.plan import BenchmarkError, Row, Terms
-from benchmarks.gpu.plan import LENGTHS, LORA_RANK, MAX_LENGTH, ROWS_A_STEP, SIZES, Machine, Plan
+from benchmarks.gpu.plan import LENGTHS, LORA_RANK, MAX_LENGTH, ROWS_A_STEP, SAMPLED_WORKS, SIZES, Machine, Plan
 from prefloop.files import write_record
 from prefloop.modeling.precision import choose_dtype, default_device, dtype_name
 from prefloop_worker.doctor.samples import random_model, save_with_tokenizer
@@ -51,7 +51,7 @@ def dataset_rows(plan: Plan, work: str) -> list[dict[str, Any]]:
     def row(number: int) -> dict[str, Any]:
         if work in ("reward-model", "dpo"):
             return {"prompt": text(prompt), "chosen": text(reply), "rejected": text(reply)}
-        if work == "ppo":
+        if work in SAMPLED_WORKS:
             return {"prompt": text(prompt)}
         return {"prompt": text(prompt), "completion": text(reply), "label": work == "sft" or number % 2 == 0}
 
@@ -61,7 +61,7 @@ def dataset_rows(plan: Plan, work: str) -> list[dict[str, Any]]:
 def terms_of(plan: Plan, work: Any, rows: list[Row]) -> Terms:
     device = default_device()
     return Terms(
-        work=work,
+        work="ppo" if work in SAMPLED_WORKS else work,
         model=str(plan.model),
         revision=None,
         machine="",
@@ -75,6 +75,8 @@ def terms_of(plan: Plan, work: Any, rows: list[Row]) -> Terms:
 
 def needed_flops(work: str, rows: list[Row], shape: Shape, reply_tokens: float) -> float:
     texts = [text for row in rows for text in row.texts]
+    if work == "sampling":
+        return shape.forward(episodes(texts, round(reply_tokens / len(rows))), reply_tokens)
     if work == "ppo":
         return ppo_flops(texts, shape, round(reply_tokens / len(rows)), critic=False)
     if work in ("sft", "dpo"):

@@ -9,7 +9,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks.gpu import measure, workload
 from benchmarks.gpu.__main__ import main
-from benchmarks.gpu.plan import WORKS, Plan
+from benchmarks.gpu.plan import SAMPLED_WORKS, WORKS, Plan
 from benchmarks.gpu.schedule import measure_rows
 from benchmarks.gpu.table import peak_tflops
 
@@ -38,20 +38,21 @@ def test_all_sides_take_the_same_steps_and_train_as_many_weights(tmp_path, capsy
 
     printed, rows = capsys.readouterr().out, json.loads((tmp_path / "out.json").read_text())["rows"]
     expected = [(work, side) for work in WORKS for side in ("prefloop", "stock")]
-    expected += [(work, "trl") for work in WORKS if work != "ppo"]
+    expected += [(work, "trl") for work in WORKS if work not in SAMPLED_WORKS]
     assert [(row["work"], row["contender"]) for row in rows] == expected
     for row in rows:
         own = next(each for each in rows if each["work"] == row["work"])
         assert row["trained_weights"] == own["trained_weights"] > 0
         assert len(row["steps"]) == 2 and row["warm_up_seconds"] > 0 and "aten::" in row["profile"]
         for step, own_step in zip(row["steps"], own["steps"], strict=True):
-            # In PPO, Prefloop ends a reply at EOS.
-            assert step["dataset_tokens"] == pytest.approx(own_step["dataset_tokens"], abs=6 * (row["work"] == "ppo"))
+            ended_early = 6 * (row["work"] in SAMPLED_WORKS)  # Prefloop ends a reply at EOS
+            assert step["dataset_tokens"] == pytest.approx(own_step["dataset_tokens"], abs=ended_early)
             assert step["computed_tokens"] > own_step["computed_tokens"] or row is own
         seconds = sum(step["seconds"] for step in row["steps"])
         assert row["share_of_peak"] == pytest.approx(
             sum(step["needed_flops"] for step in row["steps"]) / seconds / 1e12
         )
+        assert row["milliseconds_a_token"] == (pytest.approx(1000 * seconds / 8) if row["work"] == "sampling" else None)
         assert f"| {row['work']} | {row['contender']} | {row['dataset_tokens_a_second']:,.0f} |" in printed
 
 
