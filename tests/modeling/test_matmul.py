@@ -7,6 +7,7 @@ import torch
 
 from prefloop.modeling.forward.matmul import (
     choose_matmul,
+    decoding_matmul,
     matmul_of,
     onednn_matmul,
     uses_onednn,
@@ -68,3 +69,10 @@ def test_a_copy_multiplies_with_its_own_weights():
     assert matmul_of(twin) is onednn_matmul
     assert layer(torch.ones(8)).any()
     assert not twin(torch.ones(8)).any()
+
+
+@pytest.mark.parametrize("shape", [(256,), (1, 5, 256), (100, 256)])
+@torch.no_grad()
+def test_decoding_gives_the_layers_own_values_for_few_rows_and_for_many(shape):
+    layer, x = torch.nn.Linear(256, 300), torch.randn(shape)
+    torch.testing.assert_close(decoding_matmul(layer)(x, layer.weight, layer.bias), layer(x))

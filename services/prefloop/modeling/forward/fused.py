@@ -17,11 +17,11 @@ import torch
 from peft.tuners import lora
 from torch import Tensor, nn
 from torch.autograd.function import FunctionCtx
-from torch.nn.functional import gelu, silu
+from torch.nn.functional import gelu, linear, silu
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
-from prefloop.modeling.forward.matmul import Matmul, is_plain_linear, matmul_of, weight_of
+from prefloop.modeling.forward.matmul import Matmul, decoding_matmul, is_plain_linear, matmul_of, weight_of
 from prefloop.modeling.precision import is_out_of_memory
 
 logger = logging.getLogger(__name__)
@@ -188,7 +188,7 @@ def fixed_lora(layer: Any, dtype: torch.dtype) -> Callable[[Tensor], Tensor] | N
     """
     if getattr(vars(layer).get("forward"), "args", ())[:1] != (_lora,) or not _adapts(layer):
         return None
-    weight, bias, matmul = weight_of(layer.base_layer), layer.base_layer.bias, matmul_of(layer.base_layer)
+    weight, bias, matmul = weight_of(layer.base_layer), layer.base_layer.bias, decoding_matmul(layer.base_layer)
     if weight.dtype != dtype:
         return None
     down = layer.lora_A["default"].weight.to(dtype)
@@ -198,7 +198,7 @@ def fixed_lora(layer: Any, dtype: torch.dtype) -> Callable[[Tensor], Tensor] | N
         if args or kwargs:
             return type(layer).forward(layer, x, *args, **kwargs)
         flat = x.flatten(0, -2).to(dtype)
-        return matmul(flat, weight, bias).addmm_(matmul(flat, down), up).view(*x.shape[:-1], -1)
+        return matmul(flat, weight, bias).addmm_(linear(flat, down), up).view(*x.shape[:-1], -1)
 
     return forward
 

@@ -4,6 +4,7 @@ torch hands them to Intel's MKL, which runs at half speed on AMD's processors wi
 ships, does not. The precision is the same, and only the order of the sums differs.
 """
 
+import math
 import os
 from collections.abc import Callable
 from functools import partial
@@ -18,6 +19,8 @@ Matmul = Callable[..., Tensor]
 """x Wᵀ + bias for [rows, inputs] and [outputs, inputs], as `linear` computes it. The bias is optional."""
 
 _WEIGHTS_WORTH_A_CALL = 1 << 16
+_FEW_ROWS = 48
+_WEIGHT_BLOCKS = 16
 # Each new number of rows compiles a kernel. These two caches would keep a thousand of those, about 1 GB.
 _CACHE_SIZES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64", "LRU_CACHE_CAPACITY": "64"}
 
@@ -49,6 +52,24 @@ def matmul_of(layer: Any) -> Matmul:
     return onednn_matmul if suits else linear
 
 
+def decoding_matmul(layer: Any) -> Matmul:
+    """The same without gradients, and for inputs that mostly have few rows."""
+    weight, usual = weight_of(layer), matmul_of(layer)
+    suits = weight.is_cpu and weight.dtype == torch.float32 and weight.is_contiguous() and _mkl_on_amd()
+    return _weight_first if suits and usual is linear and weight.numel() >= _WEIGHTS_WORTH_A_CALL else usual
+
+
+def _weight_first(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """For few rows on AMD's processors, MKL is up to twice as fast at W xᵀ as at x Wᵀ, given W in blocks to share."""
+    if x.numel() > _FEW_ROWS * x.shape[-1]:
+        return linear(x, weight, bias)
+    outputs, inputs = weight.shape
+    blocks = math.gcd(outputs, _WEIGHT_BLOCKS)
+    columns = torch.bmm(weight.view(blocks, -1, inputs), x.reshape(-1, inputs).T.expand(blocks, -1, -1))
+    output = columns.view(outputs, -1).T.contiguous().view(*x.shape[:-1], outputs)
+    return output if bias is None else output.add_(bias)
+
+
 def choose_matmul(model: nn.Module, choice: str) -> None:
     """Switch `model`'s linear layers to oneDNN, if the `cpu_products` setting asks for that on this machine."""
     if not uses_onednn(choice):
@@ -67,10 +88,12 @@ def uses_onednn(choice: str) -> bool:
 
 
 def _mkl_is_slow() -> bool:
+    return _mkl_on_amd() and torch.cpu.get_capabilities().get("avx512_f", False)
+
+
+def _mkl_on_amd() -> bool:
     """Decided by name and not by a timing, so that a resumed job computes as it did before."""
-    processor = torch.cpu.get_capabilities()
-    is_amd = "AMD" in processor.get("cpu_name", "")
-    return torch.backends.mkl.is_available() and is_amd and processor.get("avx512_f", False)
+    return torch.backends.mkl.is_available() and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
 
 
 def _onednn_forward(layer: Any, x: Tensor) -> Tensor:

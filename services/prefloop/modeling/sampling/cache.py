@@ -73,6 +73,7 @@ class StepRow:
         self._written, self._prompt_length, self._prompt, self._seat = table[: 4 * slots.replies].view(4, -1, 1)
         self._seated = table[4 * slots.replies :].view(slots.prompts, 1, slots.seats)
         self.positions = (self._prompt_length + self._written)[:, 0]
+        self._place = self._written.view(-1, 1, 1, 1)
         self._masks: dict[int | None, Tensor] = {}
         self._indices: dict[int, tuple[Tensor, Tensor]] = {}
 
@@ -83,13 +84,13 @@ class StepRow:
         queries = query.reshape(rows * heads, -1, size)
 
         def seated(states: Tensor) -> Tensor:
-            return states.index_select(0, to_seats).view(len(prompt_keys), -1, states.shape[2])
+            return states.index_select(0, to_seats).view(prompt_keys.shape[0], -1, states.shape[2])
 
         def unseated(states: Tensor) -> Tensor:
-            return states.view(len(to_seats), -1, states.shape[2]).index_select(0, to_rows)
+            return states.view(to_seats.shape[0], -1, states.shape[2]).index_select(0, to_rows)
 
         scores = torch.cat([unseated(_scores(seated(queries), prompt_keys)), _scores(queries, own_keys)], 2)
-        scores, scale = scores.unflatten(0, (rows, heads)), options.scale or size**-0.5
+        scores, scale = scores.view(rows, heads, *scores.shape[1:]), options.scale or size**-0.5
         if options.softcap:
             scores, scale = scores.mul_(scale / options.softcap).tanh_(), options.softcap
         weights = self._mask(options.window).add(scores, alpha=scale).softmax(3).flatten(0, 1).to(value.dtype)
@@ -99,10 +100,14 @@ class StepRow:
 
     def _store(self, new: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the prompts' states and the replies', each [slots × heads, tokens, size]."""
-        (prompts, replies), slots, new = next(self._states), self._slots, new[:, :, None]
-        replies = replies[: slots.replies].scatter_(2, self._written[:, None, None].expand_as(new), new)
-        prompts = prompts[: slots.prompts, :, : slots.prompt_tokens]
-        return prompts.flatten(0, 1), replies[:, :, : slots.reply_tokens].flatten(0, 1)
+        (prompts, replies), slots, (_, heads, size) = next(self._states), self._slots, new.shape
+        new = new.unsqueeze(2)
+        replies.scatter_(2, self._place.expand_as(new), new)
+        # One call each, where slicing and flattening take four: for few rows, calls are most of attention's time.
+        return (
+            prompts.as_strided((slots.prompts * heads, slots.prompt_tokens, size), prompts.stride()[1:]),
+            replies.as_strided((slots.replies * heads, slots.reply_tokens, size), replies.stride()[1:]),
+        )
 
     def _seating(self, heads: int) -> tuple[Tensor, Tensor]:
         """Indices from [replies, heads] to [prompts, heads, seats], and back."""
@@ -120,8 +125,10 @@ class StepRow:
             back = self.positions[:, None] - prompt
             back = torch.cat([back.masked_fill(prompt >= self._prompt_length, -1), self._written - own], 1)
             hidden = (back < 0) | (back >= window) if window else back < 0
-            self._masks[window] = torch.zeros(hidden.shape, device=device).masked_fill_(hidden, -torch.inf)
-        return self._masks[window][:, None, None]
+            self._masks[window] = torch.zeros(hidden.shape, device=device).masked_fill_(hidden, -torch.inf)[
+                :, None, None
+            ]
+        return self._masks[window]
 
 
 def _scores(queries: Tensor, keys: Tensor) -> Tensor:

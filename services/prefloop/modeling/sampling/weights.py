@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch.nn.functional import linear
 from transformers.pytorch_utils import Conv1D
 
 from prefloop.modeling.forward.fused import fixed_lora
-from prefloop.modeling.forward.matmul import weight_of
+from prefloop.modeling.forward.matmul import decoding_matmul, is_plain_linear, weight_of
 from prefloop.modeling.forward.policy import Policy
 
 
@@ -24,7 +25,7 @@ class StillWeights:
                 # Layers that checkpoint their activations are in training mode, in which they throw a cache away.
                 if module.training:
                     self._changes.append((module, "training", False))
-                if forward := fixed_lora(module, policy.dtype) or _cast_once(module, policy.dtype):
+                if forward := fixed_lora(module, policy.dtype) or _fixed_linear(module, policy.dtype):
                     self._changes.append((module, "forward", forward))
 
     @contextmanager
@@ -43,10 +44,12 @@ class StillWeights:
                     attributes[name] = value
 
 
-def _cast_once(layer: Any, dtype: torch.dtype) -> Callable[[Tensor], Tensor] | None:
-    """Trained weights are float32, and autocast would convert them anew for each token."""
+def _fixed_linear(layer: Any, dtype: torch.dtype) -> Callable[[Tensor], Tensor] | None:
+    if is_plain_linear(layer) and layer.weight.dtype == dtype:
+        return partial(decoding_matmul(layer), weight=weight_of(layer), bias=layer.bias)
     if type(layer) not in (nn.Linear, Conv1D) or layer.weight.dtype == dtype or not layer.weight.requires_grad:
         return None
+    # Trained weights are float32, and autocast would convert them anew for each token.
     own, weight = layer.forward, weight_of(layer).to(dtype)
     bias = None if layer.bias is None else layer.bias.to(dtype)
     return lambda x: linear(x, weight, bias) if torch.is_autocast_enabled(x.device.type) else own(x)
