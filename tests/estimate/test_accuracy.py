@@ -95,6 +95,16 @@ def test_a_real_job_on_the_cpu(settings, tmp_path, name):
     assert_near(objective.estimate.memory_bytes, peak_of_training(objective, 2))
 
 
+def test_a_job_whose_peak_is_the_samplers_cache(settings, tmp_path):
+    base = tiny_model(tmp_path / "gpt2", "gpt2", n_embd=64, n_layer=12, n_head=2)
+    spec = job_spec(settings, "ppo", base, {"lora": {"r": 2}} | CHECKPOINTS, 12, 150, 8)
+    spec["train"]["token_budget"] = 256
+    objective = attempt(settings, spec).objective()
+
+    assert objective.estimate.parts.cache > objective.estimate.memory_bytes / 2
+    assert_near(objective.estimate.memory_bytes, peak_of_training(objective, 1))
+
+
 AT_8B = {
     "reward model, LoRA": ("reward_model", LORA, 1, 3500, 590, 1),
     "reward model, in full, 8 GPUs": ("reward_model", CHECKPOINTS, 2, 3500, 590, 8),
