@@ -1,1 +1,1 @@
-"""The reward server, which scores text over HTTP."""
+"""The reward server, which scores text and samples replies over HTTP."""

@@ -16,26 +16,29 @@ class Admission:
     that is flooded or still loading does not shut out the others' clients.
     """
 
-    def __init__(self, settings: RewardServerSettings) -> None:
+    def __init__(self, settings: RewardServerSettings, queue_inputs: int) -> None:
         self._settings = settings
+        self._queue_inputs = queue_inputs
         self.waiting_inputs: Counter[str] = Counter()
         self._waiting_characters: Counter[str] = Counter()
 
     @contextmanager
-    def admit(self, model: str, inputs: Sequence[Input], field: str) -> Iterator[None]:
+    def admit(self, model: str, inputs: Sequence[Input], field: str, *, copies: int = 1) -> Iterator[None]:
+        """A prompt takes one place in the queue for each of its `copies`, which are the replies to be sampled."""
+        places = len(inputs) * copies
         characters = self._measure(inputs, field)
         # Any room admits a request of any size. Were it required to fit, small ones could keep a big one out for good.
         if (
-            self.waiting_inputs[model] >= self._settings.reward_queue_inputs
+            self.waiting_inputs[model] >= self._queue_inputs
             or self._waiting_characters[model] >= self._settings.reward_queue_characters
         ):
             raise Unavailable(f"The queue for {model} is full. Try again in a moment.", code="overloaded")
-        self.waiting_inputs[model] += len(inputs)
+        self.waiting_inputs[model] += places
         self._waiting_characters[model] += characters
         try:
             yield
         finally:  # subtracting a Counter also forgets a model for which nothing waits
-            self.waiting_inputs -= Counter({model: len(inputs)})
+            self.waiting_inputs -= Counter({model: places})
             self._waiting_characters -= Counter({model: characters})
 
     def _measure(self, inputs: Sequence[Input], field: str) -> int:

@@ -11,8 +11,9 @@ from prefloop.errors import PrefloopError, Unavailable
 from prefloop.serving.access import Role
 from prefloop.serving.app import base_app
 from prefloop.spec.scoring import LoadRequest
+from prefloop_reward_server.chat.service import ChatService
 from prefloop_reward_server.metrics import ScoringMetrics
-from prefloop_reward_server.routes import scoring
+from prefloop_reward_server.routes import chat, models, scoring
 from prefloop_reward_server.routes.compatible import add_compatible_routes
 from prefloop_reward_server.service import ScoringService
 from prefloop_reward_server.settings import RewardServerSettings
@@ -47,6 +48,7 @@ def create_app(
         starting = asyncio.create_task(start(app.state.scoring))
         yield
         starting.cancel()
+        app.state.chat.close()
         await app.state.scoring.close()
 
     def check_ready() -> None:
@@ -58,13 +60,15 @@ def create_app(
     app = base_app(
         settings,
         title="Prefloop reward server",
-        description="Scores text with reward models and classifiers.",
+        description="Scores text with reward models and classifiers, and chats with published policies.",
         required_role=lambda method, path: Role.SCORE,
         check_ready=check_ready,
         lifespan=lifespan,
     )
     app.state.scoring = ScoringService(settings, ScoringMetrics(app.state.registry))
-    app.include_router(scoring.router)
+    app.state.chat = ChatService(settings, app.state.scoring)
+    for routes in (scoring, chat, models):
+        app.include_router(routes.router)
     add_compatible_routes(app)
     return app
 

@@ -19,9 +19,11 @@ _OPENING_TOKENS = 64
 class Ticket:
     """One request's texts on their way through the model. Cancelling `future` abandons them."""
 
-    def __init__(self, scorer: Scorer, texts: Sequence[Tokens]) -> None:
+    def __init__(self, scorer: Scorer, texts: Sequence[Tokens], *, can_wait: bool = False) -> None:
         self.scorer = scorer
         self.texts = texts
+        self.can_wait = can_wait
+        """Whether it goes behind all other tickets, as the replies that chat has sampled do."""
         self.future: Future[Logits] = Future()
         self.waiting = _group(texts, packed=scorer.network.packed)
         """The indices of the texts that no batch has taken, by prompt."""

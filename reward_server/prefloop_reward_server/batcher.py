@@ -25,7 +25,7 @@ class Batcher:
     """Serves every model on one group of devices.
 
     Tickets are served first in, first out, and one that has led a batch goes to the back. So a small request waits
-    for one turn of each big one, not for its end.
+    for one turn of each big one, not for its end. Sampling borrows the devices only while no ticket waits.
     """
 
     def __init__(self, name: str, token_budget: int, metrics: ScoringMetrics) -> None:
@@ -34,35 +34,61 @@ class Batcher:
         self._tickets: list[Ticket] = []
         self._changed = threading.Condition()
         self._closed = False
+        self._lent = False
+        self._borrower_may_compile = False
         self.may_compile = threading.Lock()
         """Held during a batch of a model on FlexAttention. Whoever else holds it keeps such batches waiting."""
         self._thread = threading.Thread(target=self._serve, name=f"model-{name}", daemon=True)
         self._thread.start()
 
-    def submit(self, scorer: Scorer, texts: Sequence[Tokens]) -> Future[Logits]:
+    def submit(self, scorer: Scorer, texts: Sequence[Tokens], *, can_wait: bool = False) -> Future[Logits]:
         """Every label's logit for each of one or more texts. Cancel the future to skip those not yet scored."""
-        ticket = Ticket(scorer, texts)
+        ticket = Ticket(scorer, texts, can_wait=can_wait)
         with self._changed:
             if self._closed:
-                raise _stopping()
+                raise stopping()
             self._tickets.append(ticket)
-            self._changed.notify()
+            self._changed.notify_all()
         return ticket.future
+
+    def borrow(self, *, may_compile: bool) -> None:
+        """Wait until nothing is left to score. No batch then starts before `give_back`. For one thread only."""
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._closed or not self._tickets)
+                if self._closed:
+                    raise stopping()
+            if may_compile:  # a load may hold this for long, and scoring goes on meanwhile
+                self.may_compile.acquire()
+            with self._changed:
+                if not self._tickets:
+                    self._lent, self._borrower_may_compile = True, may_compile
+                    return
+            if may_compile:
+                self.may_compile.release()
+
+    def give_back(self) -> None:
+        with self._changed:
+            if self._borrower_may_compile:
+                self.may_compile.release()
+            self._lent = self._borrower_may_compile = False
+            if self._tickets:
+                self._changed.notify_all()
 
     def close(self) -> None:
         """Finish the batch that is running, and refuse the rest."""
         with self._changed:
             self._closed = True
-            self._changed.notify()
+            self._changed.notify_all()
         self._thread.join()
         for ticket in self._tickets:
-            ticket.fail(_stopping())
+            ticket.fail(stopping())
 
     def _serve(self) -> None:
         trimmed = time.monotonic()
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._tickets or self._closed)
+                self._changed.wait_for(lambda: (self._tickets and not self._lent) or self._closed)
                 if self._closed:
                     return
             self._run_next_batch()  # a call of its own, so that the idle thread keeps no evicted model alive
@@ -73,9 +99,11 @@ class Batcher:
     def _run_next_batch(self) -> None:
         with self._changed:
             self._tickets = [ticket for ticket in self._tickets if not ticket.future.done()]
+            self._tickets.sort(key=lambda ticket: ticket.can_wait)
             tickets = list(self._tickets)
-        if not tickets:
-            return
+            if not tickets:
+                self._changed.notify_all()
+                return
         try:
             batch = Batch(tickets, self._token_budget)
             self._metrics.batches.inc()
@@ -126,5 +154,5 @@ def _failure(error: Exception, entry: Entry) -> PrefloopError:
     return PrefloopError(f"The model failed on {subject}. The server's log has the details.", code="scoring_failed")
 
 
-def _stopping() -> Unavailable:
+def stopping() -> Unavailable:
     return Unavailable("The reward server is stopping. Try again in a moment.", code="stopping")

@@ -2,10 +2,14 @@
 
 import asyncio
 import re
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
-from prefloop.errors import Forbidden, InvalidInput, ModelError, NotFound
+from prefloop.errors import Forbidden, InvalidInput, ModelError, NotFound, PrefloopError
+from prefloop.spec.base import NAME_PATTERN
+from prefloop.storage.layout import Layout
 from prefloop.storage.model_source import ModelSource
 from prefloop.storage.sources import find_folder, find_published, folder_source, is_folder_name, resolve_model
 from prefloop_reward_server.settings import RewardServerSettings
@@ -16,6 +20,21 @@ _REVISION = re.compile(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,199}")
 
 def pinned_name(source: ModelSource) -> str:
     return f"{source.name}@{source.ref.revision}" if source.ref.origin == "hub" else source.name
+
+
+def is_published_policy(source: ModelSource) -> bool:
+    return source.ref.origin == "published" and source.manifest is not None and source.manifest.kind == "policy"
+
+
+def published_policies(settings: RewardServerSettings) -> Iterator[tuple[str, ModelSource]]:
+    """Each name that means a policy: a model's bare one, and then its versions', newest first."""
+    layout = Layout(settings.artifact_dir)
+    for model in sorted(folder.name for folder in layout.root.glob("models/*")):
+        versions = layout.model_versions(model) if re.fullmatch(NAME_PATTERN, model) else []
+        for name in (model, *(f"{model}@{version}" for version in reversed(versions))):
+            with suppress(PrefloopError, ValueError, OSError):  # a damaged version must not hide the others
+                if (source := find_published(name, settings)) and is_published_policy(source):
+                    yield name, source
 
 
 class Catalog:
@@ -44,10 +63,9 @@ class Catalog:
                 code="no_default_model",
             )
         if source := find_published(name, self._settings):
-            if source.manifest and source.manifest.kind == "policy":  # loading would refuse it only after evicting
+            if is_published_policy(source):  # loading would refuse it only after evicting
                 raise ModelError(f"{source.name} is a policy, and gives no scores. Name a reward model.", param="model")
-            # `resolve_model` applies the operator's rule on remote code.
-            return resolve_model(source.name, self._settings) if source.ref.trust_remote_code else source
+            return self._permitted(source)
         if source := await self._find_listed(name):
             return source
         if restricted:
@@ -58,11 +76,28 @@ class Catalog:
             )
         return await self._look_up(name, listed=False)
 
+    def resolve_policy(self, name: str) -> ModelSource:
+        """Only published policies chat, so every key reaches the same ones."""
+        source = find_published(name, self._settings)
+        if source is None:
+            raise NotFound(
+                f"No policy is published as {name!a}. `prefloop models list` and GET /v1/models show those that are.",
+                param="model",
+                code="model_not_found",
+            )
+        if not is_published_policy(source):
+            raise ModelError(f"{source.name} is a reward model, and writes no replies. Name a policy.", param="model")
+        return self._permitted(source)
+
     def is_public(self, source: ModelSource) -> bool:
         return source.ref.origin == "published" or pinned_name(source) in self._public
 
     def close(self) -> None:
         self._lookups.shutdown(wait=False, cancel_futures=True)
+
+    def _permitted(self, published: ModelSource) -> ModelSource:
+        """`resolve_model` applies the operator's rule on remote code."""
+        return resolve_model(published.name, self._settings) if published.ref.trust_remote_code else published
 
     async def _find_listed(self, name: str) -> ModelSource | None:
         """A listed model answers to the name in the list and to its pinned name, and to no other revision."""

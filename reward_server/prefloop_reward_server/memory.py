@@ -5,14 +5,16 @@ import logging
 import math
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForSequenceClassification
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from prefloop.errors import InvalidInput, Unavailable
 from prefloop.machine import host_memory_bytes, list_gpus, visible_names
 from prefloop.storage.model_source import ADAPTER_FILE, ModelSource
 from prefloop.storage.sources import weights_source
+from prefloop_reward_server.catalog import is_published_policy
 from prefloop_reward_server.placement import Need
 from prefloop_reward_server.settings import RewardServerSettings
 
@@ -27,7 +29,7 @@ _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform =
 
 
 def device_limits(settings: RewardServerSettings) -> dict[str, int]:
-    """The bytes of weights that each of the operator's devices may hold."""
+    """The bytes of weights and KV caches that each of the operator's devices may hold."""
     names: Sequence[str] = settings.reward_devices or ["cuda" if torch.cuda.is_available() else "cpu"]
     devices = ["cuda:0" if name == "cuda" else name for name in names]
     present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
@@ -61,26 +63,38 @@ def estimate(source: ModelSource, settings: RewardServerSettings, *, on_gpu: boo
     quantization = source.manifest.quantization if source.manifest else None
     full_width = settings.reward_dtype == "float32" or (settings.reward_dtype == "auto" and not on_gpu)
     width = _QUANTISED_BYTES[quantization] if quantization else 4 if full_width else 2
-    size = int(_count_parameters(weights) * width)
+    is_policy = is_published_policy(source)
+    parameters, cached_per_token = _count_numbers(weights, is_policy=is_policy)
+    size, cache = int(parameters * width), cached_per_token * settings.chat_cache_tokens * (4 if full_width else 2)
     if weights is source:
-        return Need(source.name, size)
+        return Need(source.name, size + cache, cache_bytes=cache)
     adapters = 4 * sum(map(math.prod, source.shapes(ADAPTER_FILE).values()))
     if source.manifest is None:  # another trainer's adapter may change its base, so it gets a copy
         return Need(source.name, adapters + size)
-    return Need(source.name, adapters, size, base=(weights.name, weights.ref.revision, quantization))
+    base = (weights.name, weights.ref.revision, quantization, is_policy)
+    return Need(source.name, adapters + cache, size, base, cache)
 
 
-def _count_parameters(source: ModelSource) -> int:
+def _count_numbers(source: ModelSource, *, is_policy: bool) -> tuple[int, int]:
+    """The model's parameters, and for a policy the keys and values that each token adds to the cache."""
+    auto = AutoModelForCausalLM if is_policy else AutoModelForSequenceClassification
     try:
         config = AutoConfig.from_pretrained(**source.pretrained_arguments())
         with torch.device("meta"):  # in float32, since another type would become the default of all threads meanwhile
-            model = AutoModelForSequenceClassification.from_config(
-                config, dtype=torch.float32, trust_remote_code=source.ref.trust_remote_code
-            )
+            model = auto.from_config(config, dtype=torch.float32, trust_remote_code=source.ref.trust_remote_code)
     except Exception as error:  # loading comes next, and explains what is wrong with the model
         logger.warning("The size of %s cannot be told from its config: %s", source.name, error)
+        return 0, 0
+    return sum(parameter.numel() for parameter in model.parameters()), _cached_per_token(config) if is_policy else 0
+
+
+def _cached_per_token(config: Any) -> int:
+    """For usual attention. The true size is measured once the model is loaded."""
+    config = config.get_text_config()
+    if not (heads := getattr(config, "num_attention_heads", None)):
         return 0
-    return sum(parameter.numel() for parameter in model.parameters())
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    return 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * head_size
 
 
 def _default_limit(device: str) -> int:

@@ -1,4 +1,4 @@
-"""Prometheus metrics about scoring. None is labelled by model, since callers choose those names."""
+"""Prometheus metrics about scoring and chat. None is labelled by model, since callers choose those names."""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
@@ -24,3 +24,9 @@ class ScoringMetrics:
         self.waiting_inputs = gauge("waiting_inputs", "Inputs of the requests that are admitted and not yet answered.")
         self.models = gauge("models", "Models in memory.")
         self.weight_bytes = gauge("weight_bytes", "Weights in memory, shared ones counted once.", "device")
+        self.cache_bytes = gauge("cache_bytes", "Memory that is set aside for policies' KV caches.", "device")
+        self.replies = counter("chat_replies", "Replies sampled to their end.")
+        self.prompt_tokens = counter("chat_prompt_tokens", "Tokens in the prompts of chat requests.")
+        self.sampled_tokens = counter("chat_sampled_tokens", "Tokens sampled.")
+        self.turns = counter("chat_turns", "Turns of sampling, each for all of one policy's running replies.")
+        self.waiting_replies = gauge("chat_waiting_replies", "Replies of the requests that are not yet answered.")

@@ -19,6 +19,8 @@ class Need:
     base_bytes: int = 0
     base: Hashable | None = None
     """Names the frozen weights under a LoRA model. Equal names on the same devices are loaded once."""
+    cache_bytes: int = 0
+    """The part of `own_bytes` that is a policy's KV cache."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Resident:
     storages: Mapping[int, int]
     base: Hashable | None = None
     idle: bool = True
+    cache_bytes: int = 0
+    """Set aside for a policy's KV cache, whether or not it is sampling."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,14 @@ class Placement:
 
 
 def used_bytes(device: str, residents: Sequence[Resident]) -> int:
+    return weight_bytes(device, residents) + cache_bytes(device, residents)
+
+
+def cache_bytes(device: str, residents: Sequence[Resident]) -> int:
+    return sum(resident.cache_bytes // len(resident.devices) for resident in residents if device in resident.devices)
+
+
+def weight_bytes(device: str, residents: Sequence[Resident]) -> int:
     shares = {
         pointer: size // len(resident.devices)
         for resident in residents
@@ -73,6 +85,11 @@ def place(need: Need, residents: Sequence[Resident], limits: Mapping[str, int]) 
     return Placement(devices, _missing(residents, kept))
 
 
+def has_room(need: Need, residents: Sequence[Resident], limits: Mapping[str, int]) -> bool:
+    """Whether `place` would find some."""
+    return any(_make_room(need, devices, residents, limits) is not None for devices in _smallest_groups(need, limits))
+
+
 def surplus(residents: Sequence[Resident], limits: Mapping[str, int], max_models: int) -> tuple[Hashable, ...]:
     """The idle models to evict, oldest first, until the measured sizes and the count are within the limits."""
     kept = list(residents)
@@ -87,10 +104,11 @@ def _smallest_groups(need: Need, limits: Mapping[str, int]) -> list[DeviceGroup]
     for count in range(1, len(limits) + 1):
         if groups := [group for group in combinations(limits, count) if _room_left(need, group, [], limits) >= 0]:
             return groups
+    cache = f" {need.cache_bytes / 1e6:,.1f} MB are its KV cache, which PREFLOOP_CHAT_CACHE_TOKENS sizes."
     raise ModelError(
         f"{need.name} needs about {(need.own_bytes + need.base_bytes) / 1e6:,.1f} MB, and the reward server may use "
         f"{sum(limits.values()) / 1e6:,.1f} MB on {', '.join(limits)}. The operator can raise "
-        "PREFLOOP_REWARD_MEMORY_LIMIT or add devices to PREFLOOP_REWARD_DEVICES.",
+        f"PREFLOOP_REWARD_MEMORY_LIMIT or add devices to PREFLOOP_REWARD_DEVICES.{cache if need.cache_bytes else ''}",
         param="model",
         code="model_too_large",
     )

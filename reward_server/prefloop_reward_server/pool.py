@@ -11,18 +11,22 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from prefloop.errors import Unavailable
 from prefloop.storage.model_source import ModelSource
-from prefloop_reward_server.catalog import pinned_name
+from prefloop_reward_server.catalog import is_published_policy, pinned_name
 from prefloop_reward_server.metrics import ScoringMetrics
-from prefloop_reward_server.placement import Resident, place, surplus, used_bytes
+from prefloop_reward_server.placement import Need, Resident, cache_bytes, has_room, place, surplus, weight_bytes
 from prefloop_reward_server.settings import RewardServerSettings
 
 if TYPE_CHECKING:
-    from prefloop_reward_server.loader import LoadedModel, Loader
+    from prefloop_reward_server.loaded import LoadedModel
+    from prefloop_reward_server.loader import Loader
 
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+
+_GIVE_WAY_SECONDS = 60  # longer than a client waits between two tries
 
 
 @dataclass
@@ -56,6 +60,8 @@ class ModelPool:
         self._loader_thread = ThreadPoolExecutor(1, thread_name_prefix="loader")
         self._one_load_at_a_time = asyncio.Lock()
         self._loader_work: Future[Any] | None = None
+        self._kept_out: dict[Hashable, float] = {}
+        """The reward models that only busy policies leave no room for, and until when chat gives way to each."""
 
     @property
     def is_loading(self) -> bool:
@@ -70,6 +76,8 @@ class ModelPool:
     @asynccontextmanager
     async def use(self, source: ModelSource, keep_alive_seconds: float = 0) -> AsyncIterator[LoadedModel]:
         """The model stays loaded inside the block, and for `keep_alive_seconds` after it."""
+        if is_published_policy(source):
+            self._give_way_to_scoring()
         key = _identity(source)
         if key not in self._slots:
             self._slots[key] = Slot(source, asyncio.create_task(self._load(key, source)))
@@ -82,6 +90,10 @@ class ModelPool:
         finally:
             slot.users -= 1
             slot.touch(keep_alive_seconds)
+
+    def find(self, source: ModelSource) -> LoadedModel | None:
+        slot = self._slots.get(_identity(source))
+        return slot.model if slot else None
 
     def loaded(self) -> list[tuple[Slot, LoadedModel]]:
         return [(slot, slot.model) for slot in self._slots.values() if slot.model is not None]
@@ -98,12 +110,32 @@ class ModelPool:
         async with self._one_load_at_a_time:
             loader = await self._started_loader()
             need = await self._off_loop(loader.estimate, source)
+            self._note_if_kept_out(key, source, need, loader)
             placement = place(need, self._residents(), loader.limits)
             await self._evict(loader, placement.evict)
             model = self._slots[key].model = await self._off_loop(loader.load, source, need, placement.devices)
             self._metrics.loads.inc()
             await self._evict(loader, surplus(self._residents(), loader.limits, self._settings.reward_max_models))
             return model
+
+    def _note_if_kept_out(self, key: Hashable, source: ModelSource, need: Need, loader: Loader) -> None:
+        """Chats that overlap would never leave their policy idle, and so keep a job's reward model out for good."""
+        self._kept_out.pop(key, None)
+        residents = self._residents()
+        if is_published_policy(source) or has_room(need, residents, loader.limits):
+            return
+        scorers = [resident for resident in residents if not is_published_policy(self._slots[resident.key].source)]
+        if has_room(need, scorers, loader.limits):
+            self._kept_out[key] = time.monotonic() + _GIVE_WAY_SECONDS
+
+    def _give_way_to_scoring(self) -> None:
+        self._kept_out = {key: until for key, until in self._kept_out.items() if until > time.monotonic()}
+        if self._kept_out:
+            raise Unavailable(
+                "A reward model is waiting for the memory that chat is using. Try again later, or have the operator "
+                "raise PREFLOOP_REWARD_MEMORY_LIMIT.",
+                code="no_room",
+            )
 
     async def _started_loader(self) -> Loader:
         def build() -> Loader:
@@ -124,6 +156,7 @@ class ModelPool:
                 model.storages,
                 model.base,
                 idle=slot.loading.done() and not slot.users and not slot.held_seconds,
+                cache_bytes=model.cache_bytes,
             )
             for slot, model in sorted(self.loaded(), key=lambda pair: pair[0].last_used)
         ]
@@ -133,7 +166,8 @@ class ModelPool:
         residents = self._residents()
         self._metrics.models.set(len(residents))
         for device in loader.limits:
-            self._metrics.weight_bytes.labels(device).set(used_bytes(device, residents))
+            self._metrics.weight_bytes.labels(device).set(weight_bytes(device, residents))
+            self._metrics.cache_bytes.labels(device).set(cache_bytes(device, residents))
         if names:
             logger.info("Evicted %s", ", ".join(names))
             self._metrics.evictions.inc(len(names))

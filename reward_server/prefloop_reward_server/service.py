@@ -5,21 +5,21 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import AsyncIterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from prefloop.errors import ModelError
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.scoring import (
-    LoadedModelInfo,
     LoadRequest,
     ModelInfo,
     ScoreResponse,
     ScoreStatistics,
     Usage,
 )
+from prefloop.storage.model_source import ModelSource
 from prefloop_reward_server.admission import Admission
 from prefloop_reward_server.catalog import Catalog
 from prefloop_reward_server.inputs import Encoded, Input, chunks, encode
@@ -28,7 +28,7 @@ from prefloop_reward_server.pool import ModelPool
 from prefloop_reward_server.settings import RewardServerSettings
 
 if TYPE_CHECKING:
-    from prefloop_reward_server.loader import LoadedModel
+    from prefloop_reward_server.loaded import LoadedScorer
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ class ScoringService:
         self.metrics = metrics
         self.pool = ModelPool(settings, metrics)
         self._settings = settings
-        self._catalog = Catalog(settings)
-        self._admission = Admission(settings)
+        self.catalog = Catalog(settings)
+        self._admission = Admission(settings, settings.reward_queue_inputs)
         self._encoders = ThreadPoolExecutor(4, thread_name_prefix="encoder")
         metrics.waiting_inputs.set_function(self._admission.waiting_inputs.total)
 
@@ -67,51 +67,45 @@ class ScoringService:
         async with self._admitted(query) as model:
             column = model.scorer.label_index(label)
             scale = _required_statistics(model) if normalize else ScoreStatistics(mean=0, std=1)
-            result = await self._run(model, query)
+            result = await self.run(model, query)
         scores = [(row[column] - scale.mean) / scale.std for row in result.logits]
         return ScoreResponse(model=result.model, scores=scores, usage=result.usage)
 
     async def classify(self, query: Query) -> Classified:
         """Every label's logit for each input."""
         async with self._admitted(query) as model:
-            return await self._run(model, query)
+            return await self.run(model, query)
 
     async def load(self, request: LoadRequest, *, restricted: bool = False) -> ModelInfo:
-        source = await self._catalog.resolve(request.model, restricted=restricted)
-        async with self.pool.use(source, 0 if restricted else request.keep_alive_seconds) as model:
+        source = await self.catalog.resolve(request.model, restricted=restricted)
+        async with self.use(source, 0 if restricted else request.keep_alive_seconds) as model:
             if request.label is not None:
                 model.scorer.label_index(request.label)
-            return self._describe(model)
+            return describe_scorer(model, self._settings)
 
-    def loaded(self, *, restricted: bool) -> list[LoadedModelInfo]:
-        return [
-            LoadedModelInfo(
-                **dict(self._describe(model)),
-                devices=list(model.devices),
-                memory_bytes=sum(model.storages.values()),
-                keep_alive_seconds=slot.held_seconds,
-                attention=model.scorer.network.attention if model.scorer.network.packed else None,
-                warnings=model.warnings,
-            )
-            for slot, model in self.pool.loaded()
-            if not restricted or self._catalog.is_public(slot.source)
-        ]
+    @asynccontextmanager
+    async def use(self, source: ModelSource, keep_alive_seconds: float = 0) -> AsyncIterator[LoadedScorer]:
+        async with self.pool.use(source, keep_alive_seconds) as model:
+            yield cast("LoadedScorer", model)
 
     async def close(self) -> None:
-        self._catalog.close()
+        self.catalog.close()
         await self.pool.close()
         self._encoders.shutdown(wait=False, cancel_futures=True)
 
     @asynccontextmanager
-    async def _admitted(self, query: Query) -> AsyncIterator[LoadedModel]:
-        source = await self._catalog.resolve(query.model, restricted=query.restricted)
+    async def _admitted(self, query: Query) -> AsyncIterator[LoadedScorer]:
+        source = await self.catalog.resolve(query.model, restricted=query.restricted)
         with self._admission.admit(source.name, query.inputs, query.field):
-            async with self.pool.use(source, 0 if query.restricted else query.keep_alive_seconds) as model:
+            async with self.use(source, 0 if query.restricted else query.keep_alive_seconds) as model:
                 yield model
 
-    async def _run(self, model: LoadedModel, query: Query) -> Classified:
-        texts, unwritten = await self._encode(model, query)
-        logits = await asyncio.wrap_future(model.batcher.submit(model.scorer, texts)) if texts else []
+    async def run(self, model: LoadedScorer, query: Query, *, behind: Executor | None = None) -> Classified:
+        """For a request that has been admitted. With `behind`, it is tokenised there and scored after all others."""
+        texts, unwritten = await _encode(model, query, behind or self._encoders)
+        logits: list[list[float]] = []
+        if texts:
+            logits = await asyncio.wrap_future(model.batcher.submit(model.scorer, texts, can_wait=behind is not None))
         for index, row in enumerate(logits):
             if not all(map(math.isfinite, row)):
                 raise ModelError(
@@ -133,37 +127,39 @@ class ScoringService:
         self.metrics.inputs_escaped.inc(usage.escaped)
         return Classified(model.name, model.scorer.labels, logits, lengths, usage)
 
-    async def _encode(self, model: LoadedModel, query: Query) -> Encoded:
-        def encode_chunk(chunk: slice) -> Encoded:
-            inputs = query.inputs[chunk]
-            return encode(model.scorer.renderer, inputs, field=query.field, start=chunk.start, truncate=query.truncate)
 
-        texts: list[Tokens] = []
-        unwritten = 0
-        for chunk in chunks(query.inputs):
-            part = await asyncio.get_running_loop().run_in_executor(self._encoders, encode_chunk, chunk)
-            texts += part.texts
-            unwritten += part.unwritten
-        return Encoded(texts, unwritten)
+async def _encode(model: LoadedScorer, query: Query, encoders: Executor) -> Encoded:
+    def encode_chunk(chunk: slice) -> Encoded:
+        inputs = query.inputs[chunk]
+        return encode(model.scorer.renderer, inputs, field=query.field, start=chunk.start, truncate=query.truncate)
 
-    def _describe(self, model: LoadedModel) -> ModelInfo:
-        return ModelInfo(
-            model=model.name,
-            labels=model.scorer.labels,
-            max_length=model.scorer.renderer.max_length,
-            format=model.scorer.renderer.text_format.mode,
-            score_stats=_statistics(model),
-            packed=model.scorer.network.packed,
-            max_inputs=self._settings.reward_max_inputs,
-        )
+    texts: list[Tokens] = []
+    unwritten = 0
+    for chunk in chunks(query.inputs):
+        part = await asyncio.get_running_loop().run_in_executor(encoders, encode_chunk, chunk)
+        texts += part.texts
+        unwritten += part.unwritten
+    return Encoded(texts, unwritten)
 
 
-def _statistics(model: LoadedModel) -> ScoreStatistics | None:
+def describe_scorer(model: LoadedScorer, settings: RewardServerSettings) -> ModelInfo:
+    return ModelInfo(
+        model=model.name,
+        labels=model.scorer.labels,
+        max_length=model.scorer.renderer.max_length,
+        format=model.scorer.renderer.text_format.mode,
+        score_stats=_statistics(model),
+        packed=model.scorer.network.packed,
+        max_inputs=settings.reward_max_inputs,
+    )
+
+
+def _statistics(model: LoadedScorer) -> ScoreStatistics | None:
     stats = model.scorer.manifest.score_stats if model.scorer.manifest else None
     return stats if stats and stats.std > 0 else None
 
 
-def _required_statistics(model: LoadedModel) -> ScoreStatistics:
+def _required_statistics(model: LoadedScorer) -> ScoreStatistics:
     if (statistics := _statistics(model)) is None:
         raise ModelError(
             f"normalize: {model.name} has no stored mean and deviation to apply. Ask for raw scores.",

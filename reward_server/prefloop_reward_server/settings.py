@@ -24,7 +24,9 @@ class RewardServerSettings(ServerSettings):
     )
     reward_dtype: Dtype = Field("auto", description="The precision of the computation. Heads are always float32.")
     reward_memory_limit: ByteSize | None = Field(
-        None, gt=0, description="Weights on each device, such as 20GB. Default: 80% of a GPU, or half of the memory."
+        None,
+        gt=0,
+        description="Weights and KV caches on each device, such as 20GB. Default: 80% of a GPU, or half of the memory.",
     )
     reward_max_models: int = Field(16, ge=1, description="Beyond this many loaded models, idle ones are evicted.")
     reward_token_budget: int | None = Field(None, ge=1, description="Positions in a batch. Default: by device.")
@@ -36,3 +38,7 @@ class RewardServerSettings(ServerSettings):
     reward_queue_characters: int = Field(
         32_000_000, ge=1, description="With this much text waiting, a model answers 503."
     )
+    chat_cache_tokens: int = Field(
+        16_384, ge=16, description="The KV cache of each loaded policy, and so the longest conversation with its reply."
+    )
+    chat_queue_replies: int = Field(256, ge=1, description="With this many replies unfinished, a policy answers 503.")

@@ -1,7 +1,8 @@
 import json
 import shutil
 
-from prefloop.cli.commands.local import export, generate
+from prefloop.cli.commands.generate import generate
+from prefloop.cli.commands.local import export
 from prefloop.storage.layout import Layout
 from prefloop.storage.manifest import BaseRef, read_manifest, write_manifest
 from tests.support.api import running_api

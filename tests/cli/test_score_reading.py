@@ -1,6 +1,6 @@
 import pytest
 
-from prefloop.cli.bulk.reading import open_rows
+from prefloop.cli.bulk.reading import SCORING, open_rows
 from prefloop.spec.intake import IntakeOptions
 from prefloop.spec.scoring import PairInput, TextInput
 from tests.support.datasets import chat, ingest, json_lines
@@ -8,7 +8,7 @@ from tests.support.datasets import chat, ingest, json_lines
 
 def scored_input(folder, row, columns=""):
     (path := folder / "scored.jsonl").write_text(json_lines([row]))
-    with open_rows(path, columns, IntakeOptions()) as rows:
+    with open_rows(path, columns, IntakeOptions(), SCORING) as rows:
         return next(iter(rows)).inputs["score"]
 
 

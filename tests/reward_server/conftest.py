@@ -1,14 +1,20 @@
+import json
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
+from http.client import HTTPConnection
+from pathlib import Path
 
 import httpx
 import pytest
 from safetensors.torch import load_file
 
 from prefloop.settings import Settings
+from prefloop.storage.layout import Layout
+from prefloop.storage.manifest import read_manifest, write_manifest
 from prefloop_reward_server.app import create_app
 from tests.support.classifiers import classifier_giving, put_in_hub_cache
-from tests.support.published import publish, tiny_network
+from tests.support.conversations import template_model, user
+from tests.support.published import disturb, publish, publish_tiny_reward_model, tiny_network
 from tests.support.reward_server import reward_server_settings, running_app
 from tests.support.tiny import tiny_model
 
@@ -44,6 +50,33 @@ def zoo_settings(zoo):
     return Settings(home=zoo / "home", model_dirs=[zoo], model_cache=zoo / "cache")
 
 
+@pytest.fixture(scope="session")
+def policies(tmp_path_factory):
+    """A home with two LoRA versions of `bot`, three fully tuned policies, and the reward model `rm`.
+
+    `bot` has a window of 256 tokens and was tuned on 64. `full` has a system prompt, `plain` no chat template, and
+    `thinker` Qwen3's, with thinking turned off.
+    """
+    root = tmp_path_factory.mktemp("policies")
+    settings = Settings(home=root / "home", model_dirs=[root])
+    chat = tiny_model(root / "chat", chat=True, max_position_embeddings=256)
+    starts = [
+        ("bot", chat, {"lora": {"r": 2}, "max_length": 64}),
+        ("bot", chat, {"lora": {"r": 2}, "max_length": 64}),
+        ("full", chat, {}),
+        ("plain", tiny_model(root / "plain", "bloom"), {}),
+        ("thinker", Path(template_model(root / "qwen", "qwen3")), {"template_options": {"enable_thinking": False}}),
+    ]
+    for seed, (name, base, options) in enumerate(starts):
+        start = tiny_network(settings, base, "policy", **options)
+        disturb(start.network, seed)
+        publish(settings, name, start)
+    folder = Layout(settings.artifact_dir).model_version("full", 1)
+    write_manifest(folder, read_manifest(folder).model_copy(update={"system_prompt": "Be brief."}))
+    publish_tiny_reward_model(settings, "rm", chat=True, max_length=128)
+    return settings
+
+
 class Server(httpx.Client):
     def __init__(self, app, url):
         super().__init__(base_url=url, trust_env=False, timeout=240)
@@ -63,7 +96,8 @@ class Server(httpx.Client):
         return self.answer("/v1/score", model=model, inputs=inputs, **options)["scores"]
 
     def loaded(self):
-        return sorted(model["model"].rpartition("/")[2] for model in self.get("/v1/models").json()["data"])
+        listed = self.get("/v1/models").json()["data"]
+        return sorted({model["model"].rpartition("/")[2] for model in listed if model["devices"]})
 
     def metric(self, name, **labels):
         return self.app.state.registry.get_sample_value(f"prefloop_reward_{name}", labels)
@@ -72,13 +106,31 @@ class Server(httpx.Client):
         self.answer("/v1/models/load", model=name)
         return next(model for _, model in self.app.state.scoring.pool.loaded() if name in model.name)
 
+    def openai(self, key="none"):
+        import openai
+
+        http = openai.DefaultHttpxClient(trust_env=False)
+        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0, timeout=240, http_client=http)
+
+    @contextmanager
+    def connect(self, path, body):
+        """Send a request, and hang up at the end of the block."""
+        with closing(HTTPConnection(self.base_url.host, self.base_url.port)) as connection:
+            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
+            yield
+
+    def policy(self, name):
+        pinned = self.answer("/v1/chat/completions", model=name, messages=[user("Hi")], max_tokens=1)["model"]
+        return next(model for _, model in self.app.state.scoring.pool.loaded() if model.name == pinned)
+
 
 class Gate:
     """Holds a real model at the start of its forward pass until opened, so that a test decides what queues up."""
 
-    def __init__(self, scorer):
+    def __init__(self, holder):
+        """`holder` has a `network`: it is a scorer, or a loaded model."""
         self.reached, self.opened = threading.Event(), threading.Event()
-        self._hook = scorer.network.model.get_input_embeddings().register_forward_pre_hook(self._wait)
+        self._hook = holder.network.model.get_input_embeddings().register_forward_pre_hook(self._wait)
 
     def _wait(self, module, arguments):
         self.reached.set()
@@ -100,6 +152,12 @@ def server(zoo_settings):
         yield _start(stack, zoo_settings, reward_model="chat", reward_max_inputs=100, reward_max_characters=100_000)
 
 
+@pytest.fixture(scope="module")
+def chat_server(policies):
+    with ExitStack() as stack:
+        yield _start(stack, policies)
+
+
 @pytest.fixture
 def start_server():
     with ExitStack() as stack:
@@ -109,6 +167,6 @@ def start_server():
 @pytest.fixture
 def hold(start_server):  # depends on it so that gates open before servers stop
     gates = []
-    yield lambda scorer: gates.append(Gate(scorer)) or gates[-1]
+    yield lambda holder: gates.append(Gate(holder)) or gates[-1]
     for gate in gates:
         gate.open()

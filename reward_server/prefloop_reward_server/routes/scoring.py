@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from fastapi import APIRouter, Request
 
 from prefloop.spec.scoring import (
-    LoadedModels,
     LoadRequest,
     ModelInfo,
     RankedResponse,
@@ -44,12 +43,6 @@ async def rank(body: RankRequest, request: Request) -> RankResponse:
 async def load_model(body: LoadRequest, request: Request) -> ModelInfo:
     """Load a model unless it is loaded, and give its pinned name, labels, length limit and score statistics."""
     return await unless_abandoned(request, service_of(request).load(body, restricted=is_restricted(request)))
-
-
-@router.get("/models")
-async def list_loaded_models(request: Request) -> LoadedModels:
-    """The models in memory that the caller may use. The API lists all published ones."""
-    return LoadedModels(data=service_of(request).loaded(restricted=is_restricted(request)))
 
 
 async def _score(request: Request, options: ScoringOptions, inputs: Sequence[Input], field: str) -> ScoreResponse:

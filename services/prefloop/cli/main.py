@@ -37,7 +37,8 @@ _COMMANDS = {
     "workers": _Command("jobs", "workers", "Train"),
     "models": _Command("models", "app", "Use a model", "models"),
     "score": _Command("score", "score", "Use a model"),
-    "generate": _Command("local", "generate", "Use a model", "models"),
+    "chat": _Command("chat", "chat", "Use a model"),
+    "generate": _Command("generate", "generate", "Use a model", "models"),
 }
 
 

@@ -4,7 +4,7 @@ import os
 import string
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 import httpx
 
+from prefloop.client.chat import ChatOptions, MessagesLike
 from prefloop.client.downloads import unpack
 from prefloop.client.following import JobFailed, follow_job, follow_log, read_update
 from prefloop.client.progress import show_progress
@@ -22,6 +23,7 @@ from prefloop.client.trl import RewardFunction
 from prefloop.client.uploads import Data, LocalData, form_fields, open_data
 from prefloop.errors import InvalidInput, PrefloopError
 from prefloop.files import require_free_folder
+from prefloop.spec.chat import ChatChunk, ChatCompletion
 from prefloop.spec.records import (
     Artifact,
     Checkpoint,
@@ -243,6 +245,17 @@ class Client:
     def reward_function(self, model: str | None = None, **options: Unpack[ScoreOptions]) -> RewardFunction:
         """A callable for the `reward_funcs` of TRL's GRPO and RLOO trainers."""
         return RewardFunction(self.rewards, model, **options)
+
+    # Chat
+
+    def chat(self, model: str, messages: MessagesLike, **options: Unpack[ChatOptions]) -> ChatCompletion:
+        """A published policy's replies to a string, or to a list of messages."""
+        return self.rewards.chat(model, messages, **options)
+
+    def stream_chat(
+        self, model: str, messages: MessagesLike, **options: Unpack[ChatOptions]
+    ) -> Generator[ChatChunk, None, None]:
+        return self.rewards.stream_chat(model, messages, **options)
 
     def close(self) -> None:
         self._api.close()

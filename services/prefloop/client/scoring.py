@@ -6,6 +6,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 from pydantic import BaseModel, FiniteFloat
 
+from prefloop.client.chat import ChatMethods
 from prefloop.client.transport import BadAnswer, Transport
 from prefloop.errors import InvalidInput, TooLarge
 from prefloop.spec.rows import Message, TemplateInputs
@@ -37,7 +38,7 @@ class _Scores(BaseModel):
     usage: Usage | None = None
 
 
-class RewardClient:
+class RewardClient(ChatMethods):
     """Safe to share between threads. Raises `Unavailable` once a server that is down or busy has used up `retries`."""
 
     def __init__(self, url: str, api_key: str | None = None, *, timeout_seconds: float = 600, retries: int = 8) -> None:

@@ -32,6 +32,7 @@ _BY_STATUS: dict[int, type[errors.PrefloopError]] = {
         errors.InvalidInput,
     )
 }
+_BY_STATUS[400] = errors.InvalidInput  # OpenAI's status for it
 
 
 class ClientSettings(Settings):
@@ -105,9 +106,12 @@ class Transport:
         return retrying(self._send_once, method, path, **options)
 
     @contextmanager
-    def stream(self, path: str, params: Mapping[str, Any] | None = None) -> Iterator[httpx.Response]:
-        """A GET whose body is read by the caller."""
-        with closing(self.send("GET", path, params=params, stream=True)) as response, self._network_errors():
+    def stream(
+        self, path: str, params: Mapping[str, Any] | None = None, *, body: Any = None
+    ) -> Iterator[httpx.Response]:
+        """A GET, or the POST of a `body`, whose answer is read by the caller."""
+        response = self.send("GET" if body is None else "POST", path, params=params, body=body, stream=True)
+        with closing(response), self._network_errors():
             yield response
 
     def close(self) -> None:

@@ -46,11 +46,6 @@ class Scorer:
             result[batch] = network.logits([texts[index] for index in batch]).cpu()
         return result
 
-    def storages(self) -> dict[int, int]:
-        """The size in bytes of each block of memory that the model holds, by address."""
-        storages = [tensor.untyped_storage() for tensor in (*self.network.parameters(), *self.network.buffers())]
-        return {storage.data_ptr(): storage.nbytes() for storage in storages}
-
 
 def load_scorer(
     source: ModelSource,

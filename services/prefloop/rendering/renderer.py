@@ -63,13 +63,15 @@ class Renderer:
         self._bos_id = tokenizer.bos_token_id
         self._frame = read_frame(tokenizer, pair=False)
         self._codec = Codec(tokenizer)
-        self._anchor = self._codec.encode(["a"])[0]
-        self._reply_markup = ""
+        self.anchor = self._codec.encode(["a"])[0]
+        """A word to decode ids behind, since SentencePiece drops the space that starts a text."""
+        self.reply_markup = ""
+        """What the template writes between its generation prompt and a reply's content."""
         stop_ids = {tokenizer.eos_token_id, *eos_ids}
         self._style: ChatStyle | PlainStyle | PairStyle
         if text_format.template is not None:
             self._style = ChatStyle(tokenizer, self._codec, text_format.template, text_format.options)
-            self._reply_markup, closing_ids = self._style.around_reply(tokenizer)
+            self.reply_markup, closing_ids = self._style.around_reply(tokenizer)
             stop_ids.update(closing_ids)
         elif self.is_encoder:
             self._style = PairStyle(tokenizer, self._codec, self._frame)
@@ -196,12 +198,14 @@ class Renderer:
     def decode_reply(self, prompt_ids: Sequence[int], reply_ids: Sequence[int]) -> str:
         """A sampled reply up to its first stop token, such that `encode` rebuilds the text that the policy wrote."""
         ids = list(itertools.takewhile(lambda token: token not in self.stop_ids, reply_ids))
-        if len(prompt_ids) <= self._lead(tuple(prompt_ids)):
+        if not (anchor := self.reply_anchor(prompt_ids)):
             return self._codec.decode(ids)
-        # SentencePiece drops the space that starts a text, so decode behind a word. The prompt's own last tokens
-        # would not do: they may start in the middle of a character.
-        text = self._codec.decode(self._anchor + ids).removeprefix(self._codec.decode(self._anchor))
-        return text.removeprefix(self._reply_markup)
+        text = self._codec.decode(anchor + ids).removeprefix(self._codec.decode(anchor))
+        return text.removeprefix(self.reply_markup)
+
+    def reply_anchor(self, prompt_ids: Sequence[int]) -> list[int]:
+        """The `anchor`, unless the reply starts the text. The prompt's last tokens may start inside a character."""
+        return [] if len(prompt_ids) <= self._lead(tuple(prompt_ids)) else self.anchor
 
     def join(self, prompt_of: Tokens, reply_of: Tokens) -> Tokens:
         """One text's prompt followed by another's reply, within the limit: KTO's mismatched completion."""

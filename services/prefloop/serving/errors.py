@@ -33,10 +33,10 @@ def error_response(error: PrefloopError) -> Response:
 
 def install_error_handlers(app: FastAPI) -> None:
     for kind in (PrefloopError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
-        app.add_exception_handler(kind, _handle)
+        app.add_exception_handler(kind, handle_error)
 
 
-async def _handle(request: Request, error: Exception) -> Response:
+async def handle_error(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException) and isinstance(error.__cause__, PrefloopError):
         error = error.__cause__  # FastAPI wraps whatever is raised while it reads a body
     if isinstance(error, PrefloopError):

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, ValidationError
 
 from prefloop.spec.base import Strict
-from prefloop.spec.model import ModelName
+from prefloop.spec.model import ModelKind, ModelName
 from prefloop.spec.rows import Completion, Message, Prompt, TemplateInputs
 
 MAX_KEEP_ALIVE_SECONDS = 86_400
@@ -149,13 +149,13 @@ class LoadRequest(Strict):
     """Do not evict the model for this long."""
 
 
-class _Answer(BaseModel):
+class Answer(BaseModel):
     """Unknown fields are ignored, so that a client can read a later server's answers."""
 
     model_config = ConfigDict(allow_inf_nan=False, use_attribute_docstrings=True)
 
 
-class Usage(_Answer):
+class Usage(Answer):
     tokens: int = 0
     """The length of all inputs as the model read them."""
     prompts_cut: int = 0
@@ -168,7 +168,7 @@ class Usage(_Answer):
     """Inputs with tools, tool calls, tool results or reasoning that the chat template leaves out. Absent at 0."""
 
 
-class ScoreResponse(_Answer):
+class ScoreResponse(Answer):
     model: str
     """The pinned name of the model that answered: `name@version`, `id@commit`, or a folder."""
     scores: list[float]
@@ -176,13 +176,13 @@ class ScoreResponse(_Answer):
     usage: Usage = Usage()
 
 
-class RankedResponse(_Answer):
+class RankedResponse(Answer):
     index: int
     """The response's position in the request."""
     score: float
 
 
-class RankResponse(_Answer):
+class RankResponse(Answer):
     model: str
     """The pinned name of the model that answered."""
     results: list[RankedResponse]
@@ -190,12 +190,12 @@ class RankResponse(_Answer):
     usage: Usage = Usage()
 
 
-class ScoreStatistics(_Answer):
+class ScoreStatistics(Answer):
     mean: float
     std: float
 
 
-class ModelInfo(_Answer):
+class ModelInfo(Answer):
     model: str
     """The pinned name. Requests that use it get this very version or an error."""
     labels: list[str]
@@ -213,9 +213,20 @@ class ModelInfo(_Answer):
 
 
 class LoadedModelInfo(ModelInfo):
+    """A model in memory, or a published policy. It is also a model as OpenAI's protocol lists one."""
+
+    id: str = ""
+    """The name to ask for it by."""
+    object: Literal["model"] = "model"
+    created: int = 0
+    """When it was published, in seconds since 1970."""
+    owned_by: str = "prefloop"
+    kind: ModelKind = "reward_model"
+    """A policy chats. It has no labels, and until it is loaded its `max_length` is the server's limit."""
     devices: list[str]
+    """Empty for a policy that is not in memory."""
     memory_bytes: int
-    """The size of its weights, including those that it shares with other models."""
+    """The size of its weights, including those that it shares with other models, and of a policy's KV cache."""
     keep_alive_seconds: float
     """How much longer it is held against eviction."""
     attention: str | None = None
@@ -224,6 +235,7 @@ class LoadedModelInfo(ModelInfo):
     """Why it runs more slowly than it should: a fast path failed its check, or torch cannot use the GPU."""
 
 
-class LoadedModels(_Answer):
+class LoadedModels(Answer):
+    object: Literal["list"] = "list"
     data: list[LoadedModelInfo]
     has_more: bool = False

@@ -13,7 +13,7 @@ from prefloop.rewards.remote import RemoteModel
 from prefloop.rewards.rules import Rule
 from prefloop.spec.rewards import RewardSpec
 from prefloop.spec.rows import Message, PromptRow, reply_text
-from prefloop_worker.training.policy.parsing import ReplyParser
+from prefloop_worker.training.policy.parsing import reply_parser
 from tests.support.conversations import TOOLS, assistant, policy_spec, template_model, tool_call
 from tests.support.ppo import LETTERS, ppo_spec
 from tests.support.reward_server import running_reward_server
@@ -33,7 +33,7 @@ def parsed(renderer, written, row=ROW):
         start = text.reply_start
         ids = text.ids[: next(at for at in range(start, len(text.ids)) if text.ids[at] in renderer.stop_ids) + 1]
     sample = Sample(Tokens(ids, start), ids[-1] in renderer.stop_ids, *torch.zeros(3, len(ids) - start))
-    return ReplyParser(renderer).reply(row, sample)
+    return reply_parser(renderer).reply(row, sample)
 
 
 @pytest.mark.parametrize("name", ["qwen3", "qwen3_5_think", "gptoss", "glm4_7", "nemotron_3_nano", "chatml"])

@@ -1,1 +1,1 @@
-"""The parts of `prefloop score`: reading rows, scoring them and writing them out."""
+"""The parts of `prefloop score` and `generate --file`: reading rows, sending them and writing them out."""

@@ -1,13 +1,13 @@
 """From a file's records to inputs for the reward server, without holding the file in memory."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Generic, TypeVar
 
 from pydantic_core import to_json
 
@@ -45,24 +45,40 @@ _QUESTIONS = ("prompt", "instruction", "question", "query")
 _SHAPES = "a prompt and a response, chosen and rejected, messages, or text"
 
 Given = tuple[tuple[str, str], ...]
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Purpose(Generic[Item]):
+    """What a file is read for."""
+
+    read: Callable[[Record, Given, dict[str, None]], dict[str, Item]]
+    """A record's inputs. It may add remarks to its last argument, or raise `BadRow`."""
+    text_column: str
+    """What each line of a text file is."""
+    nothing: str
+    """The error where no row has an input."""
 
 
 @dataclass
-class InputRow:
+class InputRow(Generic[Item]):
     place: str
     """Such as `Line 7`."""
     record: Record
-    inputs: dict[str, ScoreInput] = field(default_factory=dict)
-    """By the name of the column that each one's score goes in."""
+    inputs: dict[str, Item] = field(default_factory=dict)
+    """By the name of the column that each one's result goes in."""
     scores: dict[str, float] = field(default_factory=dict)
     error: str | None = None
 
 
-class InputFile:
+class InputFile(Generic[Item]):
     """Reads the file once to count its rows and learn its columns, and again for each iteration."""
 
-    def __init__(self, file: IO[bytes], filename: str, given: Given, options: IntakeOptions) -> None:
+    def __init__(
+        self, file: IO[bytes], filename: str, given: Given, options: IntakeOptions, purpose: Purpose[Item]
+    ) -> None:
         self._file, self._filename, self._given, self._options = file, filename, given, options
+        self._purpose = purpose
         self.notes: list[str] = []
         self.count = 0
         self.columns: dict[str, None] = {}
@@ -77,9 +93,9 @@ class InputFile:
             if column and column not in self.columns:
                 raise DataError(f"--columns {part}: There is no column {quote(column)}. {self._list_columns()}")
         if not self.score_columns:
-            raise DataError(f"No row can be scored. {first_error or 'The file has none.'} {self._list_columns()}")
+            raise DataError(f"{purpose.nothing} {first_error or 'The file has none.'} {self._list_columns()}")
 
-    def __iter__(self) -> Iterator[InputRow]:
+    def __iter__(self) -> Iterator[InputRow[Item]]:
         with open_source(self._file, self._filename, self._options, _LIMITS) as source:
             self.notes, unread = source.notes, dict[str, None]()
             head = list(islice(source.records, _SAMPLE_ROWS))
@@ -90,9 +106,13 @@ class InputFile:
                 if isinstance(record, BadRow):
                     yield InputRow(place, {}, error=f"{place}: {record.detail}")
                     continue
-                row = InputRow(place, {"text": record["prompt"]} if source.origin.format == "text" else record)
+                is_line = source.origin.format == "text"
+                row = InputRow[Item](place, {self._purpose.text_column: record["prompt"]} if is_line else record)
                 try:
-                    row.inputs = _inputs(decode_cells(dict(row.record), lists, number, _LIMITS), self._given, unread)
+                    decoded = decode_cells(dict(row.record), lists, number, _LIMITS)
+                    if isinstance(decoded, BadRow):
+                        raise decoded
+                    row.inputs = self._purpose.read(decoded, self._given, unread)
                 except BadRow as problem:
                     row.error = f"{place}: {problem.detail}"
                 yield row
@@ -103,10 +123,10 @@ class InputFile:
 
 
 @contextmanager
-def open_rows(path: Path, columns: str, options: IntakeOptions) -> Iterator[InputFile]:
+def open_rows(path: Path, columns: str, options: IntakeOptions, purpose: Purpose[Item]) -> Iterator[InputFile[Item]]:
     given = _given_columns(columns)
     with open_seekable(sys.stdin.buffer if str(path) == "-" else path) as file:
-        yield InputFile(file, path.name, given, options)
+        yield InputFile(file, path.name, given, options, purpose)
 
 
 def _given_columns(text: str) -> Given:
@@ -144,23 +164,32 @@ def _find_columns(columns: tuple[str, ...], given: Given) -> dict[str, str]:
     return found
 
 
-def _inputs(record: Record | BadRow, given: Given, notes: dict[str, None]) -> dict[str, ScoreInput]:
-    if isinstance(record, BadRow):
-        raise record
-    present = tuple(column for column, value in record.items() if not is_missing(value))
-    columns = _find_columns(present, given)
+def find_parts(record: Record, given: Given) -> dict[str, str]:
+    return _find_columns(tuple(column for column, value in record.items() if not is_missing(value)), given)
+
+
+def _inputs(record: Record, given: Given, notes: dict[str, None]) -> dict[str, ScoreInput]:
+    columns = find_parts(record, given)
     fields = {part: record[column] for part, column in columns.items()}
-    template = TemplateInputs() if "text" in fields and len(fields) == 1 else _template(record, columns, given, notes)
+    template = (
+        TemplateInputs() if "text" in fields and len(fields) == 1 else find_template(record, columns, given, notes)
+    )
     inputs = _shape(fields, template, promptless=("prompt", "") in given, prompt_named="prompt" in dict(given))
+    return {name: require_text(item) for name, item in inputs.items()}
+
+
+SCORING = Purpose(_inputs, text_column="text", nothing="No row can be scored.")
+
+
+def require_text(item: Item) -> Item:
     try:
-        for item in inputs.values():
-            to_json(item)
+        to_json(item)
     except ValueError:
         raise BadRow("invalid_text", "It holds bytes that are not text. Check the file's encoding.") from None
-    return inputs
+    return item
 
 
-def _template(record: Record, columns: dict[str, str], given: Given, notes: dict[str, None]) -> TemplateInputs:
+def find_template(record: Record, columns: dict[str, str], given: Given, notes: dict[str, None]) -> TemplateInputs:
     """The row's tools and template options, found as an upload finds them."""
     prompt = columns.get("prompt") or columns.get("messages", "")
     named, refused = {part: name for part, name in given if name}, {part for part, name in given if not name}

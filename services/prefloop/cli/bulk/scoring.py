@@ -1,21 +1,18 @@
 """Sending a file's rows to the reward server, a batch at a time."""
 
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Unpack
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-
 from prefloop.cli.bulk.reading import InputFile, InputRow
-from prefloop.cli.bulk.writing import Writer, open_output
+from prefloop.cli.bulk.writing import Writer, open_output, progress_bar
 from prefloop.cli.output import err
 from prefloop.client.scoring import RewardClient, ScoreOptions
-from prefloop.client.transport import ClientSettings
 from prefloop.errors import DataError, InvalidInput, TooLarge
+from prefloop.spec.scoring import ScoreInput
 from prefloop.terminal import plain
 
 _INPUT_PREFIX = re.compile(r"^inputs[\w.]*: ")
@@ -32,7 +29,7 @@ class _Run:
     escaped: int = 0
     unwritten: int = 0
 
-    def score(self, rows: Sequence[InputRow]) -> None:
+    def score(self, rows: Sequence[InputRow[ScoreInput]]) -> None:
         """The server refuses a whole request for one bad input, so a refused batch is halved until it is alone."""
         try:
             answer = self.client.score(self.model, [i for row in rows for i in row.inputs.values()], **self.options)
@@ -56,36 +53,33 @@ class _Run:
 
 
 def score_rows(
-    rows: InputFile, model: str, output: Path | None, is_csv: bool, batch_size: int, **options: Unpack[ScoreOptions]
+    client: RewardClient,
+    rows: InputFile[ScoreInput],
+    model: str,
+    output: Path | None,
+    is_csv: bool,
+    batch_size: int,
+    **options: Unpack[ScoreOptions],
 ) -> None:
-    settings = ClientSettings()
-    with RewardClient(settings.reward_url, settings.key_for(settings.reward_url), retries=5) as client:
-        # No inputs: this pins the version and checks the options before an earlier output is overwritten.
-        options["keep_alive_seconds"] = _KEEP_ALIVE_SECONDS
-        run = _Run(client, client.score(model, [], **options).model or model, options)
-        failed, first_error = 0, None
-        with open_output(output) as stream, _progress_bar(output) as progress:
-            writer = Writer(stream, rows, is_csv)
-            task, remaining = progress.add_task("", total=rows.count), iter(rows)
-            while batch := list(islice(remaining, batch_size)):
-                run.score([row for row in batch if row.error is None])
-                writer.write(batch)
-                errors = [row.error for row in batch if row.error is not None]
-                failed, first_error = failed + len(errors), first_error or next(iter(errors), None)
-                progress.advance(task, len(batch))
+    # No inputs: this pins the version and checks the options before an earlier output is overwritten.
+    options["keep_alive_seconds"] = _KEEP_ALIVE_SECONDS
+    run = _Run(client, client.score(model, [], **options).model or model, options)
+    failed, first_error = 0, None
+    with open_output(output) as stream, progress_bar("Scoring", output) as progress:
+        writer = Writer(stream, rows, is_csv)
+        task, remaining = progress.add_task("", total=rows.count), iter(rows)
+        while batch := list(islice(remaining, batch_size)):
+            run.score([row for row in batch if row.error is None])
+            writer.write(batch)
+            errors = [row.error for row in batch if row.error is not None]
+            failed, first_error = failed + len(errors), first_error or next(iter(errors), None)
+            progress.advance(task, len(batch))
     for remark in _remarks(rows, writer, run, scored=rows.count - failed):
         err.print(plain(remark), soft_wrap=True)
     if failed:
         raise DataError(
             f"{failed:,} of {rows.count:,} rows have no score; `{writer.names['error']}` says why. {first_error}"
         )
-
-
-def _progress_bar(output: Path | None) -> Progress:
-    """Not where rows are being printed to the same terminal."""
-    hidden = not err.is_terminal or (output is None and sys.stdout.isatty())
-    columns = ("Scoring", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    return Progress(*columns, console=err, transient=True, disable=hidden, redirect_stdout=False)
 
 
 def _reason(error: InvalidInput | TooLarge) -> str:
@@ -95,7 +89,7 @@ def _reason(error: InvalidInput | TooLarge) -> str:
     return reason
 
 
-def _remarks(rows: InputFile, writer: Writer, run: _Run, *, scored: int) -> list[str]:
+def _remarks(rows: InputFile[ScoreInput], writer: Writer, run: _Run, *, scored: int) -> list[str]:
     remarks = [*rows.notes, f"Scored {scored:,} of {rows.count:,} rows with {run.model}."]
     if run.prompts_cut or run.responses_cut:
         remarks.append(f"Cut to fit: {run.prompts_cut:,} at the start, {run.responses_cut:,} at the response's end.")

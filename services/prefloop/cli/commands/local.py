@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from prefloop.cli.output import JsonFlag, out, print_json
+from prefloop.cli.output import out, print_json
 from prefloop.client import Client
 from prefloop.settings import Settings
 from prefloop.storage.layout import Layout
@@ -33,16 +33,10 @@ def export(
     out.print(plain(f"Exported {source.name} to {folder}."))
 
 
-def generate(
-    model: ModelArgument,
-    prompt: Annotated[str, typer.Argument(metavar="PROMPT")],
-    max_new_tokens: Annotated[int, typer.Option(min=1, help="The most tokens in a reply.")] = 64,
-    temperature: Annotated[float, typer.Option(min=0.01, help="The sampling temperature.")] = 1.0,
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Both models sample with this seed.")] = 0,
-    system: Annotated[str | None, typer.Option(help="A system prompt. Default: the one used in training.")] = None,
-    as_json: JsonFlag = False,
+def compare(
+    model: str, prompt: str, max_new_tokens: int, temperature: float, seed: int, system: str | None, as_json: bool
 ) -> None:
-    """Sample a tuned policy's reply, beside its starting model's."""
+    """Print a tuned policy's reply, beside its starting model's."""
     with _downloaded(model, with_start=True) as (source, settings):
         from prefloop.modeling.comparison import compare_replies
 

@@ -1,10 +1,11 @@
-"""What the commands that call the API share."""
+"""What the commands that call a server share."""
 
 from typing import Annotated
 
 import typer
 
-from prefloop.client import Client
+from prefloop.client import Client, RewardClient
+from prefloop.client.transport import ClientSettings
 
 Limit = Annotated[int, typer.Option(min=0, help="The most to show; 0 shows all.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
@@ -13,6 +14,11 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 def connect() -> Client:
     # Someone at a terminal would rather hear soon that the server is down.
     return Client(retries=2)
+
+
+def connect_rewards(*, retries: int) -> RewardClient:
+    settings = ClientSettings()
+    return RewardClient(settings.reward_url, settings.key_for(settings.reward_url), retries=retries)
 
 
 def confirm_deletion(what: str, yes: bool) -> None:

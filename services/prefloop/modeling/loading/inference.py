@@ -57,15 +57,21 @@ class SharedBases:
         self._bases: weakref.WeakValueDictionary[object, Weights] = weakref.WeakValueDictionary()
 
     def copy_of(self, key: object, load: Callable[[], Weights]) -> Weights:
-        """New modules and a new head, around the same backbone tensors."""
+        """New modules around the same tensors, but for a classifier's head, which each model fills with its own."""
         base = self._bases.get(key)
         if base is None:
             base = self._bases[key] = load()
-        head = {id(weight) for weight in head_parameters(base.model).values()}
+        head = set() if base.model.can_generate() else {id(weight) for weight in head_parameters(base.model).values()}
         tensors = (*base.model.parameters(), *base.model.buffers())
         model = copy.deepcopy(base.model, {id(tensor): tensor for tensor in tensors if id(tensor) not in head})
         model.__dict__["shared_base"] = base
         return replace(base, model=model)
+
+
+def storages(network: torch.nn.Module) -> dict[int, int]:
+    """The size in bytes of each block of memory that a network holds, by address."""
+    blocks = [tensor.untyped_storage() for tensor in (*network.parameters(), *network.buffers())]
+    return {block.data_ptr(): block.nbytes() for block in blocks}
 
 
 def load_reward_model(
@@ -98,7 +104,9 @@ def load_reward_model(
         return network
 
 
-def load_policy(source: ModelSource, renderer: Renderer, settings: Settings, how: LoadOptions) -> Policy:
+def load_policy(
+    source: ModelSource, renderer: Renderer, settings: Settings, how: LoadOptions, bases: SharedBases | None = None
+) -> Policy:
     """A language model. Its `adapter` is set only where switching that off gives the model that it started from."""
     require_decoder(source, renderer)
     require_policy(source, settings)
@@ -106,7 +114,7 @@ def load_policy(source: ModelSource, renderer: Renderer, settings: Settings, how
     with _LOADING:
         if source.is_adapter:
             saved = SavedAdapter(source)
-            model = _bare_weights(source, saved, renderer, settings, options, None).model
+            model = _bare_weights(source, saved, renderer, settings, options, bases).model
             adapter = saved.apply_to(model)
             adapter = adapter if saved.is_one_stage else None
         else:

@@ -1,0 +1,1 @@
+"""Chat with published policies, on the devices that scoring leaves idle."""
