@@ -3,6 +3,7 @@
 from prefloop.estimate.job import find_critic, read_job
 from prefloop.estimate.report import estimate
 from prefloop.estimate.rows import KnownRows
+from prefloop.jobs.queue.needs import devices_taken
 from prefloop.jobs.store import Store
 from prefloop.jobs.workers import list_workers
 from prefloop.spec.estimate import Estimate
@@ -17,7 +18,7 @@ def estimate_for_workers(
     """The estimate where room is tightest, and a warning if that is too tight: the queue does not look at memory."""
     critic = find_critic(spec, store.settings)
     job = read_job(spec, source, critic, store.settings, rows)
-    estimates = [estimate(job, device) for device in _devices(store, spec.resources.devices)] or [estimate(job)]
+    estimates = [estimate(job, device) for device in _devices(store, spec)] or [estimate(job)]
     tightest = max(estimates, key=lambda each: each.needed_bytes / (each.device_bytes or float("inf")))
     if tightest.fits is not False:
         return tightest, []
@@ -27,8 +28,10 @@ def estimate_for_workers(
     return tightest, [warning]
 
 
-def _devices(store: Store, count: int) -> list[Device]:
+def _devices(store: Store, spec: JobSpec) -> list[Device]:
     """The smallest device that each live worker would give the job, once for each make and size."""
-    workers = [each for each in list_workers(store) if each.status in ("idle", "busy") and len(each.devices) >= count]
+    count, vllm = spec.resources.devices, spec.vllm_devices()
+    live = [each for each in list_workers(store) if each.status in ("idle", "busy") and (each.vllm or not vllm)]
+    workers = [each for each in live if len(each.devices) >= devices_taken(each, count, vllm)]
     smallest = [min(worker.devices[:count], key=lambda device: device.memory_bytes or 0) for worker in workers]
     return list({(device.name, device.memory_bytes): device for device in smallest}.values())

@@ -9,6 +9,16 @@ from prefloop.spec.kinds import AnyJobSpec
 from prefloop.spec.train import default_token_budget
 
 
+class VllmLaunch(BaseModel):
+    """How this worker starts vLLM for the job."""
+
+    command: list[str]
+    gpus: list[str] = []
+    """As CUDA_VISIBLE_DEVICES names them. Without any, it runs on the CPU."""
+    start_seconds: float
+    stall_seconds: float
+
+
 class Task(BaseModel):
     """One attempt at a job. Published models in `spec` are pinned to a version."""
 
@@ -22,6 +32,7 @@ class Task(BaseModel):
     """Where a job that is now trained further had ended. What ended it there is forgiven."""
     token_budget: int | None = None
     """Replaces the spec's budget after the job has run out of memory."""
+    vllm: VllmLaunch | None = None
 
     def budget_in_force(self, device_type: str) -> int:
         return self.token_budget or self.spec.requested_token_budget() or default_token_budget(device_type)

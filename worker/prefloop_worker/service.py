@@ -23,6 +23,7 @@ from prefloop.spec.records import Device
 from prefloop_worker.pushing import push_version
 from prefloop_worker.settings import WorkerSettings
 from prefloop_worker.supervisor.supervisor import Supervisor
+from prefloop_worker.supervisor.vllm import vllm_launch
 
 _PUSH_POLL_SECONDS = 2.0
 
@@ -33,7 +34,8 @@ class WorkerService:
     def __init__(self, store: Store, settings: WorkerSettings, devices: list[Device]) -> None:
         self._store = store
         self._settings = settings
-        self._identity = WorkerIdentity(new_id("worker"), socket.gethostname(), os.getpid(), devices)
+        vllm = vllm_launch(settings, []) is not None
+        self._identity = WorkerIdentity(new_id("worker"), socket.gethostname(), os.getpid(), devices, vllm)
         self._busy = threading.Lock()
         self.shutdown = threading.Event()
         self._supervisor = Supervisor(store, settings, devices, self.shutdown)

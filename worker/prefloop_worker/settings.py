@@ -17,3 +17,8 @@ class WorkerSettings(JobSettings):
     stall_seconds: float = Field(1800, gt=0, description="A trainer that is silent for this long is restarted.")
     load_seconds: float = Field(7200, gt=0, description="The same, while it downloads and loads its model.")
     poll_seconds: float = Field(30, gt=0, description="How often an idle worker looks for a job without a wake-up.")
+    vllm_command: str | None = Field(
+        None, description="Starts vLLM's server, as `/opt/vllm/bin/vllm serve` does, with any flags of yours."
+    )
+    vllm_start_seconds: float = Field(1800, gt=0, description="How long vLLM may take to start, or to load weights.")
+    vllm_stall_seconds: float = Field(300, gt=0, description="A vLLM that makes no token for this long is restarted.")

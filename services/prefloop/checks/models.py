@@ -60,6 +60,7 @@ def check_files(spec: JobSpec, source: ModelSource, settings: Settings) -> None:
             with under("model.quantization"):
                 require_quantizable(level, settings)
         check_weights(source, settings)
+        check_vllm_devices(spec, stack[-1])
         if spec.model.train_last_layers:
             # A vision tower may have more layers than the text model, which the trainer counts once it is built.
             numbers = [int(found[1]) for found in map(_LAYER.search, stack[-1].weight_shapes()) if found]
@@ -74,6 +75,20 @@ def check_weights(source: ModelSource, settings: Settings) -> None:
             level.require_weights()
     if stack[-1].ref.origin == "folder":
         stack[-1].weight_files()
+
+
+def check_vllm_devices(spec: JobSpec, root: ModelSource) -> None:
+    """vLLM deals a layer's attention heads to its devices."""
+    config, devices = root.json(CONFIG_FILE), spec.vllm_devices()
+    config = config.get("text_config") or config
+    heads = config.get("num_attention_heads") or config.get("n_head")
+    if devices and isinstance(heads, int) and heads % devices:
+        even = ", ".join(str(count) for count in range(1, 9) if not heads % count)
+        raise ModelError(
+            f"generation.devices: vLLM cannot share the {heads} attention heads of {root.name} between {devices} "
+            f"devices. Use one of: {even}.",
+            param="generation.devices",
+        )
 
 
 def check_renderer(spec: JobSpec, source: ModelSource, renderer: Renderer, settings: Settings) -> None:

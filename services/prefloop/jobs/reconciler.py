@@ -12,6 +12,7 @@ from prefloop.jobs.db.database import Now
 from prefloop.jobs.db.tables import jobs, reconciler, workers
 from prefloop.jobs.queue.endings import end_cancelled, retry
 from prefloop.jobs.queue.leases import NO_LEASE
+from prefloop.jobs.queue.needs import VLLM_DEVICES, devices_taken, fits
 from prefloop.jobs.queue.queries import CLAIMABLE, QUEUE_ORDER
 from prefloop.jobs.registry.publications import confirm_written_versions
 from prefloop.jobs.registry.pushes import requeue_lost_pushes
@@ -100,15 +101,15 @@ def _enforce_cancels(connection: Connection) -> None:
 
 def _wake_ups_due(store: Store, connection: Connection) -> list[int]:
     """One wake-up for each idle worker that a queued job fits, so that messages never pile up."""
-    idle = sorted(len(worker.devices) for worker in read_workers(store, connection) if worker.status == "idle")
+    idle = [worker for worker in read_workers(store, connection) if worker.status == "idle"]
     due = or_(jobs.c.woken_at.is_(None), jobs.c.woken_at < Now() - WAKE_AGAIN_SECONDS).label("due")
     matched: list[str] = []
     sizes = []
-    for devices in idle:
-        fitting = select(jobs.c.id, jobs.c.devices, due).where(*CLAIMABLE, jobs.c.devices <= devices)
+    for worker in sorted(idle, key=lambda worker: (worker.vllm, len(worker.devices))):
+        fitting = select(jobs.c.id, jobs.c.devices, VLLM_DEVICES.label("vllm"), due).where(*CLAIMABLE, fits(worker))
         if job := connection.execute(fitting.where(jobs.c.id.not_in(matched)).order_by(*QUEUE_ORDER).limit(1)).first():
             matched.append(job.id)
             if job.due:
                 connection.execute(update(jobs).filter_by(id=job.id).values(woken_at=Now()))
-                sizes.append(job.devices)
+                sizes.append(devices_taken(worker, job.devices, job.vllm))
     return sizes

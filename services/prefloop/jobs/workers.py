@@ -17,6 +17,7 @@ class WorkerIdentity:
     host: str
     pid: int
     devices: list[Device]
+    vllm: bool = False
 
 
 def report_in(store: Store, worker: WorkerIdentity, *, stopping: bool = False) -> None:
@@ -24,7 +25,7 @@ def report_in(store: Store, worker: WorkerIdentity, *, stopping: bool = False) -
     seen = {"seen_at": Now(), "stopping": stopping}
     with store.database.write_own_rows() as connection:
         if not connection.execute(update(workers).where(workers.c.id == worker.id).values(seen)).rowcount:
-            devices = [device.model_dump() for device in worker.devices]
+            devices = [device.model_dump() | {"vllm": worker.vllm} for device in worker.devices]
             fixed = {"id": worker.id, "host": worker.host, "pid": worker.pid, "devices": devices, "started_at": Now()}
             connection.execute(insert(workers).values(fixed | seen))
 
@@ -50,4 +51,5 @@ def read_workers(store: Store, connection: Connection) -> list[Worker]:
 
 def _worker(row: AnyRow, job_ids: list[str], lease_seconds: float) -> Worker:
     status = "lost" if row.silence > lease_seconds else "stopping" if row.stopping else "busy" if job_ids else "idle"
-    return Worker.model_validate(row._asdict() | {"status": status, "jobs": job_ids})
+    vllm = any(device.get("vllm") for device in row.devices)
+    return Worker.model_validate(row._asdict() | {"status": status, "jobs": job_ids, "vllm": vllm})

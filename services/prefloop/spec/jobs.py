@@ -56,6 +56,11 @@ class JobSpec(Strict):
         """How replies are sampled, for a job that reads only the prompts of its data."""
         return None
 
+    def vllm_devices(self) -> int:
+        """The GPUs that vLLM needs besides the trainer's. 0 for a job that does without it."""
+        generation = self.prompt_sampling()
+        return generation.devices if generation and generation.engine == "vllm" else 0
+
     def trained_turns(self) -> TrainedTurns | None:
         """None for a job that reads a text whole."""
         return None
@@ -119,6 +124,8 @@ class PolicyJob(TrainingJob):
         if self.judge and not self.data.evaluates:
             raise field_error("judge", "A judge needs held-out prompts. Set `data.eval` or `data.eval_fraction`.")
         only_evaluates = self.prompt_sampling() is None
+        if only_evaluates:
+            self.generation.require_local()
         if only_evaluates and self.data.max_length and "max_new_tokens" not in self.generation.model_fields_set:
             self.generation.max_new_tokens = min(self.generation.max_new_tokens, self.data.max_length // 2)
         return self

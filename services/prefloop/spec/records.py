@@ -172,6 +172,8 @@ class Worker(Described):
     pid: int
     status: Literal["idle", "busy", "stopping", "lost"]
     devices: list[Device]
+    vllm: bool = False
+    """Whether it takes jobs with `generation.engine: vllm`."""
     jobs: list[str]
     started_at: datetime
     seen_at: datetime

@@ -8,6 +8,8 @@ from prefloop.spec.base import Count, Strict, field_error
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
+MOST_STOP_STRINGS = 16
+
 
 def default_token_budget(device_type: str) -> int:
     return 2048 if device_type == "cpu" else 8192
@@ -117,6 +119,28 @@ class GenerationSpec(Strict):
     """The sampling temperature. PPO also computes its log-probs at this temperature."""
     system_prompt: str | None = Field(None, max_length=100_000)
     """Put before each prompt that has no system message."""
+    stop: list[Annotated[str, Field(min_length=1, max_length=200)]] = Field([], max_length=MOST_STOP_STRINGS)
+    """A reply also ends, as finished, at the first of these texts. Rewards see what precedes it."""
+    engine: Literal["local", "vllm"] = "local"
+    """What samples the rollouts that a job learns from. `vllm` needs a worker with PREFLOOP_VLLM_COMMAND."""
+    devices: int = Field(1, ge=1, le=64)
+    """With `engine: vllm`: the GPUs that vLLM spreads the model over, besides `resources.devices`."""
+
+    @model_validator(mode="after")
+    def _devices_are_for_vllm(self) -> Self:
+        if self.engine == "local" and self.devices > 1:
+            raise field_error(
+                "devices", "The local engine samples on `resources.devices`. Remove this, or set `engine: vllm`."
+            )
+        return self
+
+    def require_local(self) -> None:
+        """For the spec of a job that samples only to evaluate."""
+        if self.engine != "local":
+            raise field_error(
+                "generation.engine",
+                "vLLM samples rollouts, and this job has none: it samples only to evaluate. Remove this.",
+            )
 
     @classmethod
     def _remedy_for(cls, unknown: str) -> str:

@@ -5,6 +5,7 @@ models/<name>/<version>/                    a model folder: manifest, weights, t
 jobs/<id>/cache/                            hub rows and token ids, shared by the job's attempts
 jobs/<id>/attempt-<n>/trainer.log
 jobs/<id>/attempt-<n>/artifacts/            plots and tables
+jobs/<id>/attempt-<n>/vllm/                 the weights that vLLM reads, while the attempt runs
 jobs/<id>/attempt-<n>/checkpoints/step-<n>/ what resuming needs, and a model folder in model/
 """
 
@@ -27,6 +28,10 @@ class AttemptFolder:
     @property
     def artifacts(self) -> Path:
         return self.path / "artifacts"
+
+    @property
+    def vllm(self) -> Path:
+        return self.path / "vllm"
 
     def checkpoint(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step}"

@@ -127,7 +127,7 @@ def trainer_environment(settings: Settings, spec: JobSpec, devices: list[Device]
     if any(map(is_gpu, devices)):
         return environment
     if any(spec.reward_specs()):
-        # Threads that spin while they wait for scores take the cores from a reward server on the same machine.
+        # Threads that spin while they wait take the cores from a reward server or a vLLM on the same machine.
         environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     return environment | cpu_training_variables(environment)
 

@@ -21,6 +21,7 @@ from prefloop_worker.settings import WorkerSettings
 from prefloop_worker.supervisor.attempt import Attempt
 from prefloop_worker.supervisor.outcomes import complete_job, reserve_result, settle_attempt
 from prefloop_worker.supervisor.process import TRAINER_MODULE, TrainerProcess
+from prefloop_worker.supervisor.vllm import vllm_launch
 from prefloop_worker.supervisor.watch import Ending, Watch
 
 _PATIENCE_AT_SHUTDOWN_SECONDS = 15.0
@@ -68,11 +69,14 @@ class Supervisor:
         )
 
     def _train(self, attempt: Attempt, task: Task) -> Ending:
-        remove_folders(attempt.half_written())
-        devices = self.devices[: task.spec.resources.devices]
-        log = self.store.layout.attempt(task.job_id, task.attempt).log
-        trainer = TrainerProcess(task, self.settings, devices, log, self.trainer_module)
+        folders = [self.store.layout.attempt(task.job_id, number) for number in range(1, task.attempt + 1)]
+        remove_folders([*attempt.half_written(), *(each.vllm for each in folders)])
+        count = task.spec.resources.devices
+        if wanted := task.spec.vllm_devices():
+            task.vllm = vllm_launch(self.settings, self.devices[count : count + wanted])
+        trainer = TrainerProcess(task, self.settings, self.devices[:count], folders[-1].log, self.trainer_module)
         ending = Watch(attempt, trainer, self.settings, self.shutdown).until_ended()
+        remove_folders([folders[-1].vllm])
         remove_folders(self._patiently(attempt.flush))
         return ending
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select, update
 from prefloop.jobs.db.database import AnyRow, Now
 from prefloop.jobs.db.tables import jobs
 from prefloop.jobs.queue.events import add_event
-from prefloop.jobs.queue.needs import set_needs
+from prefloop.jobs.queue.needs import fits, set_needs
 from prefloop.jobs.queue.queries import CLAIMABLE, QUEUE_ORDER
 from prefloop.jobs.store import Store
 from prefloop.jobs.workers import WorkerIdentity
@@ -30,7 +30,7 @@ class Lease:
 
 def claim_job(store: Store, worker: WorkerIdentity) -> Lease | None:
     """Start a new attempt at the best queued job that this worker can run."""
-    best = select(jobs.c.id).where(*CLAIMABLE, jobs.c.devices <= len(worker.devices)).order_by(*QUEUE_ORDER).limit(1)
+    best = select(jobs.c.id).where(*CLAIMABLE, fits(worker)).order_by(*QUEUE_ORDER).limit(1)
     claim = (
         update(jobs)
         .where(jobs.c.id == best.correlate(None).scalar_subquery(), jobs.c.status == "queued")

@@ -1,17 +1,41 @@
-"""What a job depends on: earlier jobs, datasets and published models."""
+"""What a job depends on: earlier jobs, datasets, published models, and a worker that can run it."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import ColumnElement, Connection, Integer, and_, cast, delete, func, insert, select
 
 from prefloop.errors import Conflict
 from prefloop.jobs.db.tables import jobs, model_versions, needs
+from prefloop.jobs.workers import WorkerIdentity
 from prefloop.spec.base import MODEL_REFERENCE
 from prefloop.spec.jobs import JobSpec, TrainingJob
 from prefloop.spec.kinds import parse_spec
+from prefloop.spec.records import Worker
 
-NeedKind = Literal["job", "dataset", "model"]
+NeedKind = Literal["job", "dataset", "model", "vllm"]
+"""A need of vLLM is named by its number of devices."""
+Amount = TypeVar("Amount", int, ColumnElement[int])
+
+_engine = needs.alias("engine")
+VLLM_DEVICES = func.coalesce(
+    select(cast(_engine.c.name, Integer))
+    .where(_engine.c.job_id == jobs.c.id, _engine.c.kind == "vllm")
+    .correlate(jobs)
+    .scalar_subquery(),
+    0,
+)
+
+
+def devices_taken(worker: Worker | WorkerIdentity, trainer: Amount, vllm: Amount) -> Amount:
+    """A CPU is shared, so there vLLM runs beside the trainer."""
+    return trainer if worker.devices[0].id == "cpu" else trainer + vllm
+
+
+def fits(worker: Worker | WorkerIdentity) -> ColumnElement[bool]:
+    """The jobs that `worker` can run."""
+    has_room = devices_taken(worker, jobs.c.devices.expression, VLLM_DEVICES) <= len(worker.devices)
+    return has_room if worker.vllm else and_(has_room, VLLM_DEVICES == 0)
 
 
 def pinned_spec(document: dict[str, Any], pins: dict[str, str]) -> JobSpec:

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, exists, func, or_, select
 from prefloop.errors import NotFound
 from prefloop.jobs.db.database import AnyRow, Now, fetch_page
 from prefloop.jobs.db.tables import datasets, jobs, model_versions, needs
+from prefloop.jobs.queue.needs import VLLM_DEVICES, devices_taken
 from prefloop.jobs.store import Store
 from prefloop.jobs.workers import read_workers
 from prefloop.spec.kinds import KINDS, JobKind
@@ -25,8 +26,13 @@ CLAIMABLE = (
     ~exists().where(needs.c.job_id == jobs.c.id, *_UNMET),
 )
 QUEUE_ORDER = (jobs.c.priority.desc(), jobs.c.id)
-# Under a code that release 1's client knows, since it refuses any other.
+# Under codes that release 1's client knows, since it refuses any other.
 _PAUSING = Waiting(code="starting", message="Something that the job needs was down. It is tried again after a pause.")
+_NO_VLLM = Waiting(
+    code="no_worker",
+    message="No live worker has vLLM. Start one with PREFLOOP_VLLM_COMMAND, or submit the job with "
+    "`generation.engine: local`.",
+)
 
 
 @dataclass(frozen=True)
@@ -105,25 +111,33 @@ def _jobs(store: Store, connection: Connection, rows: Sequence[AnyRow]) -> list[
         unmet = unmet_jobs(connection, [row.id for row in queued])
         live = [worker for worker in read_workers(store, connection) if worker.status in ("idle", "busy")]
         now = connection.scalar(select(Now())) or 0.0
+        engines = select(jobs.c.id, VLLM_DEVICES).where(jobs.c.id.in_([row.id for row in queued]))
+        vllm = defaultdict(int, [(job_id, devices) for job_id, devices in connection.execute(engines)])
         waiting = {
-            row.id: _PAUSING if (row.retry_at or 0) > now else _waiting(row.devices, unmet[row.id], live)
+            row.id: _PAUSING if (row.retry_at or 0) > now else _waiting(row.devices, vllm[row.id], unmet[row.id], live)
             for row in queued
         }
     return [_job(row, waiting.get(row.id)) for row in rows]
 
 
-def _waiting(devices: int, unmet: list[AnyRow], live: list[Worker]) -> Waiting:
+def _waiting(devices: int, vllm: int, unmet: list[AnyRow], live: list[Worker]) -> Waiting:
     if unmet:
         return Waiting(code="after", message=f"Waiting for {', '.join(row.id for row in unmet)} to succeed.")
     if not live:
         return Waiting(code="no_worker", message="No worker is running. Start one with `prefloop worker`.")
-    able = [worker for worker in live if len(worker.devices) >= devices]
+    if not (live := [worker for worker in live if worker.vllm or not vllm]):
+        return _NO_VLLM
+    able = [worker for worker in live if len(worker.devices) >= devices_taken(worker, devices, vllm)]
     if not able:
-        most = max(len(worker.devices) for worker in live)
+        largest = max(live, key=lambda worker: len(worker.devices))
+        needed = devices_taken(largest, devices, vllm)
+        share = f", {vllm} of them for vLLM (`generation.devices`)" if needed > devices else ""
         return Waiting(
             code="too_few_devices",
-            message=f"The job needs {devices} devices, and the largest live worker has {most}. "
-            "Start a larger worker, or submit the job with a lower `resources.devices`.",
+            message=f"The job needs {needed} devices{share}, and the largest live worker{' with vLLM' * bool(vllm)} "
+            f"has {len(largest.devices)}. "
+            "Start a larger worker, or submit the job with "
+            + ("the local engine, or fewer devices." if vllm else "a lower `resources.devices`."),
         )
     if all(worker.status == "busy" for worker in able):
         return Waiting(code="workers_busy", message="Every worker that could run the job is busy.")

@@ -134,6 +134,8 @@ def _insert(connection: Connection, spec: JobSpec, key: str | None) -> str:
     set_needs(connection, job_id, "job", spec.after)
     set_needs(connection, job_id, "dataset", (source for _, source in spec.datasets() if isinstance(source, str)))
     set_needs(connection, job_id, "model", (name for _, name in spec.named_models()))
+    if spec.vllm_devices():
+        set_needs(connection, job_id, "vllm", [str(spec.vllm_devices())])
     return job_id
 
 

@@ -143,6 +143,11 @@ KINDS = {
             ),
             LENGTH_CHART,
             Chart("Entropy", "It should fall slowly. A collapse means that replies repeat.", both("entropy")),
+            Chart(
+                "Log-prob gap",
+                "Nats a token between the engine that sampled and the trainer. It should stay small and level.",
+                [Curve("train/log_prob_gap", "Training", 1)],
+            ),
         ],
         work=lambda spec: Work(spec.ppo.minibatch_size, entropy=spec.ppo.entropy_coef > 0, critic=spec.ppo.critic),
     ),

@@ -47,6 +47,7 @@ class EvaluateJob(JobSpec):
         for field, reason in _ONLY_FOR_TRAINING.items():
             if getattr(self.model, field) != ModelSpec.model_fields[field].default:
                 raise field_error(f"model.{field}", f"{reason} Remove this.")
+        self.generation.require_local()
         for_policies = {
             "generation": self.generation != GenerationSpec(),
             "evaluation.max_prompts": self.evaluation.max_prompts != EvaluationSpec.model_fields["max_prompts"].default,

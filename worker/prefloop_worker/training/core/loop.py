@@ -52,7 +52,7 @@ class Loop:
         self.prepare()
         self._checkpoints.mkdir(parents=True, exist_ok=True)
         self._writer = CheckpointWriter(self.context, self.objective.network, self.objective.optimizer)
-        with closing(self._writer):
+        with closing(self._writer), closing(self.objective):
             outcome = self._train()
             self._writer.wait()
         return outcome
@@ -63,6 +63,8 @@ class Loop:
             self._try_saving()
         self._report_progress()
         try:
+            if not self._done():
+                self.objective.begin(self.state.step)
             self._evaluate_and_save()
             while not self._done():
                 if self.context.stop_requested():

@@ -120,6 +120,12 @@ class Objective(ABC, Generic[Spec]):
         statistics = self.context.backward(self.network, rows, compute, scale=self.optimizer.loss_scale / len(rows))
         return statistics, self.optimizer.update()
 
+    def begin(self, step: int) -> None:
+        """The weights are those after `step` steps, and more steps follow: start whatever those need."""
+
+    def close(self) -> None:
+        """End what `begin` started. This may be called on one rank alone."""
+
     def ended_early(self) -> bool:
         """Whether the last step found a reason of the objective's own to train no further."""
         return False

@@ -30,7 +30,7 @@ class Reporter:
         self._artifacts = artifacts
         self._is_main = is_main
         self._last_sent = time.monotonic()
-        self._warned: set[str] = set()
+        self._said: set[str] = set()
         self._sending = threading.Lock()  # a checkpoint is reported by the thread that wrote it
 
     def send(self, report: Report) -> None:
@@ -46,12 +46,17 @@ class Reporter:
     def info(self, code: str, message: str, **data: Any) -> None:
         self._event("info", code, message, data)
 
+    def info_once(self, code: str, message: str, **data: Any) -> None:
+        if code not in self._said:
+            self._said.add(code)
+            self.info(code, message, **data)
+
     def warn(self, code: str, message: str, **data: Any) -> None:
         self._event("warning", code, message, data)
 
     def warn_once(self, code: str, message: str, **data: Any) -> None:
-        if code not in self._warned:
-            self._warned.add(code)
+        if code not in self._said:
+            self._said.add(code)
             self.warn(code, message, **data)
 
     def _event(self, level: Literal["info", "warning"], code: str, message: str, data: dict[str, Any]) -> None:

@@ -20,7 +20,14 @@ from prefloop_worker.training.core.objective import merge_sets
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.core.tokenized import Facts
 from prefloop_worker.training.policy.reference import Reference, reply_log_probs
-from prefloop_worker.training.policy.replies import PromptBatch, Sampled, Stream, is_exact, sample_replies
+from prefloop_worker.training.policy.replies import (
+    PromptBatch,
+    Sampled,
+    Stream,
+    gather_replies,
+    is_exact,
+    sample_locally,
+)
 from prefloop_worker.training.policy.scoring import Rewards, Scores
 
 _WIN_RATES = {"reward": "win_rate", "judge": "judge_win_rate"}
@@ -144,14 +151,10 @@ class PolicyEvaluator:
                 role: stack.enter_context(scorer.scoring(classify=role == "judge"))
                 for role, scorer in self._scorers.items()
             }
-            sampled = sample_replies(
-                self._context,
-                policy,
-                self._prompts[name],
-                self._generation,
-                seed=(self._seed, Stream.EVALUATION, 0),
-                scorings=list(scorings.values()),
-            )
+            context, generation, prompts = self._context, self._generation, self._prompts[name]
+            seeds = prompts.seeds((self._seed, Stream.EVALUATION, 0))
+            chunks = sample_locally(context, policy, generation, prompts.tokens, seeds)
+            sampled = gather_replies(context, policy.renderer, prompts, generation, chunks, list(scorings.values()))
             kl = 0.0 if reference is None else self._kl(policy, reference, sampled)
             scores = {role: scoring.result(calibrate=reference is None) for role, scoring in scorings.items()}
         replies = [reply.text for reply in sampled.replies[: self._options.samples]]

@@ -1,6 +1,7 @@
-"""Prompts to answer, and sampling their replies on all of a job's devices."""
+"""Prompts to answer, and sampling their replies on a job's devices."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -9,7 +10,10 @@ from torch import Tensor
 
 from prefloop.checks.thinking import THINKING_REMEDY
 from prefloop.modeling.forward.policy import Policy
-from prefloop.modeling.sampling.sampler import Sample, Sampler
+from prefloop.modeling.sampling.choice import choose_decoding
+from prefloop.modeling.sampling.requests import Sample, Seed
+from prefloop.modeling.sampling.sampler import Sampler
+from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.tokens import Tokens
 from prefloop.rewards.base import Reply
 from prefloop.spec.rows import Row
@@ -18,6 +22,9 @@ from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.policy.parsing import reply_parser
 from prefloop_worker.training.policy.scoring import Scoring
+
+Chunks = Generator[dict[int, Sample], None, None]
+"""This rank's share of some replies, by their prompts' positions, a few at a time."""
 
 
 class Stream(IntEnum):
@@ -39,6 +46,9 @@ class PromptBatch:
         """`split` holds prompts, from a `DataSource` with `sampling`."""
         rows = [split.rows.row(index) for index in indices]
         return cls(rows, [split.rows[index][0] for index in indices])
+
+    def seeds(self, seed: tuple[int, Stream, int]) -> list[Seed]:
+        return [(*seed, row) for row in range(len(self.rows))]
 
 
 @dataclass(frozen=True)
@@ -69,28 +79,52 @@ def is_exact(policy: Policy) -> bool:
     return policy.dtype == torch.float32 and not getattr(policy.model, "is_quantized", False)
 
 
-def sample_replies(
+def sample_locally(
     context: Context,
     policy: Policy,
+    generation: GenerationSpec,
+    prompts: Sequence[Tokens],
+    seeds: Sequence[Seed],
+    value_head: Callable[[Tensor], Tensor] | None = None,
+) -> Chunks:
+    devices, context.computing = context.devices, True
+    budget, pulse = context.token_budget, context.pulse
+    sampler = Sampler(
+        policy, generation.max_new_tokens, generation.temperature, budget, value_head, pulse, generation.stop
+    )
+    own = _share(prompts, devices.rank, devices.count)
+    with devices.gathered(policy):
+        decoding = choose_decoding(policy)
+        context.report.info_once("sampling_path", decoding.message, way=decoding.way)
+        if decoding.fallback:
+            context.report.warn_once("slow_path", decoding.fallback)
+        for chunk in sampler.chunks([prompts[row] for row in own], [seeds[row] for row in own]):
+            yield {own[place]: sample for place, sample in chunk.items()}
+
+
+def _share(prompts: Sequence[Tokens], rank: int, ranks: int) -> list[int]:
+    """A prompt's samples stay on one rank, which computes it once, as far as equal shares allow."""
+    groups: dict[tuple[int, ...], list[int]] = {}
+    for row in sorted(range(len(prompts)), key=lambda row: -len(prompts[row].ids)):
+        groups.setdefault(prompts[row].ids, []).append(row)
+    dealt = [row for first in range(ranks) for group in list(groups.values())[first::ranks] for row in group]
+    return dealt[len(dealt) * rank // ranks : len(dealt) * (rank + 1) // ranks]
+
+
+def gather_replies(
+    context: Context,
+    renderer: Renderer,
     prompts: PromptBatch,
     generation: GenerationSpec,
-    *,
-    seed: tuple[int, Stream, int],
-    value_head: Callable[[Tensor], Tensor] | None = None,
-    scorings: Sequence[Scoring] = (),
+    chunks: Chunks,
+    scorings: Sequence[Scoring],
 ) -> Sampled:
-    """Each rank samples its share, and all get every reply. Each chunk goes to `scorings` as soon as it is done."""
-    devices, context.computing = context.devices, True
-    sampler = Sampler(
-        policy, generation.max_new_tokens, generation.temperature, context.token_budget, value_head, context.pulse
-    )
-    by_length = sorted(range(len(prompts.rows)), key=lambda row: -len(prompts.tokens[row].ids))
-    own = by_length[devices.rank :: devices.count]
+    """All ranks get every reply. Each chunk goes to `scorings` as soon as it is done."""
+    devices, parser = context.devices, reply_parser(renderer)
     results: dict[int, tuple[Sample, Reply]] = {}
-    parser = reply_parser(policy.renderer)
-    with devices.gathered(policy), devices.failing_together():
-        for chunk in sampler.chunks([prompts.tokens[row] for row in own], [(*seed, row) for row in own]):
-            done = {own[place]: (each, parser.reply(prompts.rows[own[place]], each)) for place, each in chunk.items()}
+    with devices.failing_together(), closing(chunks):
+        for chunk in chunks:
+            done = {row: (each, parser.reply(prompts.rows[row], each)) for row, each in chunk.items()}
             for scoring in scorings:
                 scoring.submit({row: reply for row, (_, reply) in done.items()})
             results |= done

@@ -1,1 +1,1 @@
-"""Learning from sampled replies: collecting them, and updating on them."""
+"""Learning from sampled replies: the engines that sample them, collecting them, and updating on them."""

@@ -14,11 +14,23 @@ from prefloop.spec.train import GenerationSpec
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.splits import Epochs, Split
 from prefloop_worker.training.policy.reference import Reference
-from prefloop_worker.training.policy.replies import PromptBatch, Sampled, Stream, is_exact, sample_replies
+from prefloop_worker.training.policy.replies import PromptBatch, Sampled, Stream, gather_replies, sample_locally
 from prefloop_worker.training.policy.scoring import Rewards, Scores
+from prefloop_worker.training.rollouts.engine import Engine
+
+RATIO_CAP = 2.0
 
 _CALIBRATION_EPISODES = 64
+_MOST_CAPPED = 0.02
 _padded = partial(pad_sequence, batch_first=True)
+
+
+def capped_ratios(log_probs: Tensor, engine_log_probs: Tensor) -> Tensor:
+    """min(π(a) / π_engine(a), C): truncated importance sampling, which makes the engine's tokens count as the policy's.
+
+    For each token, since a product over a reply falls towards 0 as the reply gets longer.
+    """
+    return (log_probs - engine_log_probs).exp().clamp(max=RATIO_CAP)
 
 
 class PromptStream:
@@ -45,10 +57,17 @@ class Rollout:
     mask: Tensor
     log_probs: Tensor
     reference_log_probs: Tensor
+    entropy: Tensor
     values: Tensor
     """All 0 without a critic."""
-    log_prob_gap: float | None
-    """The mean difference between the sampler's log-probs and the training forward's, where both were computed."""
+    engine_log_probs: Tensor | None
+    """Those with which the tokens were drawn, where they are not exactly the training forward's `log_probs`."""
+
+    @property
+    def corrections(self) -> Tensor:
+        """Each token's weight in the policy's loss."""
+        drawn = self.log_probs if self.engine_log_probs is None else self.engine_log_probs
+        return capped_ratios(self.log_probs, drawn) * self.mask
 
     @property
     def finished(self) -> Tensor:
@@ -69,18 +88,25 @@ class Rollout:
             "reward": scores.total.mean().item(),
             "reward_std": scores.total.std(correction=0).item(),
             "kl": self.kl,
-            "entropy": torch.cat([sample.entropy for sample in self.sampled.samples]).mean().item(),
+            "entropy": self.entropy[self.mask].mean().item(),
             "reward_replies_cut": float(scores.replies_cut),
         }
         metrics |= {f"reward/{name}": part.mean().item() for name, part in scores.parts.items()}
-        if self.log_prob_gap is not None:
-            metrics["log_prob_gap"] = self.log_prob_gap
-        return metrics | self.sampled.metrics()
+        return metrics | self.gap_metrics() | self.sampled.metrics()
+
+    def gap_metrics(self) -> dict[str, float]:
+        if self.engine_log_probs is None:
+            return {}
+        return {
+            "log_prob_gap": (self.log_probs - self.engine_log_probs)[self.mask].abs().mean().item(),
+            "capped_fraction": (self.corrections[self.mask] == RATIO_CAP).float().mean().item(),
+        }
 
 
 @dataclass(frozen=True)
 class Collector:
     context: Context
+    engine: Engine
     policy: Policy
     reference: Reference
     rewards: Rewards
@@ -93,36 +119,54 @@ class Collector:
     def calibrate(self, prompts: PromptStream, seed: int) -> None:
         """Measure rewards that are to be normalised, on replies of their own so that no other setting changes that."""
         if self.rewards.lacks_statistics:
-            batch, stream = prompts.take(0, _CALIBRATION_EPISODES), (seed, Stream.CALIBRATION, 0)
-            sampled = sample_replies(self.context, self.policy, batch, self.generation, seed=stream)
+            context, batch = self.context, prompts.take(0, _CALIBRATION_EPISODES)
+            seeds = batch.seeds((seed, Stream.CALIBRATION, 0))
+            chunks = sample_locally(context, self.policy, self.generation, batch.tokens, seeds)
+            sampled = gather_replies(context, self.policy.renderer, batch, self.generation, chunks, [])
             self.rewards.score(sampled.replies, calibrate=True)
 
     def collect(self, prompts: PromptBatch, seed: tuple[int, Stream, int]) -> Rollout:
-        """The rewards work on each chunk of replies while the next is sampled, and while the other networks run."""
-        context, head = self.context, self.value_head
+        """For the step with which `seed` ends, from the weights that the step before it left.
+
+        The rewards work on each chunk of replies while the next is sampled, and while the other networks run.
+        """
+        context, engine = self.context, self.engine
+        engine.update(self.policy, version=seed[-1] - 1)
         with self.rewards.scoring() as scoring:
-            sampled = sample_replies(
-                context, self.policy, prompts, self.generation, seed=seed, value_head=head, scorings=[scoring]
-            )
-            texts, gap = sampled.texts, None
-            log_probs = [sample.log_probs for sample in sampled.samples]
-            values = [sample.values for sample in sampled.samples]
-            if not is_exact(self.policy):
-                # Rounding alone would otherwise move the first update's ratios away from 1.
-                again, values = self._training_forward(texts)
-                log_probs, gap = again, (torch.cat(again) - torch.cat(log_probs)).abs().mean().item()
+            chunks = engine.sample(prompts.tokens, prompts.seeds(seed))
+            sampled = gather_replies(context, self.policy.renderer, prompts, self.generation, chunks, [scoring])
+            texts = sampled.texts
+            drawn = _padded([torch.column_stack([s.log_probs, s.entropy, s.values]) for s in sampled.samples])
+            # Where the engine's rounding differs, it would move the first update's ratios away from 1.
+            log_probs, entropy, values = (drawn if engine.exact else self._training_forward(texts)).unbind(2)
             if self.value_model:
-                values = self.value_model(texts)
-            reference_log_probs = self.reference.log_probs(context, texts, self.generation.temperature)
+                values = _padded(self.value_model(texts))
+            reference_log_probs = _padded(self.reference.log_probs(context, texts, self.generation.temperature))
             scores = scoring.result()
         mask = _padded([torch.ones(text.reply_length, dtype=torch.bool) for text in texts])
-        return Rollout(sampled, scores, mask, _padded(log_probs), _padded(reference_log_probs), _padded(values), gap)
+        engine_log_probs = None if engine.exact else drawn[:, :, 0]
+        rollout = Rollout(sampled, scores, mask, log_probs, reference_log_probs, entropy, values, engine_log_probs)
+        self._watch_gap(rollout.gap_metrics())
+        return rollout
 
-    def _training_forward(self, texts: Sequence[Tokens]) -> tuple[list[Tensor], list[Tensor]]:
+    def _training_forward(self, texts: Sequence[Tokens]) -> Tensor:
+        """Log-probs, entropy and values: [episodes, tokens, 3]."""
+
         def compute(batch: list[int]) -> Sequence[Tensor]:
-            tokens = self.policy.reply_tokens([texts[i] for i in batch], temperature=self.generation.temperature)
+            chosen = [texts[index] for index in batch]
+            tokens = self.policy.reply_tokens(chosen, temperature=self.generation.temperature, entropy=True)
+            assert tokens.entropy is not None
             values = self.value_head(tokens.hidden) if self.value_head else torch.zeros_like(tokens.log_probs)
-            return torch.column_stack([tokens.log_probs, values]).split(tokens.lengths)
+            return torch.column_stack([tokens.log_probs, tokens.entropy, values]).split(tokens.lengths)
 
-        results = self.context.map(self.policy, [[text] for text in texts], compute)
-        return [each[:, 0] for each in results], [each[:, 1] for each in results]
+        return _padded(self.context.map(self.policy, [[text] for text in texts], compute))
+
+    def _watch_gap(self, metrics: dict[str, float]) -> None:
+        if (capped := metrics.get("capped_fraction", 0.0)) > _MOST_CAPPED:
+            self.context.report.warn_once(
+                "log_prob_gap",
+                f"The engine's log-probs are {metrics['log_prob_gap']:.3g} nats a token from the trainer's, and for "
+                f"{capped:.0%} of tokens that is too far to be corrected in full. Raise `generation.temperature`, or "
+                "try another `model.dtype`.",
+                **metrics,
+            )

@@ -14,6 +14,7 @@ function workerCard(worker) {
     ".card.worker",
     h(".spread", h("strong", worker.host), h(`span.status.${worker.status}`, words(worker.status))),
     h("ul", worker.devices.map(deviceLine)),
+    worker.vllm && h("p.hint", "Can sample with vLLM."),
     worker.jobs.map((id) => h("a", { href: jobLink(id) }, `Running job ${shortId(id)}`)),
     worker.status === "lost" && h("p.hint", `Last heard from ${ago(worker.seen_at)}.`),
   );

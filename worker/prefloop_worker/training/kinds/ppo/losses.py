@@ -26,11 +26,12 @@ class Experience:
     values: Tensor
     advantages: Tensor
     returns: Tensor
+    corrections: Tensor
 
     def flat(self, episodes: list[int], device: torch.device) -> "Experience":
         """These episodes' tokens, one reply after another, as a network returns them."""
         mask = self.mask[episodes]
-        columns = (self.log_probs, self.values, self.advantages, self.returns)
+        columns = (self.log_probs, self.values, self.advantages, self.returns, self.corrections)
         flat = upload(torch.stack([column[episodes][mask] for column in columns]), device)
         return Experience([self.texts[episode] for episode in episodes], mask, *flat)
 
@@ -67,7 +68,7 @@ class Losses:
         new = self.policy.reply_tokens(old.texts, temperature=self.temperature, entropy=options.entropy_coef > 0)
         surrogate = policy_loss(new.log_probs, old.log_probs, old.advantages, options.clip_range)
         terms = {
-            "policy_loss": surrogate.losses,
+            "policy_loss": old.corrections * surrogate.losses,
             "clip_fraction": surrogate.clipped.float(),
             "update_kl": approximate_kl(new.log_probs.detach(), old.log_probs),
             "entropy_bonus": torch.zeros_like(new.log_probs) if new.entropy is None else new.entropy,

@@ -22,6 +22,7 @@ from prefloop_worker.training.policy.objective import PolicyObjective
 from prefloop_worker.training.policy.replies import Stream
 from prefloop_worker.training.policy.scoring import Rewards
 from prefloop_worker.training.rollouts.collector import Collector, PromptStream, Rollout
+from prefloop_worker.training.rollouts.engine import choose_engine
 from prefloop_worker.training.rollouts.updater import Updater
 
 _LOGGED_EPISODES = 4
@@ -65,8 +66,16 @@ class PpoObjective(PolicyObjective[PpoJob]):
         context, source, renderer = self.context, self._critic_source, self.start.renderer
         self.critic = SeparateCritic(context, source, renderer, self.spec) if source else ValueHead(self.network)
         values: dict[str, Any] = {"value_model": self.critic.values} if source else {"value_head": self.critic}
-        self.collector = Collector(context, self.network, self.reference, self.rewards, self.spec.generation, **values)
+        policy, generation = self.network, self.spec.generation
+        engine = choose_engine(context, self.start.source, policy, generation, values.get("value_head"))
+        self.collector = Collector(context, engine, policy, self.reference, self.rewards, generation, **values)
         self.collector.calibrate(self.prompts, self.spec.train.seed)
+
+    def begin(self, step: int) -> None:
+        self.collector.engine.update(self.network, step)
+
+    def close(self) -> None:
+        self.collector.engine.close()
 
     def parameter_groups(self) -> dict[str, ParameterGroup]:
         rate = self.spec.train.learning_rate
@@ -103,7 +112,8 @@ class PpoObjective(PolicyObjective[PpoJob]):
             return metrics
 
         # 3. Learn from them. A stop waits for this, so that a checkpoint never holds half a step.
-        experience = Experience(rollout.sampled.texts, mask, rollout.log_probs, values, advantages, returns)
+        texts, corrections = rollout.sampled.texts, rollout.corrections
+        experience = Experience(texts, mask, rollout.log_probs, values, advantages, returns, corrections)
         warming_up = step <= options.critic_warmup_steps
         updater = Updater(self.context, self.optimizer, options.epochs, options.minibatch_size, options.update_kl_limit)
         losses = Losses(updater, self.network, self.critic, options, self.spec.generation.temperature)

@@ -1,0 +1,69 @@
+"""Proving that vLLM has taken an update, by what it makes of a few fixed texts.
+
+One step often changes the log-probs by less than vLLM's rounding differs from the trainer's, so comparing those two
+cannot tell new weights from old. Each is compared with itself instead. A text that is sent alone gives the same bits
+from the same weights, so an answer that has been seen before, while the trainer's has moved, comes from old weights.
+"""
+
+from collections import deque
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from prefloop.errors import TrainingError
+from prefloop.rendering.renderer import Renderer
+from prefloop.rendering.tokens import Tokens
+
+# They start differently, so that no rounding in one has any part in another.
+_SENTENCES = (
+    "The ferry leaves at seven, unless the wind is too strong.",
+    "Add two eggs, and stir until the batter is smooth.",
+    "Why does a spoon look bent in a glass of water?",
+    "def area(width, height):\n    return width * height",
+    "Half of 148 is 74, and a quarter of it is 37.",
+    "Nobody had opened the attic since the winter before.",
+)
+_MOST_TOKENS = 24
+_VERSIONS_KEPT = 64
+_MOVED_NATS = 1e-4
+_WRONG_NATS = 1.0
+_LOCAL = "Or submit the job with `generation.engine: local`."
+
+
+class Reading(NamedTuple):
+    """Of one version of the weights: each text's log-probs."""
+
+    label: str
+    trainer: list[Tensor]
+    engine: list[list[float]]
+
+
+def probe_texts(renderer: Renderer) -> list[Tokens]:
+    limit = min(_MOST_TOKENS, renderer.max_length - 1)
+    return [Tokens(renderer.encode_text(each, add_special_tokens=True).ids[:limit], 1) for each in _SENTENCES]
+
+
+class Readings:
+    def __init__(self) -> None:
+        self._earlier: deque[Reading] = deque(maxlen=_VERSIONS_KEPT)
+
+    def add(self, new: Reading) -> None:
+        """Raises if vLLM computes with other weights than the trainer."""
+        for old in reversed(self._earlier):
+            moves = [(after - before).abs().mean() for after, before in zip(new.trainer, old.trainer, strict=True)]
+            if new.engine == old.engine and min(moves) > _MOVED_NATS:
+                raise TrainingError(
+                    f"vLLM accepted {new.label}, and still computes exactly as with {old.label}, so the job would "
+                    f"learn from an old policy's replies. Check vLLM's log and version, then resume the job. {_LOCAL}",
+                    code="stale_weights",
+                )
+        engine = torch.tensor([log_prob for text in new.engine for log_prob in text])
+        gap = (torch.cat(new.trainer) - engine).abs().mean().item()
+        if not gap <= _WRONG_NATS:
+            raise TrainingError(
+                f"With {new.label}, vLLM's log-probs are {gap:.3g} nats a token from the trainer's, so it does not "
+                f"compute the same model. Check vLLM's log, and the flags in PREFLOOP_VLLM_COMMAND. {_LOCAL}",
+                code="engine_mismatch",
+            )
+        self._earlier.append(new)
