@@ -91,6 +91,18 @@ def test_a_model_that_reads_from_the_device_runs_without_a_graph_and_says_so(set
     assert "without a CUDA graph: the model's own code reads from the device" in decoding.message
 
 
+def test_a_step_that_waits_only_with_many_rows_is_not_captured(settings):
+    folder = stops_often(settings.model_dirs[0] / "model")
+    expected = Sampler(load(settings, folder), 8).sample(PROMPTS, range(8))
+    with PretendGpu() as gpu:
+        policy = load(settings, folder)
+        policy.model.model.norm.register_forward_hook(lambda _, __, x: x + 0 * x.sum().item() if x.shape[1] > 7 else x)
+        assert choose_decoding(policy).way == "graph"
+        gpu.graphs.clear()
+        assert_same(Sampler(policy, 8).sample(PROMPTS, range(8)), expected)
+    assert not gpu.graphs
+
+
 def test_a_graph_that_replays_wrongly_is_not_used(settings, monkeypatch):
     monkeypatch.setattr(PretendGraph, "replay", lambda _: None)
     with PretendGpu():

@@ -18,6 +18,10 @@ RECURRENT = {
     "mamba": {"hidden_size": 32, "num_hidden_layers": 2},
     "lfm2": FAMILIES["llama"] | {"layer_types": ["conv", "full_attention"]},
 }
+UNEVEN = {
+    "gemma4_text": FAMILIES["gemma3_text"]
+    | {"global_head_dim": 16, "vocab_size_per_layer_input": 259, "hidden_size_per_layer_input": 8}
+}
 PROMPTS = [Tokens(ids, len(ids)) for ids in [(1,), (1, 5, 2, 6), tuple(range(1, 24)), (1, 5, 2, 6), tuple(range(1, 9))]]
 
 
@@ -25,9 +29,9 @@ def generators(count):
     return [np.random.default_rng(seed) for seed in range(count)]
 
 
-@pytest.mark.parametrize("family", ["llama", "gpt2", "mistral", "gemma2", "gemma3_text", "bloom", *RECURRENT])
+@pytest.mark.parametrize("family", ["llama", "gpt2", "mistral", "gemma2", "gemma3_text", "bloom", *RECURRENT, *UNEVEN])
 def test_the_sampler_keeps_what_the_training_forward_computes(settings, tmp_path, monkeypatch, family):
-    monkeypatch.setitem(FAMILIES, family, (FAMILIES | RECURRENT)[family])
+    monkeypatch.setitem(FAMILIES, family, (FAMILIES | RECURRENT | UNEVEN)[family])
     lora = None if family in RECURRENT else {"r": 2}
     policy = policy_at(settings, stops_often(tmp_path / "model", family), lora=lora)
     disturb(policy)
@@ -36,6 +40,9 @@ def test_the_sampler_keeps_what_the_training_forward_computes(settings, tmp_path
 
     decoding = choose_decoding(policy)
     assert (decoding.way, decoding.fallback) == ("slots" if policy.packed else "plain", "")
+    assert decoding.bytes_per_token == {"mamba": 0, "gpt2": 512, "bloom": 512, "lfm2": 128, "gemma4_text": 384}.get(
+        family, 256
+    )
     assert policy.packed or policy.plain_reason in decoding.message
     with torch.no_grad():
         expected = policy.reply_tokens([sample.text for sample in samples], temperature=0.7, entropy=True)

@@ -109,6 +109,7 @@ class PretendGpu(ExitStack):
     def _stand_ins(self):
         start_autocast, autocast_is_on = torch.autocast.__init__, torch.is_autocast_enabled
         card = SimpleNamespace(name="Pretend GPU", total_memory=MEMORY_BYTES, major=9, minor=0)
+        card.memory_clock_rate, card.memory_bus_width = 2_619_000, 5120
         stream = SimpleNamespace(wait_stream=lambda _: None)
         return {
             Tensor: {

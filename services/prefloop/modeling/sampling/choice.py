@@ -17,7 +17,7 @@ from prefloop.modeling.limits import Room
 from prefloop.modeling.precision import is_out_of_memory, states_agree, upload
 from prefloop.modeling.sampling.cache import Kept
 from prefloop.modeling.sampling.graphs import Graphs, waits_for_device
-from prefloop.modeling.sampling.plain import PlainDecoder
+from prefloop.modeling.sampling.plain import PlainDecoder, cache_bytes_per_token
 from prefloop.modeling.sampling.requests import Request
 from prefloop.modeling.sampling.slots import Capture, SlotDecoder, Step
 from prefloop.modeling.sampling.weights import StillWeights
@@ -85,12 +85,12 @@ def choose_decoding(policy: Policy) -> Decoding:
 
 
 def _choose(policy: Policy) -> Decoding:
-    plain = Decoding("plain", _usual_bytes(policy))
-    if not policy.packed:
-        return replace(plain, reason=policy.plain_reason)
-    if len({weight.device for weight in policy.parameters()}) > 1:
-        return replace(plain, reason="the model spans several devices")
     with StillWeights(policy).in_use():
+        plain = Decoding("plain", cache_bytes_per_token(policy))
+        if not policy.packed:
+            return replace(plain, reason=policy.plain_reason)
+        if len({weight.device for weight in policy.parameters()}) > 1:
+            return replace(plain, reason="the model spans several devices")
         slots = _checked(policy, "Decoding in fixed slots", _try_slots, plain)
         if slots.way == "plain" or policy.device.type != "cuda":
             return slots
@@ -166,12 +166,3 @@ class _NotingRow:
     def attend(self, query: Tensor, key: Tensor, value: Tensor, options: LayerOptions) -> Tensor:
         self.kept += [Kept(each.shape[1], each.shape[2], each.dtype) for each in (key, value)]
         return self._row.attend(query, key, value, options)
-
-
-def _usual_bytes(policy: Policy) -> int:
-    """As if every layer attended."""
-    config = policy.model.config.get_text_config()
-    heads = getattr(config, "num_attention_heads", None) or 1
-    size = getattr(config, "head_dim", None) or config.hidden_size // heads
-    width = (getattr(config, "num_key_value_heads", None) or heads) * size
-    return 2 * config.num_hidden_layers * width * policy.dtype.itemsize

@@ -1,5 +1,6 @@
 """Replaying a decoding step as one CUDA graph, in place of a few thousand launches from Python."""
 
+import logging
 import threading
 import warnings
 from collections.abc import Callable
@@ -7,6 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+logger = logging.getLogger(__name__)
 
 _WATCHING = threading.Lock()
 
@@ -27,13 +30,17 @@ class Graphs:
         graph, own = torch.cuda.CUDAGraph(), torch.cuda.current_stream(self._device)
         self._stream.wait_stream(own)
         with torch.cuda.stream(self._stream):
-            step()  # libraries set themselves up at their first call, which a capture does not allow
-            graph.capture_begin(self._last and self._last.pool(), capture_error_mode="thread_local")
-            try:
-                result = step()
-            finally:
-                graph.capture_end()
+            # This also lets libraries set themselves up, which a capture does not allow.
+            if not (waits := waits_for_device(step)):
+                graph.capture_begin(self._last and self._last.pool(), capture_error_mode="thread_local")
+                try:
+                    result = step()
+                finally:
+                    graph.capture_end()
         own.wait_stream(self._stream)
+        if waits:  # a mixture of experts picks its kernels by the number of rows
+            logger.info("With this many replies the model's own code reads from the device, so no graph is used.")
+            return step
         self._last = graph
 
         def replay() -> Tensor:

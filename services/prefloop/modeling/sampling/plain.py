@@ -11,6 +11,7 @@ from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.limits import Room
 from prefloop.modeling.precision import upload
 from prefloop.modeling.sampling.requests import Request
+from prefloop.rendering.tokens import Tokens
 
 
 class PlainDecoder:
@@ -29,8 +30,8 @@ class PlainDecoder:
         self._width = max(map(len, distinct))
         self._lengths = upload([len(ids) for ids in distinct], policy.device)
         self._padded = min(map(len, distinct)) < self._width
-        self._cache = DynamicCache(config=policy.model.config)
-        self._attends = any(isinstance(layer, DynamicLayer) for layer in self._cache.layers)
+        self.cache = DynamicCache(config=policy.model.config)
+        self._attends = any(isinstance(layer, DynamicLayer) for layer in self.cache.layers)
         pulse()
         padded = [(policy.renderer.pad_id,) * (self._width - len(ids)) + ids for ids in distinct]
         hidden = self._forward(upload(padded, policy.device))
@@ -44,7 +45,7 @@ class PlainDecoder:
     def drop(self, requests: Collection[Request]) -> None:
         rows = [row for row, request in enumerate(self.requests) if request not in requests]
         if not rows:
-            self._cache = DynamicCache()
+            self.cache = DynamicCache()
         elif len(rows) < len(self.requests):
             self._select(rows)
         self.requests = [self.requests[row] for row in rows]
@@ -62,7 +63,7 @@ class PlainDecoder:
 
     def _select(self, rows: list[int]) -> Tensor:
         index = upload(rows, self._policy.device)
-        self._cache.reorder_cache(index)
+        self.cache.reorder_cache(index)
         self._lengths = self._lengths[index]
         return index
 
@@ -77,4 +78,12 @@ class PlainDecoder:
         }
         self._policy.tokens_computed += ids.numel()
         model = self._policy.model.base_model
-        return self._policy(lambda: model(**inputs, cache=self._cache, use_cache=True).last_hidden_state[:, -1])
+        return self._policy(lambda: model(**inputs, cache=self.cache, use_cache=True).last_hidden_state[:, -1])
+
+
+def cache_bytes_per_token(policy: Policy) -> int:
+    """Measured, since a config need not say which layers attend, or with how many heads."""
+    decoder = PlainDecoder(policy, Room(1, 1, 1))
+    decoder.admit([Request(Tokens((policy.renderer.pad_id,), 1), 0, 1)], lambda: None)
+    layers = (layer for layer in decoder.cache.layers if isinstance(layer, DynamicLayer))
+    return sum(states.nbytes for layer in layers for states in (layer.keys, layer.values) if states is not None)
