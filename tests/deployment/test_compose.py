@@ -117,6 +117,15 @@ def test_the_manuals_larger_machine_gives_each_gpu_to_one_service(tmp_path):
     assert (gpus(services["worker"]), gpus(services["reward-server"])) == (["0", "2", "3"], ["1"])
 
 
+def test_the_manuals_vllm_worker_has_two_gpus_and_an_image_that_is_not_the_default(tmp_path):
+    services = with_example(tmp_path, "vLLM", GPU)["services"]
+    build = services["worker"]["build"]
+    dockerfile = (ROOT / build["dockerfile"]).read_text()
+    assert "PREFLOOP_VLLM_COMMAND" in dockerfile.split(f" AS {build['target']}\n")[1].split("\nFROM ")[0]
+    assert dockerfile.endswith("\nFROM worker\n") and services["reward-server"]["build"]["target"] == "worker"
+    assert (gpus(services["worker"]), gpus(services["reward-server"])) == (["0", "2"], ["1"])
+
+
 def test_the_manuals_local_models_lie_at_one_path_for_all_three_services(tmp_path):
     services = with_example(tmp_path, "Local models", CPU)["services"]
     for name in ("api", "worker", "reward-server"):

@@ -20,6 +20,7 @@ def spec(kind, **generation):
     [
         *((kind, {"engine": "vllm"}, "generation.engine") for kind in ("sft", "dpo", "kto", "evaluate")),
         ("ppo", {"devices": 2}, "generation.devices"),
+        ("ppo", {"engine": "vllm", "temperature": 2.5}, "generation.temperature"),
         ("ppo", {"stop": [""]}, "generation.stop.0"),
         ("ppo", {"stop": ["a"] * 17}, "generation.stop"),
     ],

@@ -20,7 +20,13 @@ class StandIn:
     def __init__(self, folder, **faults):
         folder.mkdir(exist_ok=True)
         self.folder = folder
-        self.words = [sys.executable, str(Path(__file__).with_name("vllm_stand_in.py")), "--stand-in", str(folder)]
+        self.words = [
+            sys.executable,
+            str(Path(__file__).with_name("vllm_stand_in.py")),
+            "serve",
+            "--stand-in",
+            str(folder),
+        ]
         self.command = shlex.join(self.words)
         self.plant(**faults)
 

@@ -29,7 +29,7 @@ class Completion(BaseModel, extra="forbid", strict=True):
     prompt: list[int] = Field(min_length=1)
     max_tokens: int = Field(16, ge=1)
     seed: int | None = Field(None, ge=-(2**63), lt=2**63)
-    temperature: float | None = Field(None, ge=0)
+    temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, gt=0, le=1)
     top_k: int | None = Field(None, ge=-1)
     min_p: float | None = Field(None, ge=0, le=1)
@@ -47,9 +47,11 @@ class Completion(BaseModel, extra="forbid", strict=True):
 
 
 def parse_flags():
-    parser = argparse.ArgumentParser("vllm serve", allow_abbrev=False)
+    parser = argparse.ArgumentParser("vllm", allow_abbrev=False)
     parser.add_argument("--stand-in", type=Path, required=True)
-    for name in ("--model", "--served-model-name", "--tokenizer"):
+    parser.add_argument("command", choices=["serve"])
+    parser.add_argument("model")
+    for name in ("--served-model-name", "--tokenizer"):
         parser.add_argument(name, required=True)
     parser.add_argument("--host", choices=["127.0.0.1"], required=True)
     parser.add_argument("--port", type=int, default=8000)
@@ -223,7 +225,7 @@ class Server(ThreadingHTTPServer):
     def misbehave(self):
         if self.fault in ("die", "kill_core"):
             os.kill(os.getpid() if self.fault == "die" else self.core.pid, signal.SIGKILL)
-        for _ in range({"hang": 6000, "slow": 40}.get(self.fault, 0)):
+        for _ in range({"hang": 6000, "slow": 55}.get(self.fault, 0)):
             time.sleep(0.1)
             self.tokens += self.fault == "slow"
 

@@ -17,6 +17,7 @@ from prefloop_worker.doctor.runner import select_checks
 from prefloop_worker.supervisor.hardware import find_devices
 from tests.support.driver import fake_driver, list_three_gpus
 from tests.support.pretend_gpu import PretendGpu
+from tests.support.vllm import StandIn
 
 COMMAND = [sys.executable, "-c", "from prefloop.cli.main import main; main()", "doctor"]
 SECRET = "a-key-that-no-report-may-show"
@@ -92,7 +93,7 @@ def test_a_sound_machine_passes_on_two_ranks(doctor):
     assert done.returncode == 0, done.stderr
     assert list(checks) == list(CHECKS)
     skipped = {name for name, check in checks.items() if check["status"] != "passed"}
-    assert skipped == {"driver", "compiler", "liger", *(name for name in CHECKS if name.startswith("flex"))}
+    assert skipped == {"driver", "compiler", "liger", *(name for name in CHECKS if name.startswith(("flex", "vllm")))}
     assert all(check["detail"] for check in checks.values())
     assert "2 × cpu" in checks["fsdp"]["detail"] and "tiled" in checks["job_ppo"]["detail"]
     assert (report["device"], len(report["devices"])) == ("cpu", 2)
@@ -186,3 +187,11 @@ def test_a_gpu_that_torch_cannot_use_is_a_failure(doctor, tmp_path):
     assert checks["driver"]["status"] == "passed"
     assert checks["devices"]["status"] == "failed" and "take 3 GPU(s)" in checks["devices"]["detail"]
     assert {checks[name]["status"] for name in list(CHECKS)[3:]} == {"skipped"}
+
+
+@pytest.mark.slow
+def test_vllm_is_tried_where_the_worker_has_it(doctor, tmp_path):
+    vllm = StandIn(tmp_path / "stand-in")
+    done = doctor("--json", *only("vllm_adapter"), PREFLOOP_VLLM_COMMAND=vllm.command)
+    assert checks_of(done)["vllm_adapter"]["status"] == "passed", done.stderr
+    assert len(vllm.replies()) == 16 and not vllm.running()

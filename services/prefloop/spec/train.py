@@ -127,11 +127,13 @@ class GenerationSpec(Strict):
     """With `engine: vllm`: the GPUs that vLLM spreads the model over, besides `resources.devices`."""
 
     @model_validator(mode="after")
-    def _devices_are_for_vllm(self) -> Self:
+    def _check_engine(self) -> Self:
         if self.engine == "local" and self.devices > 1:
             raise field_error(
                 "devices", "The local engine samples on `resources.devices`. Remove this, or set `engine: vllm`."
             )
+        if self.engine == "vllm" and self.temperature > 2:
+            raise field_error("temperature", "vLLM samples at no more than 2. Lower this, or use `engine: local`.")
         return self
 
     def require_local(self) -> None:

@@ -98,9 +98,9 @@ def test_a_stale_update_fails_the_job_though_it_is_below_the_rounding(settings, 
 def test_a_run_through_faults_and_a_resume_equals_an_unbroken_one(settings, vllm, tmp_path):
     spec = ppo_spec(settings, model={"lora": None}, train={"max_steps": 3})
     patient = StandIn(tmp_path / "patient", sampling=["slow"])
-    whole = patient.attempt(settings, spec, stall_seconds=2.5).run()
+    whole = patient.attempt(settings, spec, stall_seconds=4).run()
     vllm.plant(sampling=["kill_core", "hang"])
-    first = vllm.attempt(settings, spec, stop_after=2, stall_seconds=2.5).run()
+    first = vllm.attempt(settings, spec, stop_after=2, stall_seconds=4).run()
     assert not vllm.running()
     second = first.resumed()
 

@@ -21,6 +21,7 @@ from prefloop_worker.doctor.lab import Lab
 from prefloop_worker.doctor.runner import run_checks, select_checks
 from prefloop_worker.settings import WorkerSettings
 from prefloop_worker.supervisor.hardware import find_devices
+from prefloop_worker.supervisor.vllm import vllm_launch
 
 
 def run(*, as_json: bool, only: Sequence[str], timeout_seconds: float) -> bool:
@@ -35,7 +36,8 @@ def run(*, as_json: bool, only: Sequence[str], timeout_seconds: float) -> bool:
         settings = WorkerSettings(home=folder, keys_file=folder / "keys.json")
         register_secrets(settings)
         devices = find_devices(settings.devices)
-        lab = Lab(folder=folder, devices=devices, chosen=bool(settings.devices), timeout_seconds=timeout_seconds)
+        chosen, vllm = bool(settings.devices), vllm_launch(settings, devices[1:2])
+        lab = Lab(folder=folder, devices=devices, chosen=chosen, timeout_seconds=timeout_seconds, vllm=vllm)
         report = Report(device="cuda" if lab.on_gpu else "cpu", devices=devices, versions=host.versions())
         with closing(run_checks(checks, lab)) as results:
             for result in results:

@@ -72,6 +72,8 @@ CHECKS = {
         Check("4bit", "jobs:quantized", ("4bit",), _AFTER_A_JOB),
         Check("8bit", "jobs:quantized", ("8bit",), _AFTER_A_JOB),
         Check("adamw_8bit", "jobs:adamw_8bit", needs=("full_tuning",)),
+        Check("vllm_adapter", "jobs:vllm", ("adapter",), ("job_ppo",)),
+        Check("vllm_full", "jobs:vllm", ("full",), ("job_ppo",)),
         # The last in its process, since Liger replaces functions of transformers for all models.
         Check("liger", "jobs:liger", needs=_AFTER_A_JOB),
         Check("collectives", "devices:collectives", where="ranks"),

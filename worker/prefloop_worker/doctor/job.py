@@ -19,7 +19,7 @@ from prefloop_worker.protocol import CheckpointSaved, Event, Finished, Metrics, 
 from prefloop_worker.training.run import run
 
 # Each says that the job ran otherwise than it was asked to.
-_FAULTS = ("option_unavailable", "slow_path", "sampler_mismatch", "bad_checkpoint")
+_FAULTS = ("option_unavailable", "slow_path", "sampler_mismatch", "bad_checkpoint", "vllm_restarted")
 
 
 class Job(BaseModel):
@@ -32,7 +32,7 @@ class Job(BaseModel):
 
     @classmethod
     def run(cls, lab: Lab, name: str, spec: dict[str, Any], *, stop_after: int | None = None) -> Self:
-        task = Task(job_id=f"job_{name}", attempt=1, spec=parse_spec(spec))
+        task = Task(job_id=f"job_{name}", attempt=1, spec=parse_spec(spec), vllm=lab.vllm)
         return cls(lab=lab, task=task, stop_after=stop_after)._run()
 
     @classmethod

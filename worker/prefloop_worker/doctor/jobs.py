@@ -194,6 +194,22 @@ def liger(lab: Lab) -> str:
     return f"{_WITHIN} {gap:.0e} of a job's without Liger."
 
 
+def vllm(lab: Lab, weights: str) -> str:
+    """The job itself fails if an update does not reach vLLM."""
+    if lab.vllm is None:
+        raise Skipped("PREFLOOP_VLLM_COMMAND is not set.")
+    if lab.on_gpu and not lab.vllm.gpus:
+        raise Skipped("vLLM takes a GPU of its own, so it needs two or more.")
+    spec = SPECS["ppo"](lab)
+    spec["generation"]["engine"] = "vllm"
+    spec["model"] |= {} if weights == "adapter" else {"lora": None}
+    job = Job.run(lab, f"vllm_{weights}", spec)
+    _require_learning(job)
+    if not (gap := max(job.curve("train/log_prob_gap"))) <= _TOLERANCES["half"]:
+        raise Failed(f"vLLM's log-probs are {gap:.2g} nats a token from the trainer's.")
+    return f"{job.event('vllm_started').message} Its log-probs are within {gap:.0e} of the trainer's."
+
+
 def on_ranks(lab: Lab, strategy: str) -> str:
     resources, gaps = {"devices": len(lab.devices), "strategy": strategy}, []
     for precision in _TOLERANCES:

@@ -13,6 +13,7 @@ from prefloop.errors import PrefloopError
 from prefloop.settings import Settings
 from prefloop.spec.records import Device
 from prefloop_worker.doctor.checks import Check, Failed, Result, Skipped, Status
+from prefloop_worker.protocol import VllmLaunch
 from prefloop_worker.supervisor.hardware import is_gpu
 
 _TRACEBACK_FRAMES = 8
@@ -25,6 +26,8 @@ class Lab(BaseModel):
     chosen: bool
     """Whether PREFLOOP_DEVICES named the devices."""
     timeout_seconds: float
+    vllm: VllmLaunch | None = None
+    """On the second device."""
 
     @property
     def on_gpu(self) -> bool:

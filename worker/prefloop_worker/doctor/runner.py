@@ -19,7 +19,7 @@ _LOG_LINES = 25
 # Where the libraries would otherwise write under the user's home, or in the machine's temporary folder.
 _CACHES = (
     "TMPDIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "HF_HOME", "MPLCONFIGDIR", "CUDA_CACHE_PATH", "TRITON_HOME",
-    "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "VLLM_CACHE_ROOT",
 )  # fmt: skip
 
 

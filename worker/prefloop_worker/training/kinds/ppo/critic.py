@@ -27,7 +27,9 @@ class ValueHead(nn.Module):
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
-        width = policy.model.get_output_embeddings().weight.shape[1]
+        outputs = policy.model.get_output_embeddings()
+        # With added tokens, peft's wrapper computes its `weight`, which it cannot do from shards.
+        width = getattr(outputs, "original_module", outputs).weight.shape[1]
         self.linear = Float32Linear(width, 1, device=policy.device, dtype=torch.float32)
         for weight in self.linear.parameters():
             nn.init.zeros_(weight)

@@ -22,7 +22,7 @@ from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.policy.reference import Reference, reply_log_probs
 from prefloop_worker.training.policy.replies import Chunks
 from prefloop_worker.training.rollouts.vllm.client import Completion, Down, VllmClient
-from prefloop_worker.training.rollouts.vllm.export import lora_config, write_adapter, write_model
+from prefloop_worker.training.rollouts.vllm.export import lora_config, write_adapter, write_model, write_tokenizer
 from prefloop_worker.training.rollouts.vllm.probes import Reading, Readings, probe_texts
 from prefloop_worker.training.rollouts.vllm.server import ADAPTER_RANKS, AdaptersUnsupported, VllmServer, Weights
 
@@ -46,6 +46,8 @@ class VllmEngine:
         self._adapters = _fits_as_adapter(policy, launch)
         self._probes, self._readings = probe_texts(policy.renderer), Readings()
         self._weights: Weights | None = None
+        self._expected: dict[str, tuple[str, list[Tensor]]] = {}
+        """For the weights that vLLM should have, by their label: their name there, and the probes' log-probs."""
 
     def update(self, weights: Policy, version: int) -> None:
         name = f"step-{version}"
@@ -70,7 +72,10 @@ class VllmEngine:
         chunks = [rows[start : start + _REPLIES_PER_CHUNK] for start in range(0, len(rows), _REPLIES_PER_CHUNK)]
         for attempt in self._server.retrying():
             with attempt:
-                for row, sample in self._replies(self._server.client(self._weights), prompts, left):
+                client = self._server.client(self._weights)
+                if attempt.retry_state.attempt_number > 1:
+                    self._prove(client)
+                for row, sample in self._replies(client, prompts, left):
                     samples[row] = sample
                     while chunks and all(each in samples for each in chunks[0]):
                         yield {each: samples[each] for each in chunks.pop(0)}
@@ -88,10 +93,12 @@ class VllmEngine:
         if weights.adapter and not before:  # so that a first adapter which has no effect shows, too
             bare = Reference(policy, adapter_off=True).log_probs(context, self._probes)
             expected = {"no adapter": (self._server.base_name, bare)} | expected
+        if not all(text.isfinite().all() for _, log_probs in expected.values() for text in log_probs):
+            raise TrainingError(f"With {label}, the policy's log-probs are not finite. Lower `train.learning_rate`.")
+        self._expected = expected
         with context.devices.failing_together():
             if context.devices.is_main:
-                for each, (model, log_probs) in expected.items():
-                    self._check(weights, each, model, log_probs)
+                self._server.retrying()(lambda: self._prove(self._server.client(weights)))
                 if before:
                     shutil.rmtree(before.adapter or before.model)
         self._weights = weights
@@ -99,7 +106,7 @@ class VllmEngine:
     def _write(self, policy: Policy, name: str) -> Weights:
         context, folder = self._context, self._folder / name
         if context.devices.is_main and not self._weights:
-            self._renderer.tokenizer.save_pretrained(self._folder / "tokenizer")
+            write_tokenizer(policy, self._root.folder, self._folder / "tokenizer")
         if not self._adapters:
             write_model(context, policy, self._root.folder, folder, merged=True)
             return Weights(name, folder)
@@ -117,11 +124,9 @@ class VllmEngine:
         adapted = self._start.is_adapter or (self._root.folder / ADAPTER_CONFIG_FILE).exists()
         return not (adapted or grown or self._context.task.spec.model.quantization)
 
-    def _check(self, weights: Weights, label: str, model: str, expected: list[Tensor]) -> None:
-        if not torch.cat(expected).isfinite().all():
-            raise TrainingError(f"With {label}, the policy's log-probs are not finite. Lower `train.learning_rate`.")
-        found = self._server.run(weights, lambda client: [client.score(model, text.ids) for text in self._probes])
-        self._readings.add(Reading(label, expected, found))
+    def _prove(self, client: VllmClient) -> None:
+        for label, (model, log_probs) in self._expected.items():
+            self._readings.add(Reading(label, log_probs, [client.score(model, text.ids) for text in self._probes]))
 
     def _request(self, weights: Weights, prompt: Tokens, seed: Seed) -> dict[str, Any]:
         return {

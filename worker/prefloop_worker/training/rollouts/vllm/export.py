@@ -78,6 +78,12 @@ def write_model(context: Context, policy: Policy, root: Path, folder: Path, *, m
         (folder / INDEX_FILE).write_text(json.dumps({"metadata": {}, "weight_map": files}))
 
 
+def write_tokenizer(policy: Policy, root: Path, folder: Path) -> None:
+    """On one rank. vLLM looks for a config beside it."""
+    _write_config(policy, root, folder)
+    policy.renderer.tokenizer.save_pretrained(folder)
+
+
 def _write_config(policy: Policy, root: Path, folder: Path) -> None:
     assert policy.foundation is not None
     config = deepcopy(policy.model.config)

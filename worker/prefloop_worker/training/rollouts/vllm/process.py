@@ -49,10 +49,18 @@ def environment(launch: VllmLaunch, *, adapters: bool) -> dict[str, str]:
     }
 
 
+def _naming(command: list[str], model: Path) -> list[str]:
+    """`vllm serve` takes the model as its next word, and the server's module as a flag."""
+    if "serve" not in command:
+        return [*command, "--model", str(model)]
+    place = command.index("serve") + 1
+    return [*command[:place], str(model), *command[place:]]
+
+
 class VllmProcess:
     """The server and all that it starts, in a process group of their own, which can be ended without the trainer."""
 
-    def __init__(self, launch: VllmLaunch, flags: list[str], *, adapters: bool) -> None:
+    def __init__(self, launch: VllmLaunch, model: Path, flags: list[str], *, adapters: bool) -> None:
         with socket.socket() as probe:
             probe.bind((HOST, 0))
             port = probe.getsockname()[1]
@@ -61,7 +69,7 @@ class VllmProcess:
         self._guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, env={}, process_group=0)
         try:
             self._server = subprocess.Popen(
-                [*launch.command, *flags, "--host", HOST, "--port", str(port)],
+                [*_naming(launch.command, model), *flags, "--host", HOST, "--port", str(port)],
                 env=environment(launch, adapters=adapters),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,

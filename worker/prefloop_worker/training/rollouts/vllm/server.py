@@ -1,10 +1,9 @@
 """The main rank's vLLM: keeping one running with the newest weights, through its deaths and hangs."""
 
+import re
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt
 
@@ -17,11 +16,11 @@ from prefloop_worker.training.rollouts.vllm.client import Down, VllmClient
 from prefloop_worker.training.rollouts.vllm.export import lora_config
 from prefloop_worker.training.rollouts.vllm.process import VllmProcess
 
-Result = TypeVar("Result")
-
 ADAPTER_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """Those that vLLM can make room for."""
 _RESTARTS = 3
+# Its port was taken, or its engine died without a word. Any other error in a first start would come again.
+_BAD_LUCK = re.compile("already in use|initialization failed")
 
 
 class AdaptersUnsupported(TrainingError):
@@ -60,9 +59,6 @@ class VllmServer:
 
         return Retrying(retry=retry_if_exception_type(Down), stop=stop_after_attempt(_RESTARTS + 1), after=after_fault)
 
-    def run(self, weights: Weights, work: Callable[[VllmClient], Result]) -> Result:
-        return self.retrying()(lambda: work(self.client(weights)))
-
     def client(self, weights: Weights) -> VllmClient:
         """Of a server that has `weights`."""
         client = self._running[1] if self._running else self._start(weights)
@@ -84,7 +80,7 @@ class VllmServer:
 
     def _start(self, weights: Weights) -> VllmClient:
         context, launch, started = self._context, self._launch, time.monotonic()
-        process = VllmProcess(launch, self._flags(weights), adapters=weights.adapter is not None)
+        process = VllmProcess(launch, weights.model, self._flags(weights), adapters=weights.adapter is not None)
         client = VllmClient(process, launch, context.pulse)
         self._running = process, client
         where = f"{len(launch.gpus)} × cuda" if launch.gpus else "the CPU"
@@ -92,7 +88,7 @@ class VllmServer:
         try:
             client.await_start(self.base_name)
         except Down as fault:
-            if self._has_started or (process.exit_code() or 0) <= 0 or "already in use" in str(fault):
+            if self._has_started or (process.exit_code() or 0) <= 0 or _BAD_LUCK.search(str(fault)):
                 raise
             self.stop()
             refusal = AdaptersUnsupported if weights.adapter and "not support LoRA" in str(fault) else TrainingError
@@ -110,7 +106,6 @@ class VllmServer:
     def _flags(self, weights: Weights) -> list[str]:
         policy = self._policy
         values = {
-            "--model": weights.model,
             "--served-model-name": self.base_name,
             "--tokenizer": self._tokenizer,
             "--dtype": dtype_name(policy.dtype),
