@@ -1,6 +1,7 @@
 """Chat and scoring share devices and memory. Gates decide what waits for what, so nothing here is timed."""
 
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -142,9 +143,11 @@ def cramped(start_server, policies):
 
 def test_chat_evicts_an_idle_reward_model_and_not_one_that_a_job_holds(cramped):
     cramped.scores("rm", PAIR)
-    cramped.answer(CHAT, **asking())
+    policy = weakref.ref(cramped.policy("bot").network)
     assert cramped.loaded() == ["bot@2"]
+    wait_until(lambda: cramped.metric("chat_waiting_replies") == 0)
     cramped.scores("rm", PAIR, keep_alive_seconds=3600)
+    assert policy() is None
     assert cramped.refusal(CHAT, 503, **asking())["code"] == "no_room"
     assert cramped.loaded() == ["rm@1"]
 

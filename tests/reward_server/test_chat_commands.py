@@ -29,7 +29,9 @@ def run(chat_server, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, stdin=""):
-        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin.encode()), encoding="utf-8"))
+        monkeypatch.setattr(
+            "sys.stdin", io.TextIOWrapper(io.BytesIO(stdin.encode(errors="surrogateescape")), encoding="utf-8")
+        )
         with pytest.raises(SystemExit) as ended:
             main(arguments)
         return ended.value.code, *capsys.readouterr()
@@ -71,6 +73,7 @@ def test_a_reply_cannot_drive_the_terminal_and_its_reasoning_goes_to_stderr(run,
 def test_a_piped_chat_ends_at_its_first_error(run):
     status, _, err = run("chat", "bot", stdin="a" * 300 + "\nHi\n")
     assert status == 1 and "takes 256" in err
+    assert "Line 1 is not UTF-8" in run("chat", "bot", stdin="caf\udce9")[2]
     assert "No policy is published" in run("chat", "nobody")[2]
 
 

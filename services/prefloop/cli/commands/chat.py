@@ -13,7 +13,7 @@ from prefloop.cli.commands.remote import connect_rewards
 from prefloop.cli.output import err
 from prefloop.client.chat import ChatOptions
 from prefloop.client.scoring import RewardClient
-from prefloop.errors import PrefloopError
+from prefloop.errors import InvalidInput, PrefloopError
 from prefloop.spec.rows import Message
 from prefloop.terminal import plain
 
@@ -46,7 +46,7 @@ def chat(
         model = client.get_policy(model).model
         if is_typed:
             err.print(plain(f"{model}. Ctrl-C stops a reply, {_CLEAR} starts anew, Ctrl-D leaves."), style="dim")
-        for line in _typed_lines() if is_typed else (line.lstrip("\ufeff").rstrip("\r\n") for line in sys.stdin):
+        for line in _typed_lines() if is_typed else _piped_lines():
             if is_typed and line.strip() == _CLEAR:
                 messages = opening
             elif line.strip():
@@ -60,6 +60,15 @@ def chat(
                     err.print(plain(f"Error: {error.message}{remedy}"), style="red", soft_wrap=True)
                 else:
                     messages = messages if reply is None else [*asked, Message(role="assistant", content=reply)]
+
+
+def _piped_lines() -> Iterator[str]:
+    """Each as it arrives, so that another program can hold the conversation."""
+    for number, line in enumerate(sys.stdin.buffer, 1):
+        try:
+            yield line.decode("utf-8-sig").rstrip("\r\n")
+        except UnicodeDecodeError:
+            raise InvalidInput(f"Line {number} is not UTF-8. Convert the text, as with iconv.") from None
 
 
 def _typed_lines() -> Iterator[str]:

@@ -19,7 +19,7 @@ _LOCAL_MAX_NEW_TOKENS = 64
 
 def generate(
     model: sampling_flags.Policy,
-    prompt: Annotated[str | None, typer.Argument(metavar="[PROMPT]")] = None,
+    prompt: Annotated[str | None, typer.Argument(metavar="PROMPT")] = None,
     file: Annotated[
         Path | None, typer.Option(help="A file of prompts, in any format that datasets take, or -.")
     ] = None,
