@@ -20,8 +20,8 @@ def card(gibibytes):
 def job(settings, tmp_path):
     source = resolve_model(config_folder(tmp_path / "8b", LLAMA_8B), settings)
 
-    def build(kind="reward_model", model=None, **fields):
-        spec = parse_spec(spec_of("ds_1", kind, source.name, model, {"max_length": 4096}, **fields))
+    def build(kind="reward_model", model=None, data=None, **fields):
+        spec = parse_spec(spec_of("ds_1", kind, source.name, model, {"max_length": 4096} | (data or {}), **fields))
         return read_job(spec, source, None, settings)
 
     return build
@@ -68,3 +68,16 @@ def test_only_full_tuning_holds_a_reference_and_fsdp_divides_it(job):
 def test_long_replies_peak_in_the_cache(job):
     found = estimate(job("ppo", LORA | {"gradient_checkpointing": True}, generation={"max_new_tokens": 2048}))
     assert found.peak == "sampling" and found.parts.cache > found.parts.activations
+
+
+def test_rollouts_through_vllm_take_no_cache_on_the_trainers_device(job):
+    def phases(engine, normalize=False):
+        fields = {
+            "data": {"eval_fraction": 0},
+            "generation": {"engine": engine},
+            "rewards": [{"rule": "length", "target_length": 9, "normalize": normalize}],
+        }
+        return set(estimate(job("ppo", LORA, **fields), card(80)).phases)
+
+    assert phases("local") - phases("vllm") == {"sampling"}
+    assert phases("vllm", normalize=True) == phases("local")

@@ -123,7 +123,9 @@ class Job:
             return []
         spec = self.spec
         occasions: list[tuple[list[Texts] | None, int, bool]] = []
-        if isinstance(spec, TrainingJob) and spec.prompt_sampling():
+        # Beside vLLM, the trainer samples only to measure a reward that is to be normalised.
+        local = not spec.vllm_devices() or any(reward.normalize for _, reward in spec.reward_specs())
+        if isinstance(spec, TrainingJob) and spec.prompt_sampling() and local:
             occasions += [(step, spec.train.batch_size, True) for step in self.rows.steps or ()]
             occasions = occasions or [(None, spec.train.batch_size, True)]
         if not isinstance(spec, TrainingJob) or spec.data.evaluates:
