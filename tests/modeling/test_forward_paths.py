@@ -1,15 +1,19 @@
 """The packed path against stock transformers, run on one text at a time."""
 
+import string
+
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from prefloop.errors import ModelError
 from prefloop.modeling.forward.log_probs import FrozenHeadLogProbs, chunked_log_probs
 from prefloop.modeling.loading.path_check import choose_path
+from prefloop.modeling.sampling.choice import choose_decoding
 from prefloop.rendering.tokens import Tokens
 from tests.support.paths import assert_same, forest, stock_twin
 from tests.support.published import disturb, tiny_network
-from tests.support.tiny import tiny_model
+from tests.support.tiny import tiny_model, tiny_tokenizer
 
 PACKED = ["llama", "qwen2", "qwen3", "mistral", "gemma3_text", "gpt2"]
 
@@ -155,3 +159,15 @@ def test_loading_a_model_turns_cudnns_attention_off(settings, tmp_path):
     torch.backends.cuda.enable_cudnn_sdp(True)
     tiny_network(settings, tiny_model(tmp_path / "m"))
     assert not torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def test_the_checks_at_load_leave_out_tokens_that_a_model_has_hardly_seen(settings, tmp_path):
+    folder = tiny_model(tmp_path / "model", tie_word_embeddings=False)
+    weights, tokenizer = load_file(folder / "model.safetensors"), tiny_tokenizer()
+    common = tokenizer(string.ascii_letters + " ," + tokenizer.pad_token)["input_ids"]
+    weights["model.embed_tokens.weight"][[each for each in range(len(tokenizer)) if each not in common]] = torch.nan
+    save_file(weights, folder / "model.safetensors")
+
+    policy = tiny_network(settings, folder, "policy").network
+
+    assert policy.packed and choose_decoding(policy).way == "slots"

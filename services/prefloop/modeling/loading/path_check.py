@@ -16,6 +16,7 @@ from prefloop.modeling.forward.micro_batches import Attention
 from prefloop.modeling.forward.network import KERNELS, Network
 from prefloop.modeling.forward.packing import pack
 from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.forward.probe import ordinary_tokens
 from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.loading.kernel_check import TextbookRow, kernel_difference
 from prefloop.modeling.precision import is_out_of_memory, states_agree, upload
@@ -25,11 +26,6 @@ from prefloop.rendering.tokens import Tokens
 logger = logging.getLogger(__name__)
 
 _KERNEL_NAMES = {"flex": "FlexAttention", "tiled": "Tiled attention", "sdpa": "Packed SDPA"}
-_PROBE = [
-    Tokens((11, 12, 13, 14, 15, 16, 17), 5),
-    Tokens((11, 12, 13, 14, 15, 21, 22, 23), 5),
-    Tokens((11, 31, 32, 33), 2),
-]
 
 
 def choose_path(network: Network, *, allow_packing: bool = True, flex: bool | None = None, tiled: bool = False) -> None:
@@ -78,10 +74,12 @@ def _obstacle(network: Network, flex: bool) -> str:
 
 def _try_packing(network: Network, flex: bool, tiled: bool) -> str:
     """First whether the model can take a packed row at all, and then which kernel computes what it asks for."""
-    model, packing = network.model, pack([text.ids for text in _PROBE])
+    ids = ordinary_tokens(network.renderer)
+    texts = [Tokens(each, 1) for each in (ids[:7], ids[:5] + ids[7:10], ids[:1] + ids[10:13])]
+    model, packing = network.model, pack([text.ids for text in texts])
     usual, row = model.config.get_text_config()._attn_implementation, TextbookRow(packing)
-    reads = [range(1, len(text.ids)) for text in _PROBE]
-    expected = network(lambda: network.hidden_states(_PROBE, reads))
+    reads = [range(1, len(text.ids)) for text in texts]
+    expected = network(lambda: network.hidden_states(texts, reads))
 
     def model_difference() -> str:
         model.set_attn_implementation(PACKED_IMPLEMENTATIONS[usual])
@@ -150,7 +148,7 @@ def _reproduces_own_scores(network: RewardModel) -> bool:
     rendered = network.renderer.encode("What is 2 + 2?", ["4", "It is four.", "I would rather not say."])
     config = network.model.config.get_text_config()
     pad: Any = getattr(config, "pad_token_id", None)
-    word = next(token for token in _PROBE[0].ids if token != pad)
+    word = next(token for token in ordinary_tokens(network.renderer) if token != pad)
     texts = [replace(text, ids=(*text.ids[:-1], word)) for text in rendered]
     choices: list[frozenset[int]] = [frozenset()]
     if network.follows_own_forward and pad in range(config.vocab_size):
@@ -196,7 +194,7 @@ def _use_own_forward(network: RewardModel) -> None:
 
 
 def _check_language_head(policy: Policy) -> None:
-    text = _PROBE[0]
+    text = Tokens(ordinary_tokens(policy.renderer)[:7], 1)
     own = policy(lambda: policy.model(torch.tensor([text.ids], device=policy.device)).logits[0])
     ours = policy(lambda: policy.next_token_logits(policy.hidden_states([text], [range(len(text.ids))])))
     if not states_agree(ours, own, policy.dtype):

@@ -13,6 +13,7 @@ from prefloop.modeling.forward.attention import LayerOptions, PackedRow
 from prefloop.modeling.forward.network import KERNELS
 from prefloop.modeling.forward.packing import pack
 from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.forward.probe import ordinary_tokens
 from prefloop.modeling.limits import Room
 from prefloop.modeling.precision import is_out_of_memory, states_agree, upload
 from prefloop.modeling.sampling.cache import Kept
@@ -27,7 +28,6 @@ from prefloop.rendering.tokens import Tokens
 logger = logging.getLogger(__name__)
 
 _PROBE_ROOM = Room(budget=64, cache_tokens=1024, replies=8)
-_PROBE_PROMPTS = [(11, 12, 13, 14, 15), (11, 12, 13, 14, 15), (11, 31), (21, 22, 23)]
 
 
 class Decoder(Protocol):
@@ -116,7 +116,7 @@ def _checked(
 
 
 def _try_slots(policy: Policy, plain: Decoding) -> Decoding | None:
-    packing = pack(_PROBE_PROMPTS[:1])
+    packing = pack([ordinary_tokens(policy.renderer)[:5]])
     row = _NotingRow(KERNELS[policy.attention](packing))
     policy(lambda: policy.run_packed(packing, row))
     size = sum(each.heads * each.size * each.dtype.itemsize for each in row.kept)
@@ -146,13 +146,15 @@ def _try_graph(policy: Policy, slots: Decoding) -> Decoding | None:
 def _probe(policy: Policy, decoding: Decoding) -> tuple[list[Tokens], Tensor]:
     """Texts and their last states, from a few steps in which one reply leaves and another prompt takes its slot."""
     decoder, texts, states = decoding.decoder(policy, _PROBE_ROOM), [], []
-    ids = {Request(Tokens(prompt, len(prompt)), 0, 8): prompt for prompt in _PROBE_PROMPTS}
+    words = ordinary_tokens(policy.renderer)
+    prompts = [words[:5], words[:5], (words[0], words[5]), words[6:9]]
+    ids = {Request(Tokens(prompt, len(prompt)), 0, 8): prompt for prompt in prompts}
     first, *_, late = requests = list(ids)
     for step, joining in enumerate([requests[:-1], [], [late]]):
         decoder.drop([first] if late in joining else [])
         decoder.admit(joining, lambda: None)
         for row, request in enumerate(decoder.requests):
-            ids[request] += (40 + 4 * step + row,)
+            ids[request] += (words[7 + 3 * step + row],)
             texts.append(Tokens(ids[request], 1))
         states.append(decoder.advance(upload([ids[each][-1] for each in decoder.requests], policy.device)))
     return texts, torch.cat(states)
