@@ -108,3 +108,39 @@ def test_a_graph_that_replays_wrongly_is_not_used(settings, monkeypatch):
     with PretendGpu():
         decoding = choose_decoding(load(settings, tiny_model(settings.model_dirs[0] / "model"), "bfloat16"))
     assert decoding.way == "slots" and "CUDA graph failed its check on cuda (its results differ)" in decoding.fallback
+
+
+@pytest.mark.parametrize(("family", "tied"), [("llama", False), ("gemma3_text", True)])
+def test_an_adapters_added_tokens_are_decoded_in_the_graph(settings, family, tied):
+    base = tiny_model(settings.model_dirs[0] / "base", family, tie_word_embeddings=tied)
+    start = tiny_network(settings, base, "policy", lora={"r": 2}, added_tokens=["<a>", "<b>"])
+    disturb(start.network)
+    prompts = [prompt_of(5, *start.network.renderer.trained_token_ids, 6)] * 4
+    name = publish(settings, "bot", start)
+
+    with PretendGpu() as gpu:
+        policy = load(settings, name)
+        assert choose_decoding(policy).way == "graph"
+        gpu.waits.clear()
+        samples = Sampler(policy, 16).sample(prompts, range(4))
+
+    assert gpu.waits.total() == 1, gpu.waits
+    expected = start.network.reply_tokens([each.text for each in samples]).log_probs
+    torch.testing.assert_close(torch.cat([each.log_probs for each in samples]), expected, atol=1e-4, rtol=0)
+
+
+def test_a_capture_that_finds_no_memory_gets_what_torch_has_cached(settings):
+    folder = stops_often(settings.model_dirs[0] / "model")
+    expected = Sampler(load(settings, folder), 8).sample(PROMPTS, range(8))
+
+    def allocate(*_):
+        if gpu.capturing and not gpu.graphs["emptied"]:
+            raise torch.OutOfMemoryError
+
+    with PretendGpu() as gpu:
+        policy = load(settings, folder)
+        choose_decoding(policy)
+        gpu.graphs.clear()
+        policy.model.model.norm.register_forward_hook(allocate)
+        assert_same(Sampler(policy, 8).sample(PROMPTS, range(8)), expected)
+    assert gpu.graphs["emptied"] == 1 and gpu.graphs["replayed"] > 0

@@ -65,7 +65,10 @@ class PretendGpu(ExitStack):
         self.waits, self.operators = Counter(), Counter()
         self.asked_place = self.capturing = None
         self.sync_debug_mode, self.graphs = "default", Counter()
-        self._kernel = kernel
+        self._kernel, self.workspace = kernel, None
+
+    def drop_workspace(self):
+        self.workspace = None
 
     def wait(self):
         if self.capturing:
@@ -131,6 +134,7 @@ class PretendGpu(ExitStack):
                 "current_stream": lambda *_: stream,
                 "stream": lambda _: nullcontext(),
                 "set_sync_debug_mode": lambda mode: setattr(self, "sync_debug_mode", mode),
+                "empty_cache": lambda: self.graphs.update(["emptied"]),
                 "device_count": lambda: 1,
                 "current_device": lambda: 0,
                 "set_device": lambda *_: None,
@@ -156,6 +160,7 @@ class PretendGpu(ExitStack):
     def __enter__(self):
         for owner, values in self._stand_ins().items():
             self.enter_context(patch.multiple(owner, **values))
+        self.enter_context(patch.object(torch._C, "_cuda_clearCublasWorkspaces", self.drop_workspace, create=True))
         self.enter_context(patch.dict("os.environ", HF_DEACTIVATE_ASYNC_LOAD="1"))
         self.enter_context(_Functions(self))
         self.enter_context(_Operators(self))
@@ -231,6 +236,10 @@ class _Operators(TorchDispatchMode):
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         name, inputs = operator.overloadpacket.__name__, _tensors((args, kwargs))
         uses_gpu = any(map(_on_gpu, inputs))
+        if uses_gpu and name in ("mm", "addmm", "bmm"):
+            self.gpu.workspace = self.gpu.workspace or self.gpu.capturing or "outside"
+            if self.gpu.capturing and self.gpu.workspace is not self.gpu.capturing:
+                raise WrongDevice("This graph would keep the address of a cuBLAS workspace that is not its own.")
         if uses_gpu:
             self._check(operator, name, args, inputs)
         result = _compute(operator, args, kwargs)

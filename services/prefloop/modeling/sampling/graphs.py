@@ -4,10 +4,13 @@ import logging
 import threading
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from prefloop.modeling.sampling.slots import Step
 
 logger = logging.getLogger(__name__)
 
@@ -25,22 +28,35 @@ class Graphs:
         self._last: Any = None
         """Keeps the pool alive."""
 
-    def __call__(self, step: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    def __call__(self, step: Step) -> Step:
         """Each replay overwrites the last one's result. The caller keeps alive all that `step` reads and writes."""
-        graph, own = torch.cuda.CUDAGraph(), torch.cuda.current_stream(self._device)
+        own = torch.cuda.current_stream(self._device)
         self._stream.wait_stream(own)
         with torch.cuda.stream(self._stream):
-            # This also lets libraries set themselves up, which a capture does not allow.
-            if not (waits := waits_for_device(step)):
-                graph.capture_begin(self._last and self._last.pool(), capture_error_mode="thread_local")
-                try:
-                    result = step()
-                finally:
-                    graph.capture_end()
+            replay = self._replay_of(step)
         own.wait_stream(self._stream)
-        if waits:  # a mixture of experts picks its kernels by the number of rows
-            logger.info("With this many replies the model's own code reads from the device, so no graph is used.")
+        return replay
+
+    def _replay_of(self, step: Step) -> Step:
+        # This also lets libraries set themselves up, which a capture does not allow.
+        if waits_for_device(step):  # a mixture of experts picks its kernels by the number of rows
+            logger.warning("With this many replies the model's own code reads from the device, so no graph is used.")
             return step
+        with suppress(torch.OutOfMemoryError):
+            return self._capture(step)
+        torch.cuda.empty_cache()  # which the allocator does not do by itself during a capture
+        return self._capture(step)
+
+    def _capture(self, step: Step) -> Step:
+        graph = torch.cuda.CUDAGraph()
+        # cuBLAS must take its workspace from the pool: any other is freed as soon as an older graph is destroyed.
+        torch._C._cuda_clearCublasWorkspaces()
+        graph.capture_begin(self._last and self._last.pool(), capture_error_mode="thread_local")
+        try:
+            result = step()
+        finally:
+            graph.capture_end()
+            torch._C._cuda_clearCublasWorkspaces()
         self._last = graph
 
         def replay() -> Tensor:
