@@ -6,6 +6,7 @@ cache that outlives a reload. Unlike vLLM it refuses a field that it does not kn
 
 `--stand-in FOLDER` is its one flag of its own. It notes what it is asked in journal.jsonl there, and reads faults.json:
   start: "exit" | "hang" | "no_lora"   what happens in place of a start (for "no_lora", of one with adapters)
+  start: "refuse_adapters"             it starts, and answers each adapter with a 500
   sampling: [fault, …]                 for each start in turn, at its third reply: "die", "kill_core", "hang", "slow"
   ignored_update: n                    the nth update is accepted and has no effect
 """
@@ -196,6 +197,8 @@ class Server(ThreadingHTTPServer):
         if route == "/v1/load_lora_adapter" and adapters:
             if (name := body["lora_name"]) in {*self.adapters, self.flags.served_model_name}:
                 return 400, "That name is taken."
+            if self.faults.get("start") == "refuse_adapters":
+                return 500, "The adapter has unexpected modules."
             self.ask("copy_adapter", name) if self.ignores() else self.ask("load_adapter", name, body["lora_path"])
             self.adapters.add(name)
             return 200, "Success"

@@ -86,9 +86,7 @@ def test_a_stale_update_fails_the_job_though_it_is_below_the_rounding(settings, 
     vllm.plant(ignored_update=ignored)
     train = {"max_steps": 4, "learning_rate": 2e-5}
     job = vllm.attempt(settings, ppo_spec(settings, model={"dtype": "bfloat16", "lora": lora}, train=train))
-    with pytest.raises(
-        TrainingError, match="weights of step 2, and still computes exactly as with the weights of step 1"
-    ):
+    with pytest.raises(TrainingError, match="weights of step 2, and still computes as with the weights of step 1"):
         job.run()
     assert list(job.curve("train/loss")) == [1, 2] and len(vllm.replies()) == 16
     assert abs(job.curve("train/kl")[2]) / job.curve("train/reply_length")[2] < largest_gap(job)
@@ -115,10 +113,11 @@ def test_a_start_from_an_adapter_and_a_family_without_adapters_in_vllm(settings,
     start = tiny_network(settings, tiny_model(tmp_path / "model"), "policy", lora={"r": 2})
     disturb(start.network)
     spec = ppo_spec(settings, model={"base": publish(settings, "tuned", start)})
-    for fault, weights in [(None, "adapter"), ("no_lora", "full")]:
+    for fault, weights in [(None, "adapter"), ("no_lora", "full"), ("refuse_adapters", "full")]:
         vllm.plant(start=fault)
         job = vllm.attempt(settings, spec).run()
-        assert job.events("vllm_started")[0].data["weights"] == weights and largest_gap(job) < 1e-4
+        assert job.events("vllm_started")[-1].data["weights"] == weights and largest_gap(job) < 1e-4
+        assert not job.events("vllm_restarted")
 
 
 @slow
@@ -157,3 +156,23 @@ def test_a_cancel_interrupts_a_start(settings, vllm):
 def test_a_trainer_that_was_given_no_vllm_says_so(settings):
     with pytest.raises(TrainingError, match="PREFLOOP_VLLM_COMMAND"):
         attempt(settings, with_vllm(ppo_spec(settings))).run()
+
+
+@slow
+@pytest.mark.parametrize("stored", ["quantised", "with images"])
+def test_vllm_starts_from_a_copy_where_the_files_are_not_what_the_trainer_adapts(settings, vllm, tmp_path, stored):
+    import transformers
+
+    base = tiny_model(tmp_path / "model", hidden_size=64)
+    if stored == "quantised":
+        options = transformers.BitsAndBytesConfig(load_in_4bit=True)
+        model = transformers.AutoModelForCausalLM.from_pretrained(base, quantization_config=options)
+    else:
+        sizes = {"hidden_size": 32, "intermediate_size": 32}
+        text = {"vocab_size": 259, "num_hidden_layers": 1, "layer_types": ["full_attention"], "eos_token_id": 2}
+        config = transformers.Qwen3_5Config(text_config=sizes | text, vision_config=sizes | {"depth": 1})
+        model = transformers.Qwen3_5ForConditionalGeneration(config)
+    model.save_pretrained(base)
+    assert largest_gap(vllm.attempt(settings, ppo_spec(settings, model={"base": str(base)})).run()) < 1e-3
+    words = vllm.asked("start")[0]["argv"]
+    assert words[words.index("serve") + 1].endswith("/vllm/base")

@@ -54,8 +54,9 @@ def test_a_merged_change_below_the_last_digit_survives_on_average(dtype, change)
     assert (round_unbiased(exact, dtype).double() - weight.double()).mean() == pytest.approx(change, rel=0.1)
 
 
-def reading(label, trainer, engine):
-    return Reading(label, [torch.tensor([each]) for each in trainer], [[each] for each in engine])
+def reading(label, trainer, engine, noise=0):
+    answers = ([[each + shift] for each in engine] for shift in (0, noise))
+    return Reading(label, [torch.tensor([each]) for each in trainer], *answers)
 
 
 def test_an_answer_that_stands_still_is_stale_only_if_the_trainer_has_moved_on_every_text():
@@ -64,11 +65,18 @@ def test_an_answer_that_stands_still_is_stale_only_if_the_trainer_has_moved_on_e
     readings.add(reading("warm-up", [-1.0, -2.0], [-1.03, -2.02]))
     readings.add(reading("one rounding", [-1.0, -2.01], [-1.03, -2.02]))
     readings.add(reading("second", [-1.001, -2.001], [-1.02, -2.02]))
-    with pytest.raises(
-        TrainingError, match="accepted third, and still computes exactly as with one rounding"
-    ) as raised:
+    with pytest.raises(TrainingError, match="accepted third, and still computes as with one rounding") as raised:
         readings.add(reading("third", [-1.002, -2.002], [-1.03, -2.02]))
     assert raised.value.code == "stale_weights"
+
+
+def test_a_noisy_answer_is_stale_once_the_trainer_has_moved_far_beyond_the_noise():
+    readings = Readings()
+    readings.add(reading("first", [-1.0, -2.0], [-1.03, -2.02], 0.01))
+    readings.add(reading("within the noise", [-1.02, -2.02], [-1.02, -2.03], 0.01))
+    readings.add(reading("followed", [-1.2, -2.2], [-1.22, -2.21], 0.01))
+    with pytest.raises(TrainingError, match="accepted last, and still computes as with followed"):
+        readings.add(reading("last", [-1.4, -2.4], [-1.21, -2.22], 0.01))
 
 
 @pytest.mark.parametrize("answer", [-5.0, float("nan")])

@@ -31,6 +31,10 @@ class Down(Exception):
     """The server died, hung or broke, and another may do better. The message completes "vLLM …"."""
 
 
+class Broke(Down):
+    """It answered with a 5xx, which is also how it refuses an adapter."""
+
+
 @dataclass(frozen=True)
 class Completion:
     ids: list[int]
@@ -107,7 +111,7 @@ class VllmClient:
             return response
         answer = f"answered {route} with {response.status_code} ({' '.join(response.text.split())[:400]})"
         if response.is_server_error:
-            raise Down(answer)
+            raise Broke(answer)
         raise TrainingError(
             f"vLLM {answer}. Check its version, and the flags in PREFLOOP_VLLM_COMMAND, then resume the job.",
             code="vllm_failed",

@@ -22,7 +22,13 @@ from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.policy.reference import Reference, reply_log_probs
 from prefloop_worker.training.policy.replies import Chunks
 from prefloop_worker.training.rollouts.vllm.client import Completion, Down, VllmClient
-from prefloop_worker.training.rollouts.vllm.export import lora_config, write_adapter, write_model, write_tokenizer
+from prefloop_worker.training.rollouts.vllm.export import (
+    architecture,
+    lora_config,
+    write_adapter,
+    write_model,
+    write_tokenizer,
+)
 from prefloop_worker.training.rollouts.vllm.probes import Reading, Readings, probe_texts
 from prefloop_worker.training.rollouts.vllm.server import ADAPTER_RANKS, AdaptersUnsupported, VllmServer, Weights
 
@@ -117,16 +123,20 @@ class VllmEngine:
         return Weights(name, base, folder)
 
     def _starts_from_root(self, policy: Policy) -> bool:
-        """Whether the frozen weights are the very ones in the root's files."""
+        """Whether the frozen weights are the very ones in the root's files, under the same names."""
         config = self._root.json(CONFIG_FILE)
         rows = (config.get("text_config") or config).get("vocab_size")
         grown = rows is not None and rows != policy.model.config.get_text_config().vocab_size
         adapted = self._start.is_adapter or (self._root.folder / ADAPTER_CONFIG_FILE).exists()
-        return not (adapted or grown or self._context.task.spec.model.quantization)
+        # Of a model that also reads images, the trainer may have loaded the language model alone.
+        renamed = architecture(policy) not in (config.get("architectures") or ())
+        quantised = getattr(policy.model, "quantization_method", None) == "bitsandbytes"
+        return not (adapted or grown or renamed or quantised)
 
     def _prove(self, client: VllmClient) -> None:
         for label, (model, log_probs) in self._expected.items():
-            self._readings.add(Reading(label, log_probs, [client.score(model, text.ids) for text in self._probes]))
+            first, again = ([client.score(model, text.ids) for text in self._probes] for _ in range(2))
+            self._readings.add(Reading(label, log_probs, first, again))
 
     def _request(self, weights: Weights, prompt: Tokens, seed: Seed) -> dict[str, Any]:
         return {

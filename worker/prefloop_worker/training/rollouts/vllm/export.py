@@ -17,6 +17,7 @@ from peft.utils.other import TrainableTokensWrapper
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers.core_model_loading import revert_weight_conversion
+from transformers.integrations.bitsandbytes import Bnb4bitDeserialize, Bnb8bitDeserialize
 
 from prefloop.modeling.forward.policy import Policy
 from prefloop.storage.model_source import ADAPTER_CONFIG_FILE, ADAPTER_FILE, INDEX_FILE
@@ -30,6 +31,10 @@ _LAYER = re.compile(r".*?\.\d+\.|")
 def lora_config(policy: Policy) -> Any:
     adapter: Any = policy.adapter
     return adapter.peft_config["default"]
+
+
+def architecture(policy: Policy) -> str:
+    return type(policy.model).__name__.removeprefix("FSDP")
 
 
 @torch.no_grad()
@@ -55,6 +60,7 @@ def write_model(context: Context, policy: Policy, root: Path, folder: Path, *, m
     """In the computing type, never quantised, and a layer at a time. Unless `merged`, without the job's adapter."""
     devices, model = context.devices, policy.model
     devices.release(policy)
+    _forget_unpacking(model)
     layers: dict[str, dict[str, Callable[[], Tensor]]] = defaultdict(dict)
     seen = set()
     for name, stored, read in _weights(model, "", policy.dtype, merged):
@@ -88,12 +94,19 @@ def _write_config(policy: Policy, root: Path, folder: Path) -> None:
     assert policy.foundation is not None
     config = deepcopy(policy.model.config)
     vars(config).pop("quantization_config", None)
-    config.architectures, config.dtype = [type(policy.model).__name__.removeprefix("FSDP")], policy.dtype
+    config.architectures, config.dtype = [architecture(policy)], policy.dtype
     config.save_pretrained(folder)
     for name, content in policy.foundation.processor_files.items():
         (folder / name).write_bytes(content)
     for code in root.glob("*.py") if policy.foundation.root.trust_remote_code else ():
         shutil.copyfile(code, folder / code.name)
+
+
+def _forget_unpacking(model: Any) -> None:
+    """Writing undoes each conversion of the loading, and that of quantised files cannot and must not be undone."""
+    for each in list(getattr(model, "_weight_conversions", None) or ()):
+        if any(isinstance(step, Bnb4bitDeserialize | Bnb8bitDeserialize) for step in getattr(each, "operations", ())):
+            model._weight_conversions.remove(each)
 
 
 def _weights(

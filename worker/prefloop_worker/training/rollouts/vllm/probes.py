@@ -1,8 +1,9 @@
 """Proving that vLLM has taken an update, by what it makes of a few fixed texts.
 
 One step often changes the log-probs by less than vLLM's rounding differs from the trainer's, so comparing those two
-cannot tell new weights from old. Each is compared with itself instead. A text that is sent alone gives the same bits
-from the same weights, so an answer that has been seen before, while the trainer's has moved, comes from old weights.
+cannot tell new weights from old. Each is compared with itself instead: an answer that has been seen before, while the
+trainer's has moved, comes from old weights. A text that is sent alone mostly gives the same bits twice. vLLM's GPU
+kernels for adapters add in no fixed order, though, so each text is sent twice, and "seen before" allows for that noise.
 """
 
 from collections import deque
@@ -27,6 +28,7 @@ _SENTENCES = (
 _MOST_TOKENS = 24
 _VERSIONS_KEPT = 64
 _MOVED_NATS = 1e-4
+_STILL_TIMES_NOISE, _MOVED_TIMES_NOISE = 2, 10
 _WRONG_NATS = 1.0
 _LOCAL = "Or submit the job with `generation.engine: local`."
 
@@ -37,6 +39,7 @@ class Reading(NamedTuple):
     label: str
     trainer: list[Tensor]
     engine: list[list[float]]
+    again: list[list[float]]
 
 
 def probe_texts(renderer: Renderer) -> list[Tokens]:
@@ -50,15 +53,17 @@ class Readings:
 
     def add(self, new: Reading) -> None:
         """Raises if vLLM computes with other weights than the trainer."""
+        engine = _joined(new.engine)
+        noise = (engine - _joined(new.again)).abs().mean().item()
         for old in reversed(self._earlier):
             moves = [(after - before).abs().mean() for after, before in zip(new.trainer, old.trainer, strict=True)]
-            if new.engine == old.engine and min(moves) > _MOVED_NATS:
+            still = (engine - _joined(old.engine)).abs().mean() <= _STILL_TIMES_NOISE * noise
+            if still and min(moves) > max(_MOVED_NATS, _MOVED_TIMES_NOISE * noise):
                 raise TrainingError(
-                    f"vLLM accepted {new.label}, and still computes exactly as with {old.label}, so the job would "
+                    f"vLLM accepted {new.label}, and still computes as with {old.label}, so the job would "
                     f"learn from an old policy's replies. Check vLLM's log and version, then resume the job. {_LOCAL}",
                     code="stale_weights",
                 )
-        engine = torch.tensor([log_prob for text in new.engine for log_prob in text])
         gap = (torch.cat(new.trainer) - engine).abs().mean().item()
         if not gap <= _WRONG_NATS:
             raise TrainingError(
@@ -67,3 +72,7 @@ class Readings:
                 code="engine_mismatch",
             )
         self._earlier.append(new)
+
+
+def _joined(texts: list[list[float]]) -> Tensor:
+    return torch.tensor([log_prob for text in texts for log_prob in text])

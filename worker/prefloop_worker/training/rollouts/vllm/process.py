@@ -27,7 +27,7 @@ _ERROR = re.compile(r"\b\w*(Error|Exception): .*|\berror: .*")
 # What the server says after its engine has told the cause.
 _ECHO = re.compile(r"See root cause|initialization failed|EngineDeadError")
 _LONGEST_LINE_BYTES = 1 << 16
-_EXIT_SECONDS = 30
+_GRACE_SECONDS, _EXIT_SECONDS = 5, 30
 
 
 def environment(launch: VllmLaunch, *, adapters: bool) -> dict[str, str]:
@@ -95,12 +95,14 @@ class VllmProcess:
         return f"{how} ({self._error})" if self._error and code > 0 else how
 
     def end(self) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self._guard.pid, signal.SIGKILL)
+        """It is asked first, so that it can delete its shared memory."""
+        for how, seconds in ((signal.SIGTERM, _GRACE_SECONDS), (signal.SIGKILL, _EXIT_SECONDS)):
+            with suppress(ProcessLookupError):
+                os.killpg(self._guard.pid, how)
+            # The pipe ends with the last process that holds it, and the next server will want the memory of all.
+            self._copier.join(seconds)
         self._guard.communicate()
         self._server.wait()
-        # The pipe ends with the last process that holds it, and the next server will want the memory of all.
-        self._copier.join(_EXIT_SECONDS)
 
     def _copy_log(self) -> None:
         assert self._server.stdout is not None

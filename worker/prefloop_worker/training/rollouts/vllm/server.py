@@ -12,7 +12,7 @@ from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.precision import dtype_name
 from prefloop_worker.protocol import VllmLaunch
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.rollouts.vllm.client import Down, VllmClient
+from prefloop_worker.training.rollouts.vllm.client import Broke, Down, VllmClient
 from prefloop_worker.training.rollouts.vllm.export import lora_config
 from prefloop_worker.training.rollouts.vllm.process import VllmProcess
 
@@ -24,7 +24,7 @@ _BAD_LUCK = re.compile("already in use|initialization failed")
 
 
 class AdaptersUnsupported(TrainingError):
-    """vLLM runs this family of models, but not with an adapter."""
+    """vLLM runs this family of models, but not with this adapter."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class VllmServer:
         self.base_name = f"{context.task.job_id}-{context.task.attempt}"
         self._running: tuple[VllmProcess, VllmClient] | None = None
         self._loaded: Weights | None = None
-        self._has_started = False
+        self._has_started = self._has_adapted = False
 
     def model_name(self, weights: Weights) -> str:
         return weights.name if weights.adapter else self.base_name
@@ -66,7 +66,7 @@ class VllmServer:
             if weights.adapter is None:
                 client.reload_weights(weights.model)
             else:
-                client.load_adapter(weights.name, weights.adapter)
+                self._load_adapter(client, weights.name, weights.adapter)
                 if self._loaded:
                     client.unload_adapter(self._loaded.name)
             self._loaded = weights
@@ -77,6 +77,15 @@ class VllmServer:
         if running:
             running[0].end()
             running[1].close()
+
+    def _load_adapter(self, client: VllmClient, name: str, folder: Path) -> None:
+        try:
+            client.load_adapter(name, folder)
+        except Broke as fault:
+            if self._has_adapted:
+                raise
+            raise AdaptersUnsupported(f"vLLM {fault}.", code="vllm_failed") from fault
+        self._has_adapted = True
 
     def _start(self, weights: Weights) -> VllmClient:
         context, launch, started = self._context, self._launch, time.monotonic()
