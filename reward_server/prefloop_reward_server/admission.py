@@ -23,9 +23,7 @@ class Admission:
         self._waiting_characters: Counter[str] = Counter()
 
     @contextmanager
-    def admit(self, model: str, inputs: Sequence[Input], field: str, *, copies: int = 1) -> Iterator[None]:
-        """A prompt takes one place in the queue for each of its `copies`, which are the replies to be sampled."""
-        places = len(inputs) * copies
+    def admit(self, model: str, inputs: Sequence[Input], field: str) -> Iterator[None]:
         characters = self._measure(inputs, field)
         # Any room admits a request of any size. Were it required to fit, small ones could keep a big one out for good.
         if (
@@ -33,12 +31,12 @@ class Admission:
             or self._waiting_characters[model] >= self._settings.reward_queue_characters
         ):
             raise Unavailable(f"The queue for {model} is full. Try again in a moment.", code="overloaded")
-        self.waiting_inputs[model] += places
+        self.waiting_inputs[model] += len(inputs)
         self._waiting_characters[model] += characters
         try:
             yield
         finally:  # subtracting a Counter also forgets a model for which nothing waits
-            self.waiting_inputs -= Counter({model: places})
+            self.waiting_inputs -= Counter({model: len(inputs)})
             self._waiting_characters -= Counter({model: characters})
 
     def _measure(self, inputs: Sequence[Input], field: str) -> int:

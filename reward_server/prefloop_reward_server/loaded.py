@@ -28,6 +28,10 @@ class LoadedModel:
     warnings: list[str]
     cache_bytes: int = field(default=0, kw_only=True)
 
+    @property
+    def is_sampling(self) -> bool:
+        return False
+
 
 @dataclass(frozen=True)
 class LoadedScorer(LoadedModel):
@@ -41,3 +45,7 @@ class LoadedPolicy(LoadedModel):
     parser: ReplyParser
     sampler: SamplingThread
     system_prompt: str | None
+
+    @property
+    def is_sampling(self) -> bool:
+        return self.sampler.holds(self.network)

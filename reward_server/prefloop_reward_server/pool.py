@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from prefloop.errors import Unavailable
 from prefloop.storage.model_source import ModelSource
-from prefloop_reward_server.catalog import is_published_policy, pinned_name
+from prefloop_reward_server.catalog import pinned_name
 from prefloop_reward_server.metrics import ScoringMetrics
 from prefloop_reward_server.placement import Need, Resident, cache_bytes, has_room, place, surplus, weight_bytes
 from prefloop_reward_server.settings import RewardServerSettings
@@ -37,12 +37,19 @@ class Slot:
     loading: asyncio.Task[LoadedModel]
     model: LoadedModel | None = None
     users: int = 0
+    chats: int = 0
+    """How many of its users are chat requests."""
     last_used: float = 0.0
     held_until: float = 0.0
 
     @property
     def held_seconds(self) -> float:
         return max(0.0, self.held_until - time.monotonic())
+
+    def is_idle(self, *, without_chat: bool = False) -> bool:
+        if not self.loading.done() or self.held_seconds or self.users > self.chats:
+            return False
+        return without_chat or not (self.chats or (self.model and self.model.is_sampling))
 
     def touch(self, keep_alive_seconds: float) -> None:
         self.last_used = time.monotonic()
@@ -61,7 +68,7 @@ class ModelPool:
         self._one_load_at_a_time = asyncio.Lock()
         self._loader_work: Future[Any] | None = None
         self._kept_out: dict[Hashable, float] = {}
-        """The reward models that only busy policies leave no room for, and until when chat gives way to each."""
+        """The reward models that only chat leaves no room for, and until when chat gives way to each."""
 
     @property
     def is_loading(self) -> bool:
@@ -74,9 +81,11 @@ class ModelPool:
             await self._started_loader()
 
     @asynccontextmanager
-    async def use(self, source: ModelSource, keep_alive_seconds: float = 0) -> AsyncIterator[LoadedModel]:
+    async def use(
+        self, source: ModelSource, keep_alive_seconds: float = 0, *, for_chat: bool = False
+    ) -> AsyncIterator[LoadedModel]:
         """The model stays loaded inside the block, and for `keep_alive_seconds` after it."""
-        if is_published_policy(source):
+        if for_chat:
             self._give_way_to_scoring()
         key = _identity(source)
         if key not in self._slots:
@@ -84,11 +93,13 @@ class ModelPool:
             self._slots[key].loading.add_done_callback(lambda task: self._forget_if_failed(key, task))
         slot = self._slots[key]
         slot.users += 1
+        slot.chats += for_chat
         try:
             # Shielded: a client that times out on a long download finds the model there when it tries again.
             yield await asyncio.shield(slot.loading)
         finally:
             slot.users -= 1
+            slot.chats -= for_chat
             slot.touch(keep_alive_seconds)
 
     def find(self, source: ModelSource) -> LoadedModel | None:
@@ -110,7 +121,7 @@ class ModelPool:
         async with self._one_load_at_a_time:
             loader = await self._started_loader()
             need = await self._off_loop(loader.estimate, source)
-            self._note_if_kept_out(key, source, need, loader)
+            self._note_if_kept_out(key, need, loader)
             placement = place(need, self._residents(), loader.limits)
             await self._evict(loader, placement.evict)
             model = self._slots[key].model = await self._off_loop(loader.load, source, need, placement.devices)
@@ -118,14 +129,13 @@ class ModelPool:
             await self._evict(loader, surplus(self._residents(), loader.limits, self._settings.reward_max_models))
             return model
 
-    def _note_if_kept_out(self, key: Hashable, source: ModelSource, need: Need, loader: Loader) -> None:
-        """Chats that overlap would never leave their policy idle, and so keep a job's reward model out for good."""
+    def _note_if_kept_out(self, key: Hashable, need: Need, loader: Loader) -> None:
+        """Chats that overlap would never leave their models idle, and so keep a job's reward model out for good."""
         self._kept_out.pop(key, None)
-        residents = self._residents()
-        if is_published_policy(source) or has_room(need, residents, loader.limits):
+        slot = self._slots[key]
+        if slot.users == slot.chats or has_room(need, self._residents(), loader.limits):
             return
-        scorers = [resident for resident in residents if not is_published_policy(self._slots[resident.key].source)]
-        if has_room(need, scorers, loader.limits):
+        if has_room(need, self._residents(without_chat=True), loader.limits):
             self._kept_out[key] = time.monotonic() + _GIVE_WAY_SECONDS
 
     def _give_way_to_scoring(self) -> None:
@@ -147,7 +157,7 @@ class ModelPool:
             self._loader = await self._off_loop(build)
         return self._loader
 
-    def _residents(self) -> list[Resident]:
+    def _residents(self, *, without_chat: bool = False) -> list[Resident]:
         """Least recently used first."""
         return [
             Resident(
@@ -155,7 +165,7 @@ class ModelPool:
                 model.devices,
                 model.storages,
                 model.base,
-                idle=slot.loading.done() and not slot.users and not slot.held_seconds,
+                idle=slot.is_idle(without_chat=without_chat),
                 cache_bytes=model.cache_bytes,
             )
             for slot, model in sorted(self.loaded(), key=lambda pair: pair[0].last_used)

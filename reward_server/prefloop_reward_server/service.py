@@ -78,13 +78,13 @@ class ScoringService:
 
     async def load(self, request: LoadRequest, *, restricted: bool = False) -> ModelInfo:
         source = await self.catalog.resolve(request.model, restricted=restricted)
-        async with self.use(source, 0 if restricted else request.keep_alive_seconds) as model:
+        async with self._use(source, 0 if restricted else request.keep_alive_seconds) as model:
             if request.label is not None:
                 model.scorer.label_index(request.label)
             return describe_scorer(model, self._settings)
 
     @asynccontextmanager
-    async def use(self, source: ModelSource, keep_alive_seconds: float = 0) -> AsyncIterator[LoadedScorer]:
+    async def _use(self, source: ModelSource, keep_alive_seconds: float) -> AsyncIterator[LoadedScorer]:
         async with self.pool.use(source, keep_alive_seconds) as model:
             yield cast("LoadedScorer", model)
 
@@ -97,7 +97,7 @@ class ScoringService:
     async def _admitted(self, query: Query) -> AsyncIterator[LoadedScorer]:
         source = await self.catalog.resolve(query.model, restricted=query.restricted)
         with self._admission.admit(source.name, query.inputs, query.field):
-            async with self.use(source, 0 if query.restricted else query.keep_alive_seconds) as model:
+            async with self._use(source, 0 if query.restricted else query.keep_alive_seconds) as model:
                 yield model
 
     async def run(self, model: LoadedScorer, query: Query, *, behind: Executor | None = None) -> Classified:

@@ -1,15 +1,21 @@
 """Chat and scoring share devices and memory. Gates decide what waits for what, so nothing here is timed."""
 
+import asyncio
+import gc
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
+import httpx
 import pytest
 
+from prefloop.modeling.sampling.requests import Request
 from prefloop.rendering.tokens import Tokens
 from tests.support.conversations import user
 from tests.support.dictation import dictating
 from tests.support.reward_server import wait_until
+from tests.support.tiny import tiny_model
 
 CHAT = "/v1/chat/completions"
 PAIR = [{"prompt": "Hi", "response": "Hello"}]
@@ -120,6 +126,36 @@ def test_a_client_that_leaves_frees_its_place(chat_server, hold, stream):
     wait_until(lambda: chat_server.metric("abandoned_requests_total") == left + 1)
 
 
+def test_requests_that_are_given_up_while_scoring_has_the_device_do_not_pile_up(chat_server, hold):
+    def replies_in_memory():
+        gc.collect()
+        return sum(type(each) is Request for each in gc.get_objects())
+
+    chat_server.policy("bot")
+    reward = chat_server.model("rm")
+    gate = hold(reward)
+    reward.batcher.submit(reward.scorer, TEXT)
+    assert gate.reached.wait(240)
+    before = replies_in_memory()
+    for _ in range(4):
+        streaming(chat_server, n=50).close()
+    wait_until(lambda: chat_server.metric("chat_waiting_replies") == 0)
+    assert replies_in_memory() - before < 150  # one awaits its turn, and the last may still be closing
+
+
+def test_a_client_that_stops_reading_is_dropped(chat_server, monkeypatch):
+    app = chat_server.app.middleware_stack
+
+    async def behind_a_full_socket(scope, receive, send):
+        await app(scope, receive, lambda message: asyncio.Event().wait() if "body" in message else send(message))
+
+    monkeypatch.setattr(chat_server.app, "middleware_stack", behind_a_full_socket)
+    monkeypatch.setattr("prefloop_reward_server.routes.chat._STALLED_SECONDS", 0)
+    with pytest.raises(httpx.RemoteProtocolError):
+        streaming(chat_server).read()
+    assert chat_server.metric("chat_waiting_replies") == 0
+
+
 def test_lora_versions_share_their_base_and_each_has_a_cache(start_server, policies):
     server = start_server(policies, chat_cache_tokens=100)
     first = server.policy("bot@1")
@@ -162,6 +198,46 @@ def test_a_stream_keeps_its_policy_and_then_chat_gives_way_to_the_reward_model(c
     wait_until(lambda: cramped.metric("chat_waiting_replies") == 0)
     assert len(cramped.scores("rm", PAIR)) == 1
     cramped.answer(CHAT, **asking())
+
+
+def test_a_policy_is_not_evicted_before_the_sampler_has_let_go_of_it(cramped, hold):
+    gate = hold(cramped.policy("bot"))
+    with cramped.connect(CHAT, asking()):
+        assert gate.reached.wait(240)
+    wait_until(lambda: cramped.metric("chat_waiting_replies") == 0)
+    assert cramped.post("/v1/models/load", json={"model": "rm"}).status_code == 503
+    gate.open()
+    wait_until(lambda: cramped.post("/v1/models/load", json={"model": "rm"}).is_success)
+
+
+def test_chat_also_gives_up_the_reward_model_of_best_of(start_server, policies, tmp_path, hold):
+    tiny_model(tmp_path / "large", labels=["score"], num_hidden_layers=8)  # it fits beside neither of the others
+    folders = [*policies.model_dirs, tmp_path]
+    server = start_server(policies, model_dirs=folders, chat_cache_tokens=256, reward_memory_limit=400_000)
+    gate = hold(server.policy("bot"))
+    stream = streaming(server, best_of={"n": 2, "reward": "rm"})
+
+    assert server.refusal("/v1/score", 503, model="large", inputs=PAIR)["code"] == "no_room"
+
+    for options in ({}, {"best_of": {"n": 2, "reward": "rm"}}):
+        refused = server.send(server.build_request("POST", CHAT, json=asking(stream=True, **options)), stream=True)
+        assert refused.status_code == 503 and b"reward model is waiting" in refused.read()
+    gate.open()
+    assert b"[DONE]" in stream.read()
+    wait_until(lambda: server.metric("chat_waiting_replies") == 0)
+    assert len(server.scores("large", PAIR)) == 1
+
+
+def test_chat_does_not_give_way_to_another_chats_reward_model(cramped, hold):
+    hold(cramped.policy("bot"))
+    with closing(streaming(cramped)):
+        assert cramped.refusal(CHAT, 503, **asking(best_of={"n": 2, "reward": "rm"}))["param"] == "best_of.reward"
+        streaming(cramped).close()
+
+
+def test_a_prompt_counts_towards_the_limit_on_text_once_for_each_reply(chat_server):
+    unread = {"chat_template_kwargs": {"note": "a" * 200_000}}
+    assert chat_server.refusal(CHAT, 413, **asking(best_of={"n": 128, "reward": "rm"}, **unread))["param"] == "messages"
 
 
 def test_a_cache_that_cannot_fit_is_refused_before_the_policy_is_loaded(start_server, policies):

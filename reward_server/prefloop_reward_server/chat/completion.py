@@ -29,7 +29,7 @@ from prefloop.spec.chat import (
 )
 from prefloop.spec.rows import Message
 from prefloop.spec.scoring import ScoreResponse
-from prefloop_reward_server.chat.sampling import Order
+from prefloop_reward_server.chat.sampling import News, Order
 from prefloop_reward_server.loaded import LoadedPolicy
 
 Judge = Callable[[Sequence[Message]], Awaitable[ScoreResponse]]
@@ -98,12 +98,13 @@ class Completion:
             for index in range(request.sampled_replies)
         }
         self._loop = asyncio.get_running_loop()
-        self._arrived: asyncio.Queue[Progress | PrefloopError] = asyncio.Queue()
+        self._arrived: asyncio.Queue[News] = asyncio.Queue()
         self._order = Order(model.network, list(self._replies), self._deliver)
-        model.sampler.submit(self._order)
+        self._sampler = model.sampler
+        self._sampler.submit(self._order)
 
     def abandon(self) -> None:
-        self._order.abandoned = True
+        self._sampler.abandon(self._order)
 
     async def whole(self) -> ChatCompletion:
         async for _ in self._sample():
@@ -132,7 +133,7 @@ class Completion:
         if self._request.stream_options.include_usage:
             yield ChatChunk(**self._head, choices=[], usage=self._usage())
 
-    def _deliver(self, news: Progress | PrefloopError) -> None:
+    def _deliver(self, news: News) -> None:
         with suppress(RuntimeError):  # the server has stopped
             self._loop.call_soon_threadsafe(self._arrived.put_nowait, news)
 

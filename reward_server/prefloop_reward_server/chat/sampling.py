@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -17,7 +17,7 @@ from prefloop_reward_server.metrics import ScoringMetrics
 
 logger = logging.getLogger(__name__)
 
-Deliver = Callable[[Progress | PrefloopError], None]
+News = Progress | PrefloopError
 
 
 @dataclass(eq=False)
@@ -26,16 +26,18 @@ class Order:
 
     policy: Policy
     requests: Sequence[Request]
-    deliver: Deliver
+    deliver: Callable[[News], None]
     abandoned: bool = False
-    """Set from any thread. The next turn gives its places in the cache to others."""
 
 
 @dataclass
-class _Running:
-    scheduler: Scheduler
+class _Work:
+    """One policy's."""
+
+    arrived: list[Order] = field(default_factory=list)
     orders: dict[Request, Order] = field(default_factory=dict)
-    """By each reply that has not ended."""
+    """By each reply that a turn has taken up, and that has not ended."""
+    scheduler: Scheduler | None = None
 
 
 class SamplingThread:
@@ -47,8 +49,8 @@ class SamplingThread:
         self._batcher = batcher
         self._token_budget, self._cache_tokens = token_budget, cache_tokens
         self._metrics = metrics
-        self._arrived: list[Order] = []
-        self._running: dict[Policy, _Running] = {}
+        self._work: dict[Policy, _Work] = {}
+        """In the order of their turns."""
         self._changed = threading.Condition()
         self._closed = False
         self._thread = threading.Thread(target=self._serve, name=f"sampling-{name}", daemon=True)
@@ -58,8 +60,20 @@ class SamplingThread:
         with self._changed:
             if self._closed:
                 raise stopping()
-            self._arrived.append(order)
+            self._work.setdefault(order.policy, _Work()).arrived.append(order)
             self._changed.notify()
+
+    def abandon(self, order: Order) -> None:
+        """One that has not begun is forgotten at once, since scoring may put the next turn off for long."""
+        with self._changed:
+            order.abandoned = True
+            if (work := self._work.get(order.policy)) and order in work.arrived:
+                work.arrived.remove(order)
+
+    def holds(self, policy: Policy) -> bool:
+        """False by the time that its last reply is delivered, but true for a turn after that is abandoned."""
+        with self._changed:
+            return policy in self._work
 
     def close(self) -> None:
         """Finish the turn that is running, and refuse the rest."""
@@ -67,67 +81,69 @@ class SamplingThread:
             self._closed = True
             self._changed.notify()
         self._thread.join()
-        for order in self._arrived:
-            order.deliver(stopping())
-        for policy in list(self._running):
-            self._fail(policy, [], stopping())
+        with self._changed:
+            left, self._work = self._work, {}
+        for work in left.values():
+            for order in {*work.arrived, *work.orders.values()}:
+                order.deliver(stopping())
 
     def _serve(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._arrived or self._running or self._closed)
+                self._changed.wait_for(lambda: self._work or self._closed)
                 if self._closed:
                     return
-            self._run_round()  # a call of its own, so that the idle thread keeps no evicted model alive
-            if not self._running:
+            self._serve_next_policy()  # a call of its own, so that the thread keeps no evicted model alive
+            if not self._work:
                 trim_heap()
 
-    def _run_round(self) -> None:
+    def _serve_next_policy(self) -> None:
         with self._changed:
-            arrived, self._arrived = self._arrived, []
-        for policy in dict.fromkeys([*self._running, *(order.policy for order in arrived)]):
-            orders = [order for order in arrived if order.policy is policy]
-            try:
-                self._take_turn(policy, orders)
-            except Exception as error:  # were the thread to end, every later request would hang
-                self._fail(policy, orders, _failure(error))
-            finally:
-                self._batcher.give_back()
+            policy, work = next(iter(self._work.items()))
+            arrived, work.arrived = work.arrived, []
+        added = {request: order for order in arrived for request in order.requests}
+        work.orders |= added
+        news: Sequence[tuple[Order, News]]
+        try:
+            news = self._take_turn(policy, work, added)
+        except Exception as error:  # were the thread to end, every later request would hang
+            # The replies share one cache, which a failed turn leaves in an unknown state.
+            failure = _failure(error)
+            news = [(order, failure) for order in set(work.orders.values())]
+            work.orders, work.scheduler = {}, None
+        finally:
+            self._batcher.give_back()
+        with self._changed:
+            del self._work[policy]
+            if work.arrived or work.orders:
+                self._work[policy] = work
+        for order, each in news:
+            order.deliver(each)
 
-    def _take_turn(self, policy: Policy, arrived: Sequence[Order]) -> None:
-        self._let_scoring_go_first(policy)
-        if policy not in self._running:
-            pulse = partial(self._let_scoring_go_first, policy)
-            scheduler = Scheduler(policy, self._token_budget, pulse=pulse, cache_tokens=self._cache_tokens)
-            self._running[policy] = _Running(scheduler)
-        scheduler, orders = self._running[policy].scheduler, self._running[policy].orders
-        for order in arrived:
-            for request in order.requests:
-                orders[request] = order
-                scheduler.add(request)
+    def _take_turn(self, policy: Policy, work: _Work, added: Iterable[Request]) -> list[tuple[Order, Progress]]:
+        pulse = partial(self._let_scoring_go_first, policy)
+        pulse()
+        if work.scheduler is None:
+            work.scheduler = Scheduler(policy, self._token_budget, pulse=pulse, cache_tokens=self._cache_tokens)
+        scheduler, orders = work.scheduler, work.orders
+        for request in added:
+            scheduler.add(request)
         for request in [request for request, order in orders.items() if order.abandoned]:
             scheduler.cancel(request)
             del orders[request]
-        if orders:
-            self._metrics.turns.inc()
-            for progress in scheduler.advance():
-                self._metrics.sampled_tokens.inc(len(progress.new_ids))
-                self._metrics.replies.inc(progress.sample is not None)
-                order = orders[progress.request] if progress.sample is None else orders.pop(progress.request)
-                order.deliver(progress)
-        if not orders:
-            del self._running[policy]
+        self._metrics.turns.inc(bool(orders))
+        news = []
+        for progress in scheduler.advance():
+            self._metrics.sampled_tokens.inc(len(progress.new_ids))
+            self._metrics.replies.inc(progress.sample is not None)
+            order = orders[progress.request] if progress.sample is None else orders.pop(progress.request)
+            news.append((order, progress))
+        return news
 
     def _let_scoring_go_first(self, policy: Policy) -> None:
         self._batcher.give_back()
         # On a GPU a turn may compile or record a graph, and neither is safe beside a load.
         self._batcher.borrow(may_compile=policy.device.type != "cpu" or policy.attention == "flex")
-
-    def _fail(self, policy: Policy, arrived: Sequence[Order], error: PrefloopError) -> None:
-        """The replies share one cache, which a failed turn leaves in an unknown state."""
-        running = self._running.pop(policy, None)
-        for order in {*arrived, *(running.orders.values() if running else ())}:
-            order.deliver(error)
 
 
 def _failure(error: Exception) -> PrefloopError:

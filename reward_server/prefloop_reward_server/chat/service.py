@@ -39,11 +39,11 @@ class ChatService:
     async def complete(self, request: ChatRequest, *, restricted: bool) -> AsyncIterator[Completion]:
         """All that can be refused is refused on entering. The models stay loaded inside, and leaving ends sampling."""
         source = self._scoring.catalog.resolve_policy(request.model)
-        asked = [Pair(request.messages, "", request.variables)]
+        asked = [Pair(request.messages, "", request.variables)] * request.sampled_replies
         async with AsyncExitStack() as held:
-            held.enter_context(self._admission.admit(source.name, asked, "messages", copies=request.sampled_replies))
+            held.enter_context(self._admission.admit(source.name, asked, "messages"))
             judge = await self._judge(request, request.best_of, held, restricted) if request.best_of else None
-            model = cast(LoadedPolicy, await held.enter_async_context(self._scoring.pool.use(source)))
+            model = cast(LoadedPolicy, await held.enter_async_context(self._scoring.pool.use(source, for_chat=True)))
             prompt = await asyncio.get_running_loop().run_in_executor(self._encoders, encode_prompt, model, request)
             from prefloop_reward_server.chat.completion import Completion  # it needs torch, as the load did
 
@@ -58,7 +58,7 @@ class ChatService:
     async def _judge(self, request: ChatRequest, best_of: BestOf, held: AsyncExitStack, restricted: bool) -> Judge:
         with _about("best_of.reward"):
             source = await self._scoring.catalog.resolve(best_of.reward, restricted=restricted)
-            reward = await held.enter_async_context(self._scoring.use(source))
+            reward = cast(LoadedScorer, await held.enter_async_context(self._scoring.pool.use(source, for_chat=True)))
         with _about("best_of.label"):
             column = reward.scorer.label_index(best_of.label)
         await self._require_readable(request, reward, truncate=best_of.truncate)

@@ -1,9 +1,10 @@
 """OpenAI's chat route."""
 
+import asyncio
 import json
 import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -11,6 +12,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 from starlette.exceptions import HTTPException
+from starlette.types import Message, Send
 
 from prefloop.errors import PrefloopError
 from prefloop.serving.errors import handle_error
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _STREAMED: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
+_STALLED_SECONDS = 60
 
 
 class _OpenAiRoute(APIRoute):
@@ -41,6 +44,18 @@ class _OpenAiRoute(APIRoute):
                 return response
 
         return answer_or_refuse
+
+
+class _Stream(EventSourceResponse):
+    """It drops a client that has stopped reading, which would keep its models and its places in the queue for good."""
+
+    async def stream_response(self, send: Send) -> None:
+        async def send_unless_stalled(message: Message) -> None:
+            async with asyncio.timeout(_STALLED_SECONDS):
+                await send(message)
+
+        with suppress(TimeoutError):
+            await super().stream_response(send_unless_stalled)
 
 
 router = APIRouter(prefix="/v1", tags=["chat"], responses=OVERLOADED, route_class=_OpenAiRoute)
@@ -63,7 +78,7 @@ async def chat(
     if not body.stream:
         return await unless_abandoned(request, completion.whole())
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return EventSourceResponse(_events(request, completion), headers=headers)
+    return _Stream(_events(request, completion), headers=headers)
 
 
 async def _events(request: Request, completion: "Completion") -> AsyncIterator[bytes]:
