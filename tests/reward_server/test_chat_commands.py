@@ -74,7 +74,7 @@ def test_a_piped_chat_ends_at_its_first_error(run):
     status, _, err = run("chat", "bot", stdin="a" * 300 + "\nHi\n")
     assert status == 1 and "takes 256" in err
     assert "Line 1 is not UTF-8" in run("chat", "bot", stdin="caf\udce9")[2]
-    assert "No policy is published" in run("chat", "nobody")[2]
+    assert all("No policy is published" in run("chat", name)[2] for name in ("nobody", "acme/on-the-hub"))
 
 
 @pytest.mark.slow
@@ -166,8 +166,9 @@ def test_best_of_writes_scores_and_a_wrong_option_leaves_an_earlier_output_alone
     assert row["response"] == "'===="
     assert [float(row["score"])] == approx(chat_server.scores("rm", [{"prompt": "Q", "response": "===="}]), abs=1e-5)
 
-    status, _, err = generate([{"prompt": "Q"}], *flags, "--reward", "bot")
-    assert status == 1 and "is a policy" in err and (tmp_path / "out.csv").read_text() == written
+    for wrong, words in [(("bot",), "is a policy"), (("rm", "--max-new-tokens", "999"), "takes 256")]:
+        status, _, err = generate([{"prompt": "Q"}], *flags, "--reward", *wrong)
+        assert status == 1 and words in err and (tmp_path / "out.csv").read_text() == written
 
 
 @pytest.mark.parametrize(

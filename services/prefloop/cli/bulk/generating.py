@@ -135,8 +135,11 @@ def generate_rows(
         first: list[_Answered] = []
         for answered in answers:  # the options are checked before an earlier output is overwritten
             first.append(answered)
-            if answered.prompt is not None:
+            if answered.choices:
                 break
+        else:
+            if output is not None and output.exists():
+                raise DataError(f"No row has a reply, so {output} is left as it was. {first[0].row.error}")
         with open_output(output) as stream:
             writer = RecordWriter(stream, table.columns, is_csv)
             for answered in chain(first, answers):
