@@ -15,6 +15,8 @@ from prefloop.errors import InvalidInput
 from prefloop.spec.chat import MAX_REPLIES
 
 _LOCAL_MAX_NEW_TOKENS = 64
+# On a CPU many long replies take hours, and a request that is tried again starts them anew.
+_PATIENCE_SECONDS = 12 * 3600
 
 
 def generate(
@@ -72,5 +74,8 @@ def generate(
     options = ChatOptions(n=replies, max_tokens=max_new_tokens, temperature=temperature, top_p=top_p, stop=stop)
     options |= ChatOptions(seed=seed, best_of=sampling_flags.best_of_option(best_of, reward, label))
     intake = intake_options(reading | {"header": no_header})
-    with open_rows(file, columns, intake, GENERATING) as rows, connect_rewards(retries=8) as client:
+    with (
+        open_rows(file, columns, intake, GENERATING) as rows,
+        connect_rewards(retries=8, timeout_seconds=_PATIENCE_SECONDS) as client,
+    ):
         generate_rows(client, rows, model, output, is_csv=is_csv, system=system, options=options)

@@ -16,9 +16,10 @@ def connect() -> Client:
     return Client(retries=2)
 
 
-def connect_rewards(*, retries: int) -> RewardClient:
+def connect_rewards(*, retries: int, timeout_seconds: float = 600) -> RewardClient:
     settings = ClientSettings()
-    return RewardClient(settings.reward_url, settings.key_for(settings.reward_url), retries=retries)
+    url = settings.reward_url
+    return RewardClient(url, settings.key_for(url), timeout_seconds=timeout_seconds, retries=retries)
 
 
 def confirm_deletion(what: str, yes: bool) -> None:
