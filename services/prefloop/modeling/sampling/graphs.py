@@ -1,5 +1,6 @@
 """Replaying a decoding step as one CUDA graph, in place of a few thousand launches from Python."""
 
+import gc
 import logging
 import threading
 import warnings
@@ -14,7 +15,8 @@ from prefloop.modeling.sampling.slots import Step
 
 logger = logging.getLogger(__name__)
 
-_WATCHING = threading.Lock()
+_ALONE = threading.RLock()
+"""What is switched and freed here is the whole process's, and a server has a thread for each device."""
 
 
 class Graphs:
@@ -32,7 +34,7 @@ class Graphs:
         """Each replay overwrites the last one's result. The caller keeps alive all that `step` reads and writes."""
         own = torch.cuda.current_stream(self._device)
         self._stream.wait_stream(own)
-        with torch.cuda.stream(self._stream):
+        with _ALONE, torch.cuda.stream(self._stream):
             replay = self._replay_of(step)
         own.wait_stream(self._stream)
         return replay
@@ -52,10 +54,12 @@ class Graphs:
         # cuBLAS must take its workspace from the pool: any other is freed as soon as an older graph is destroyed.
         torch._C._cuda_clearCublasWorkspaces()
         graph.capture_begin(self._last and self._last.pool(), capture_error_mode="thread_local")
+        gc.disable()  # it could destroy a dead graph, which a capture does not allow
         try:
             result = step()
         finally:
             graph.capture_end()
+            gc.enable()
             torch._C._cuda_clearCublasWorkspaces()
         self._last = graph
 
@@ -69,8 +73,8 @@ class Graphs:
 def waits_for_device(step: Callable[[], object]) -> bool:
     """Such a step cannot be captured, and trying would leave CUDA's allocator and generator in a bad state."""
     seen: list[tuple[int, str]] = []
-    with _WATCHING, warnings.catch_warnings(action="always"):
-        # Both switches are the whole process's, and a server's other threads do wait.
+    with _ALONE, warnings.catch_warnings(action="always"):
+        # Other threads do wait.
         warnings.showwarning = lambda message, *_, **__: seen.append((threading.get_ident(), str(message)))
         torch.cuda.set_sync_debug_mode("warn")
         try:
