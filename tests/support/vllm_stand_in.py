@@ -2,7 +2,8 @@
 
 Like vLLM 0.32 it is an HTTP server with a child that holds the model, and it has vLLM's defaults and pitfalls: routes
 that need their switch, log-probs from before the temperature, the model's own sampling defaults and EOS, and a prefix
-cache that outlives a reload. Unlike vLLM it refuses a field that it does not know.
+cache that outlives a reload, as does a tied head that the files do not name.
+Unlike vLLM it refuses a field that it does not know.
 
 `--stand-in FOLDER` is its one flag of its own. It notes what it is asked in journal.jsonl there, and reads faults.json:
   start: "exit" | "hang" | "no_lora"   what happens in place of a start (for "no_lora", of one with adapters)
@@ -73,6 +74,7 @@ class Core:
 
         self.flags, self.adapters, self.first_logits = flags, {}, {}
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(flags.tokenizer)
+        self.base = None
         self.reload_weights(flags.model)
         own = Path(flags.model, "generation_config.json")
         self.defaults = json.loads(own.read_text()) if own.exists() and flags.generation_config == "auto" else {}
@@ -82,9 +84,12 @@ class Core:
 
         config = json.loads(Path(weights_path, "config.json").read_text())
         family = getattr(transformers, config["architectures"][0])
+        before = self.base
         self.base, found = family.from_pretrained(weights_path, dtype=self.flags.dtype, output_loading_info=True)
         if any(found.values()):
             raise ValueError(f"The checkpoint does not fit the model: {found}")
+        if before and "lm_head.weight" not in Path(weights_path, "model.safetensors.index.json").read_text():
+            self.base.lm_head = before.lm_head
 
     def load_adapter(self, name, path):
         import copy

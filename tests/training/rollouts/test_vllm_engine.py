@@ -94,7 +94,8 @@ def test_a_stale_update_fails_the_job_though_it_is_below_the_rounding(settings, 
 
 @slow
 def test_a_run_through_faults_and_a_resume_equals_an_unbroken_one(settings, vllm, tmp_path):
-    spec = ppo_spec(settings, model={"lora": None}, train={"max_steps": 3})
+    base = tiny_model(tmp_path / "tied", tie_word_embeddings=True)
+    spec = ppo_spec(settings, model={"base": str(base), "lora": None}, train={"max_steps": 3})
     patient = StandIn(tmp_path / "patient", sampling=["slow"])
     whole = patient.attempt(settings, spec, stall_seconds=4).run()
     vllm.plant(sampling=["kill_core", "hang"])
@@ -102,7 +103,7 @@ def test_a_run_through_faults_and_a_resume_equals_an_unbroken_one(settings, vllm
     assert not vllm.running()
     second = first.resumed()
 
-    assert not whole.events("vllm_restarted")
+    assert not whole.events("vllm_restarted") and largest_gap(whole) < 1e-4
     broke, hung = first.events("vllm_restarted")
     assert "500" in broke.message and "no progress" in hung.message
     assert same_tensors(second.state(3), whole.state(3))

@@ -79,6 +79,14 @@ def test_a_noisy_answer_is_stale_once_the_trainer_has_moved_far_beyond_the_noise
         readings.add(reading("last", [-1.4, -2.4], [-1.21, -2.22], 0.01))
 
 
+def test_an_answer_that_moves_and_falls_behind_has_only_some_of_the_weights():
+    readings = Readings()
+    readings.add(reading("first", [-1.0, -2.0], [-1.00001, -2.00001]))
+    readings.add(reading("second", [-1.1, -2.1], [-1.102, -2.102]))
+    with pytest.raises(TrainingError, match="With third, .* has taken only some of the weights"):
+        readings.add(reading("third", [-1.2, -2.2], [-1.18, -2.18]))
+
+
 @pytest.mark.parametrize("answer", [-5.0, float("nan")])
 def test_another_model_is_refused_at_once(answer):
     with pytest.raises(TrainingError, match="does not compute the same model"):

@@ -49,7 +49,7 @@ class VllmEngine:
         self._start, self._root = start, weights_source(start, context.settings)
         self._folder = context.folder.vllm
         self._server = VllmServer(context, launch, policy, self._folder / "tokenizer")
-        self._adapters = _fits_as_adapter(policy, launch)
+        self._adapters, self._on_cpu = _fits_as_adapter(policy, launch), not launch.gpus
         self._probes, self._readings = probe_texts(policy.renderer), Readings()
         self._weights: Weights | None = None
         self._expected: dict[str, tuple[str, list[Tensor]]] = {}
@@ -114,7 +114,8 @@ class VllmEngine:
         if context.devices.is_main and not self._weights:
             write_tokenizer(policy, self._root.folder, self._folder / "tokenizer")
         if not self._adapters:
-            write_model(context, policy, self._root.folder, folder, merged=True)
+            # On a CPU vLLM multiplies with a packed copy of a tied head, which it renews only if the files name it.
+            write_model(context, policy, self._root.folder, folder, merged=True, tied_twice=self._on_cpu)
             return Weights(name, folder)
         base = self._root.folder if self._starts_from_root(policy) else self._folder / "base"
         if base != self._root.folder and not self._weights:

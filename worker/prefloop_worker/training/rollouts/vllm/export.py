@@ -56,15 +56,20 @@ def write_adapter(context: Context, policy: Policy, folder: Path) -> None:
 
 
 @torch.no_grad()
-def write_model(context: Context, policy: Policy, root: Path, folder: Path, *, merged: bool) -> None:
-    """In the computing type, never quantised, and a layer at a time. Unless `merged`, without the job's adapter."""
+def write_model(
+    context: Context, policy: Policy, root: Path, folder: Path, *, merged: bool, tied_twice: bool = False
+) -> None:
+    """In the computing type, never quantised, and a layer at a time. Unless `merged`, without the job's adapter.
+
+    A tied weight goes under its first name, or with `tied_twice` under each.
+    """
     devices, model = context.devices, policy.model
     devices.release(policy)
     _forget_unpacking(model)
     layers: dict[str, dict[str, Callable[[], Tensor]]] = defaultdict(dict)
     seen = set()
     for name, stored, read in _weights(model, "", policy.dtype, merged):
-        if id(stored) not in seen:  # a tied weight goes under its first name
+        if tied_twice or id(stored) not in seen:
             seen.add(id(stored))
             layers[_LAYER.findall(name)[0]][name] = read
     if devices.is_main:
@@ -77,7 +82,9 @@ def write_model(context: Context, policy: Policy, root: Path, folder: Path, *, m
             tensors = {name: read() for name, read in readers.items()}
         if devices.is_main:
             file = f"model-{number:05}-of-{len(layers):05}.safetensors"
-            tensors = revert_weight_conversion(model, {name: each.cpu() for name, each in tensors.items()})
+            tensors = revert_weight_conversion(
+                model, {name: each.to("cpu", copy=True) for name, each in tensors.items()}
+            )
             save_file({name: each.contiguous() for name, each in tensors.items()}, folder / file, {"format": "pt"})
             files |= dict.fromkeys(tensors, file)
     if devices.is_main:

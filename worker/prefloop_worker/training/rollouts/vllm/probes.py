@@ -6,6 +6,7 @@ trainer's has moved, comes from old weights. A text that is sent alone mostly gi
 kernels for adapters add in no fixed order, though, so each text is sent twice, and "seen before" allows for that noise.
 """
 
+import math
 from collections import deque
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ _MOST_TOKENS = 24
 _VERSIONS_KEPT = 64
 _MOVED_NATS = 1e-4
 _STILL_TIMES_NOISE, _MOVED_TIMES_NOISE = 2, 10
+_DRIFTED_NATS, _DRIFTED_TIMES = 0.01, 100
 _WRONG_NATS = 1.0
 _LOCAL = "Or submit the job with `generation.engine: local`."
 
@@ -50,6 +52,7 @@ def probe_texts(renderer: Renderer) -> list[Tokens]:
 class Readings:
     def __init__(self) -> None:
         self._earlier: deque[Reading] = deque(maxlen=_VERSIONS_KEPT)
+        self._least_gap = math.inf
 
     def add(self, new: Reading) -> None:
         """Raises if vLLM computes with other weights than the trainer."""
@@ -71,7 +74,14 @@ class Readings:
                 f"compute the same model. Check vLLM's log, and the flags in PREFLOOP_VLLM_COMMAND. {_LOCAL}",
                 code="engine_mismatch",
             )
+        if gap > max(_DRIFTED_NATS, _DRIFTED_TIMES * self._least_gap):
+            raise TrainingError(
+                f"With {new.label}, vLLM's log-probs are {gap:.2g} nats a token from the trainer's, where they were "
+                f"{self._least_gap:.2g}, so it has taken only some of the weights. Check vLLM's log. {_LOCAL}",
+                code="stale_weights",
+            )
         self._earlier.append(new)
+        self._least_gap = min(self._least_gap, gap)
 
 
 def _joined(texts: list[list[float]]) -> Tensor:
