@@ -45,7 +45,7 @@ WORKS = {
     "groups": Work(8, 512, 8, 64, 3),
     "short": Work(8, 16, 1, 64, 1),
     "wide": Work(64, 16, 1, 64, 1),
-    "single": Work(1, 16, 1, 64, 1),
+    "single": Work(1, 16, 1, 64, 0),  # nothing is shared, so it is only reported
 }
 
 
