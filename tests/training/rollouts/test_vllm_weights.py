@@ -83,7 +83,7 @@ def test_an_answer_that_moves_and_falls_behind_has_only_some_of_the_weights():
     readings = Readings()
     readings.add(reading("first", [-1.0, -2.0], [-1.00001, -2.00001]))
     readings.add(reading("second", [-1.1, -2.1], [-1.102, -2.102]))
-    with pytest.raises(TrainingError, match="With third, .* has taken only some of the weights"):
+    with pytest.raises(TrainingError, match=r"With third, .* has taken only some of the weights"):
         readings.add(reading("third", [-1.2, -2.2], [-1.18, -2.18]))
 
 
