@@ -18,8 +18,8 @@ _INTRODUCTION = """\
 
 <!-- Written by scripts/make_spec_reference.py. Change the models in prefloop.spec, and run it again. -->
 
-A spec is YAML or JSON. `kind`, `model.base` and `data.train` (and PPO's `rewards`) are enough; an `evaluate` job needs
-`model.base` and `data.eval`. A job's stored `spec` shows every default that it got.
+A spec is YAML or JSON. `kind`, `model.base` and `data.train` (and, for PPO and GRPO, `rewards`) are enough; an
+`evaluate` job needs `model.base` and `data.eval`. A job's stored `spec` shows every default that it got.
 
 Editors can check a spec against [spec.schema.json](spec.schema.json). For YAML, start the file with
 `# yaml-language-server: $schema=PATH/spec.schema.json`.
@@ -41,6 +41,7 @@ _SECTIONS = {
     "EvaluationSpec": "evaluation",
     **_OWN_SECTIONS,
     "RewardSpec": "A reward or a judge",
+    "PythonSource": "A Python function",
     "GenerationSpec": "generation",
     "ResourcesSpec": "resources",
     "WandbSpec": "wandb",

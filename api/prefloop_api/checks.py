@@ -89,6 +89,9 @@ def _check_permissions(spec: JobSpec, settings: Settings) -> None:
         with blaming(f"{field}.url"):
             if reward.url and not settings.allows_reward_url(reward.url):
                 raise Forbidden("The operator allows an outside URL by listing it in PREFLOOP_ALLOWED_REWARD_URLS.")
+        with blaming(f"{field}.python"):
+            if reward.python:
+                settings.require_reward_code()
 
 
 def _check_remote_code(settings: Settings) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from prefloop.errors import Forbidden
 from prefloop.keys import Keys, read_keys
 
 
@@ -31,6 +32,7 @@ class Settings(BaseSettings):
     )
     model_cache: Path | None = Field(None, description="Where hub downloads are kept. Default: Hugging Face's cache.")
     allow_remote_code: bool = Field(False, description="Let a spec set `model.trust_remote_code`.")
+    allow_reward_code: bool = Field(False, description="Let a spec bring a reward as Python code. This is no sandbox.")
     allowed_reward_urls: Annotated[list[str], NoDecode, CommaSeparated] = Field(
         [], description="Base URLs of outside reward servers that a spec may name, separated by commas."
     )
@@ -58,6 +60,13 @@ class Settings(BaseSettings):
     @property
     def api_key_text(self) -> str | None:
         return self.api_key.get_secret_value() if self.api_key else None
+
+    def require_reward_code(self) -> None:
+        if not self.allow_reward_code:
+            raise Forbidden(
+                "This reward would run its own code on the workers. The operator allows that by starting the API and "
+                "the workers with PREFLOOP_ALLOW_REWARD_CODE=1, after reading docs/security.md."
+            )
 
     def allows_reward_url(self, url: str) -> bool:
         return url.rstrip("/") in {allowed.rstrip("/") for allowed in self.allowed_reward_urls}

@@ -5,9 +5,9 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from tenacity import Retrying, retry_if_exception
 
@@ -31,6 +31,10 @@ class Reply:
     """As it was sampled."""
     parsed: Message | None = None
     """Where it has reasoning or tool calls."""
+    ids: tuple[int, ...] = ()
+    """The policy's tokens, with the one that ended the reply."""
+    place: str = "a row"
+    """Where the row lies, for a message: "line 7 of the train data"."""
 
     def words(self, part: ReplyPart) -> str:
         """What a rule reads."""
@@ -47,12 +51,26 @@ class Reply:
 
 @dataclass(frozen=True)
 class RawScores:
-    scores: list[float]
+    scores: Sequence[float | None]
+    """None is a missing score. All others are finite."""
     replies_cut: int = 0
     positive: list[bool] | None = None
+    notes: dict[str, list[str | float | None]] = field(default_factory=dict)
+    """Columns for the tables of samples, with an entry for each reply, such as a judge's `reason`."""
+    counts: dict[str, float] = field(default_factory=dict)
+    """Metrics that add up over a step's calls, such as tokens."""
+    means: dict[str, float] = field(default_factory=dict)
+    """Metrics that are averaged over a step's calls."""
 
 
 class Reward(ABC):
+    """`score` may be called from several threads at once."""
+
+    whole_batch: ClassVar[bool] = False
+    """Whether it gets a batch's replies in one call, in order and on the main rank, and not as they are sampled."""
+    remote: ClassVar[bool] = False
+    """Whether it waits for a server, for up to `wait_seconds`. Any other keeps to its own time limits."""
+
     def __init__(self, field: str, spec: RewardSpec) -> None:
         self.field = field
         self.spec = spec
@@ -62,6 +80,8 @@ class Reward(ABC):
         self.statistics: ScoreStatistics | None = None
         """What `normalize` applies."""
         self.max_length: int | None = None
+        self.step = self.total_steps = 0
+        """How many steps the job has finished, and has in all."""
 
     def connect(self, call: "Call[None]", *, chat: bool) -> None:  # noqa: B027 (a rule has nothing to reach)
         """Check that the reward exists, and pin it unless it is pinned already. `chat` is the policy's format."""
@@ -69,6 +89,9 @@ class Reward(ABC):
     @abstractmethod
     def score(self, call: "Call[RawScores]", replies: Sequence[Reply], *, classify: bool) -> RawScores:
         """With `classify`, also say which replies are positive, where that has a meaning."""
+
+    def close(self) -> None:  # noqa: B027
+        """End its processes and connections."""
 
 
 class Call(Generic[Result]):
@@ -80,12 +103,14 @@ class Call(Generic[Result]):
         self.failure: str | None = None
         """Why a request last had to be sent again."""
         self._abandoned = threading.Event()
-        self._asked_at = time.monotonic()
+        self.started = self.ended = self._asked_at = time.monotonic()
         threading.Thread(target=self._run, args=(work,), name=f"reward-{reward.name}", daemon=True).start()
 
     def _run(self, work: Callable[["Call[Result]"], Result]) -> None:
         try:
-            self.future.set_result(work(self))
+            result = work(self)
+            self.ended = time.monotonic()
+            self.future.set_result(result)
         except Exception as error:
             self.future.set_exception(error)
 
@@ -109,6 +134,10 @@ class Call(Generic[Result]):
     def abandon(self) -> None:
         self._abandoned.set()
 
+    @property
+    def abandoned(self) -> bool:
+        return self._abandoned.is_set()
+
     def trouble(self) -> str | None:
         """What has held this call up, if anything. Raises its error, or `Unavailable` once it is overdue."""
         reward, seconds = self.reward, time.monotonic() - self._asked_at
@@ -119,6 +148,8 @@ class Call(Generic[Result]):
                 error.args = (error.message,)
             self.future.result()
             return self.failure
+        if not reward.remote:
+            return None
         if seconds > reward.spec.wait_seconds:
             raise Unavailable(
                 f"{reward.field}: No scores came within {reward.spec.wait_seconds:g} seconds. "

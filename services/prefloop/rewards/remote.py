@@ -30,6 +30,8 @@ _MOST_SPECIAL_TOKENS = 4
 class RemoteModel(Reward):
     """A model on the reward server, or on an outside server, which need speak only /v1/score."""
 
+    remote = True
+
     def __init__(self, field: str, spec: RewardSpec, settings: Settings) -> None:
         super().__init__(field, spec)
         self._chat = False

@@ -47,15 +47,20 @@ class Strict(BaseModel):
     @classmethod
     def _refuse_unknown_fields(cls, value: Any) -> Any:
         if isinstance(value, Mapping):
+            names = cls._field_names()
             for key in value:
-                if key not in cls.model_fields:
+                if key not in names:
                     shown = ascii(key)[1:-1] if isinstance(key, str) else str(key)
                     raise field_error(shown, f"Unknown field. {cls._remedy_for(shown)}")
         return value
 
     @classmethod
     def _remedy_for(cls, unknown: str) -> str:
-        return suggest(unknown, cls.model_fields)
+        return suggest(unknown, cls._field_names())
+
+    @classmethod
+    def _field_names(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
 
 
 def validate(model: type[Validated], values: Any, error_type: type[InvalidInput] = InvalidInput) -> Validated:

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from prefloop.spec.base import Name, Strict, field_error
 from prefloop.spec.data import EvaluationData, HubDataset, TrainingData
 from prefloop.spec.model import ModelSpec
-from prefloop.spec.rewards import RewardSpec
+from prefloop.spec.rewards import Combine, RewardSpec
 from prefloop.spec.train import EvaluationSpec, GenerationSpec, HubPushSpec, ResourcesSpec, TrainSpec, WandbSpec
 
 TrainedTurns = Literal["reply", "assistant", "last"]
@@ -76,6 +76,8 @@ class JobSpec(Strict):
         for field, reward in self.reward_specs():
             if reward.model and not reward.url:  # an outside server has its own names
                 yield f"{field}.model", reward.model
+            if reward.llm and not reward.url:
+                yield f"{field}.llm", reward.llm
 
     def reward_specs(self) -> Iterator[tuple[str, RewardSpec]]:
         """Each reward and the judge, with the field that names it."""
@@ -132,3 +134,32 @@ class PolicyJob(TrainingJob):
 
     def trained_turns(self) -> TrainedTurns | None:
         return "reply"
+
+
+class RolloutJob(PolicyJob):
+    """A job that learns from the scores of its own replies."""
+
+    rewards: list[RewardSpec] = Field(min_length=1, max_length=16)
+    """What the policy is trained to raise."""
+    combine: Combine = "sum"
+    """How the weighted rewards become one score."""
+    judge: RewardSpec | None = None
+    """Scores held-out replies, and picks the best checkpoint. Only one that is none of `rewards` reveals hacking."""
+    generation: GenerationSpec = Field(default_factory=GenerationSpec)
+    """How replies are sampled."""
+
+    @model_validator(mode="after")
+    def _check_rollouts(self) -> Self:
+        if self.model.lora and self.model.lora.dropout:
+            raise field_error("model.lora.dropout", "Dropout makes the probability ratios wrong. Set it to 0.")
+        names: set[str] = set()
+        for index, reward in enumerate(self.rewards):
+            if reward.name in names:
+                raise field_error(f"rewards.{index}.name", "Another reward has this name. Give each its own.")
+            default = reward.default_name()
+            reward.name = reward.name or (f"{default}-{index}" if default in names else default)
+            names.add(reward.name)
+        return self
+
+    def prompt_sampling(self) -> GenerationSpec:
+        return self.generation

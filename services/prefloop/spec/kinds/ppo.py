@@ -6,10 +6,8 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from prefloop.spec.base import Count, Strict, field_error
-from prefloop.spec.jobs import PolicyJob
+from prefloop.spec.jobs import RolloutJob
 from prefloop.spec.model import ModelName
-from prefloop.spec.rewards import Combine, RewardSpec
-from prefloop.spec.train import GenerationSpec
 
 
 class PpoOptions(Strict):
@@ -63,40 +61,20 @@ class PpoOptions(Strict):
         return self
 
 
-class PpoJob(PolicyJob):
+class PpoJob(RolloutJob):
     kind: Literal["ppo"]
     """Tune a policy with PPO against the reward server."""
-    rewards: list[RewardSpec] = Field(min_length=1, max_length=16)
-    """What the policy is trained to raise."""
-    combine: Combine = "sum"
-    """How the weighted rewards become one score."""
-    judge: RewardSpec | None = None
-    """Scores held-out replies, and picks the best checkpoint. Only one that is none of `rewards` reveals hacking."""
-    generation: GenerationSpec = Field(default_factory=GenerationSpec)
-    """How replies are sampled."""
     ppo: PpoOptions = Field(default_factory=PpoOptions)
     """The algorithm."""
 
     @model_validator(mode="after")
     def _set_defaults(self) -> Self:
         self._set_train_defaults(lora_rate=5e-5, full_rate=3e-6, schedule="constant")
-        if self.model.lora and self.model.lora.dropout:
-            raise field_error("model.lora.dropout", "Dropout makes PPO's probability ratios wrong. Set it to 0.")
         if self.train.max_steps and self.ppo.critic_warmup_steps >= self.train.max_steps:
             raise field_error("ppo.critic_warmup_steps", "The policy would never learn. Keep this below `max_steps`.")
         if self.ppo.critic_learning_rate is None:
             self.ppo.critic_learning_rate = max(self.train.learning_rate, 0 if self.ppo.critic else 1e-4)
-        names: set[str] = set()
-        for index, reward in enumerate(self.rewards):
-            if reward.name in names:
-                raise field_error(f"rewards.{index}.name", "Another reward has this name. Give each its own.")
-            default = reward.default_name()
-            reward.name = reward.name or (f"{default}-{index}" if default in names else default)
-            names.add(reward.name)
         return self
-
-    def prompt_sampling(self) -> GenerationSpec:
-        return self.generation
 
     def named_models(self) -> Iterator[tuple[str, str]]:
         yield from super().named_models()

@@ -1,0 +1,1 @@
+"""Group relative policy optimisation. Start at objective.py."""
