@@ -155,6 +155,7 @@ services:
     environment:
       <<: [*paths, *models, *store]
       WANDB_API_KEY:
+      PREFLOOP_OUTSIDE_REWARD_KEYS:
       PREFLOOP_STOP_GRACE_SECONDS: ${PREFLOOP_STOP_GRACE_SECONDS:-300}
     volumes:
       - home:/var/lib/prefloop

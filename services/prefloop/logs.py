@@ -62,6 +62,7 @@ def job_context(job_id: str) -> Iterator[None]:
 def register_secrets(settings: Settings) -> None:
     global _secrets
     values = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
+    values += settings.keys_by_url().values()
     for _, value in settings:
         if isinstance(value, SecretStr):
             text = value.get_secret_value()

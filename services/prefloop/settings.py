@@ -1,13 +1,14 @@
 """The operator's settings, read from `PREFLOOP_*` variables and `.env`."""
 
 import ipaddress
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from prefloop.errors import Forbidden
+from prefloop.errors import Forbidden, InvalidInput
 from prefloop.keys import Keys, read_keys
 
 
@@ -16,6 +17,8 @@ def _split_commas(value: object) -> object:
 
 
 CommaSeparated = BeforeValidator(_split_commas)
+
+_URL_AND_KEY = re.compile(r"(https?://[^\s=]+?)/*\s*=\s*([!-~]+)")
 
 
 class Settings(BaseSettings):
@@ -36,6 +39,9 @@ class Settings(BaseSettings):
     allowed_reward_urls: Annotated[list[str], NoDecode, CommaSeparated] = Field(
         [], description="Base URLs of outside reward servers that a spec may name, separated by commas."
     )
+    outside_reward_keys: SecretStr | None = Field(
+        None, description="Keys for those servers, as `URL=KEY`, separated by commas. Only workers need them."
+    )
     cpu_products: Literal["auto", "onednn", "torch"] = Field(
         "auto", description="What multiplies float32 matrices on a CPU. `auto` is oneDNN on AMD's with AVX-512."
     )
@@ -44,6 +50,11 @@ class Settings(BaseSettings):
     def _read_keys_file(self) -> Self:
         if keys := read_keys(self.keys_path):
             self._adopt(keys)
+        return self
+
+    @model_validator(mode="after")
+    def _check_outside_keys(self) -> Self:
+        self.keys_by_url()
         return self
 
     def _adopt(self, keys: Keys) -> None:
@@ -70,6 +81,20 @@ class Settings(BaseSettings):
 
     def allows_reward_url(self, url: str) -> bool:
         return url.rstrip("/") in {allowed.rstrip("/") for allowed in self.allowed_reward_urls}
+
+    def keys_by_url(self) -> dict[str, str]:
+        """Outside servers' keys. The URLs have no closing slash."""
+        keys = {}
+        text = self.outside_reward_keys.get_secret_value() if self.outside_reward_keys else ""
+        for number, entry in enumerate(filter(str.strip, text.split(",")), 1):
+            if (match := _URL_AND_KEY.fullmatch(entry.strip())) is None:
+                # Not a ValueError, with which pydantic would show the keys.
+                raise InvalidInput(
+                    f"PREFLOOP_OUTSIDE_REWARD_KEYS: Entry {number} is not a URL and its key. "
+                    "Write each like https://api.example.com/v1=KEY, with commas between them."
+                )
+            keys[match[1]] = match[2]
+        return keys
 
 
 def is_loopback(host: str | None) -> bool:

@@ -28,6 +28,7 @@ TRAINER_MODULE = "prefloop_worker.trainer"
 _LONGEST_LINE_BYTES = 1 << 20
 # A trainer may run a model's own code, and has no business with the database or the broker.
 _WITHHELD = re.compile(r"(PREFLOOP_)?(DATABASE|BROKER)_|(POSTGRES|REDIS|REDISCLI|CELERY)_|PG[A-Z]+$", re.IGNORECASE)
+_OUTSIDE_KEYS = "PREFLOOP_OUTSIDE_REWARD_KEYS"
 
 
 class TrainerProcess:
@@ -107,6 +108,7 @@ def child_environment(settings: Settings) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if not _WITHHELD.match(name)}
     for field in Settings.model_fields:
         environment[f"PREFLOOP_{field.upper()}"] = _as_text(getattr(settings, field))
+    environment[_OUTSIDE_KEYS] = ""
     environment.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     return environment | {"PYTHONUNBUFFERED": "1", "PYTHONSAFEPATH": "1"}
 
@@ -124,6 +126,8 @@ def device_environment(settings: Settings, devices: list[Device]) -> dict[str, s
 
 def trainer_environment(settings: Settings, spec: JobSpec, devices: list[Device]) -> dict[str, str]:
     environment = device_environment(settings, devices)
+    named = {reward.url.rstrip("/") for _, reward in spec.reward_specs() if reward.url}
+    environment[_OUTSIDE_KEYS] = ",".join(f"{url}={key}" for url, key in settings.keys_by_url().items() if url in named)
     if any(map(is_gpu, devices)):
         return environment
     if any(spec.reward_specs()):
