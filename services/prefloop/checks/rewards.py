@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from prefloop.checks.fields import under
 from prefloop.errors import DataError, ModelError
 from prefloop.rendering.loading import load_renderer
-from prefloop.rewards.rules import columns
+from prefloop.rewards.rules import column_names
 from prefloop.settings import Settings
 from prefloop.spec.base import suggest
 from prefloop.spec.jobs import JobSpec
@@ -40,8 +40,8 @@ def check_reward_renderer(source: ModelSource, settings: Settings) -> str | None
 
 
 def no_answer(field: str, column: str, row: Row, place: str) -> DataError:
-    """For a `match` rule. `place` is where the row lies, such as "line 2 of data.train"."""
-    names = list(columns(row))
+    """For a reward with a `column`. `place` is where the row lies, such as "line 2 of data.train"."""
+    names = column_names(row, nested="." in column)
     remedy = suggest(column, names) if names and column not in names else "Give each row one."
     return DataError(
         f"{field}.column: {place[0].upper()}{place[1:]} has no value in the column {column!a}. {remedy}",
@@ -66,4 +66,6 @@ def judge_warning(spec: JobSpec, pinned: Mapping[str, str | None]) -> str | None
 
 def _source(reward: RewardSpec, pinned: str | None) -> tuple[object, ...]:
     url = reward.url and reward.url.rstrip("/")
-    return url, pinned or reward.model, reward.target_length, reward.pattern, reward.column
+    rule = reward.source, reward.target_length, reward.pattern, reward.column, reward.json_schema
+    code = reward.python, reward.trl, reward.options or None
+    return url, pinned or reward.model or reward.llm, reward.rubric, rule, code

@@ -1,6 +1,7 @@
 """A spec as a caller gives it: a file, a dict or a model."""
 
 import os
+import tokenize
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from prefloop.client.uploads import LocalData, find_local_data, form_fields, replace_local_data
-from prefloop.errors import NotFound
+from prefloop.errors import NotFound, SpecError
 from prefloop.spec.data import MixedHubDataset
 from prefloop.spec.documents import MAX_SPEC_BYTES, read_document
 from prefloop.spec.kinds import parse_spec, require_mapping
+from prefloop.spec.reward_code import LONGEST_SOURCE
 
 SpecLike = str | os.PathLike[str] | Mapping[str, Any] | BaseModel
 
@@ -78,7 +80,43 @@ def _names_a_source(entry: Any) -> bool:
     )
 
 
+def with_reward_code(document: Any, folder: Path) -> Any:
+    """The spec with `{source, function}` wherever a reward or the judge has `python: file.py:function`."""
+    if not isinstance(document, Mapping):
+        return document
+    document = dict(document)
+    if isinstance(rewards := document.get("rewards"), list | tuple):
+        document["rewards"] = [_with_code(f"rewards.{place}", each, folder) for place, each in enumerate(rewards)]
+    if "judge" in document:
+        document["judge"] = _with_code("judge", document["judge"], folder)
+    return document
+
+
+def _with_code(field: str, reward: Any, folder: Path) -> Any:
+    if not isinstance(reward, Mapping) or not isinstance(reward.get("python"), str | os.PathLike):
+        return reward
+    field, (file, _, function) = f"{field}.python", os.fspath(reward["python"]).rpartition(":")
+    if not file or not function.isidentifier():
+        raise SpecError(f"{field}: Name the file and the function in it, like `checks.py:score`.", param=field)
+    path = folder / os.path.expanduser(file)  # noqa: PTH111 (Path's raises for an unknown user)
+    try:
+        with tokenize.open(path) as text:
+            source = text.read(LONGEST_SOURCE + 1)
+    except OSError as error:
+        remedy = "Check the path, which is relative to the spec's folder."
+        raise NotFound(f"{field}: {path!s:.300} cannot be read ({error.strerror}). {remedy}", param=field) from error
+    except (SyntaxError, ValueError) as error:
+        raise SpecError(f"{field}: {path!s:.300} is no Python text ({error}). Save it as UTF-8.", param=field) from None
+    return {**reward, "python": {"source": source, "function": function}}
+
+
 def read_spec(spec: SpecLike) -> tuple[Any, Path]:
+    """The spec's values, with its reward code read in, and the folder that its paths are relative to."""
+    document, folder = _read_values(spec)
+    return with_reward_code(document, folder), folder
+
+
+def _read_values(spec: SpecLike) -> tuple[Any, Path]:
     if isinstance(spec, BaseModel):
         return spec.model_dump(mode="json"), Path()
     if not isinstance(spec, str | os.PathLike):

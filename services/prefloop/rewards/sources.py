@@ -1,6 +1,8 @@
 """From a reward's spec to what scores for it."""
 
 from prefloop.rewards.base import Reward
+from prefloop.rewards.functions.reward import FunctionReward
+from prefloop.rewards.llm.judge import LlmJudge
 from prefloop.rewards.remote import RemoteModel
 from prefloop.rewards.rules import Rule
 from prefloop.settings import Settings
@@ -12,5 +14,9 @@ def build_reward(field: str, spec: RewardSpec, settings: Settings) -> Reward:
     match spec.source:
         case "model":
             return RemoteModel(field, spec, settings)
+        case "llm":
+            return LlmJudge(field, spec, settings)
+        case "python" | "trl":
+            return FunctionReward(field, spec, settings)
         case _:
             return Rule(field, spec)

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from prefloop.spec.base import Count, Name, Strict, field_error
 from prefloop.spec.model import ModelName
+from prefloop.spec.reward_code import PythonSource, check_trl_reward
 
 Combine = Literal["sum", "min"]
 ReplyPart = Literal["answer", "reasoning", "all"]
@@ -60,11 +61,11 @@ def _as_written(source: str) -> str:
     return f"`{source}`" if source in ("model", "python", "trl", "llm") else f"`rule: {source}`"
 
 
-class PythonSource(Strict):
-    source: str = Field(min_length=1, max_length=500_000)
-    """The text of a Python module. It is stored with the job, so a resumed job runs the same code."""
-    function: str = Field(pattern=r"^[^\W\d]\w*$", max_length=200)
-    """The name of the reward function in it."""
+def _check_schema(schema: dict[str, Any]) -> None:
+    from prefloop.spec.json_schemas import schema_problem  # jsonschema is slow to import
+
+    if problem := schema_problem(schema):
+        raise field_error("schema", problem)
 
 
 class RewardSpec(Strict):
@@ -98,14 +99,15 @@ class RewardSpec(Strict):
     one `text`, or the `response` alone. Left out: `text` where a `label` is named, otherwise `pair`."""
     reads: ReplyPart = "answer"
     """The part of a thinking model's reply that is scored. One that ends inside its reasoning has an empty answer.
-    A `pattern` that spells out `<think>` or `</think>` reads `all` by default."""
+    `python`, `trl` and a `pattern` that spells out `<think>` or `</think>` read `all` by default."""
     target_length: Count | None = None
     """Rule `length`: the score is -|words - target| / target."""
     pattern: str | None = Field(None, max_length=2000)
     """Rule `regex`: the score is 1 where the reply holds a match, otherwise 0."""
     column: str | None = Field(None, max_length=200)
     """The column of the prompt's row that holds the right answer, dotted if it is nested. Rules `match` and `math`
-    score 1 where the reply agrees with it, otherwise 0. `trl` gets it as `solution`, and `llm` is shown it."""
+    score 1 where the reply agrees with it, otherwise 0. `llm` is shown it, and `trl` gets it as `solution`, which is
+    also the default there."""
     match: Literal["exact", "contains"] = "exact"
     """Rule `match`: whether the reply must be the answer or hold it as whole words. Case and outer white space are
     ignored, and a list in the column holds several right answers."""
@@ -159,8 +161,14 @@ class RewardSpec(Strict):
             _check_pattern("extract", self.extract)
         if self.pattern is not None:
             _check_pattern("pattern", self.pattern)
-            if "think>" in self.pattern and "reads" not in self.model_fields_set:
-                self.reads = "all"
+        if self.json_schema is not None:
+            _check_schema(self.json_schema)
+        if self.trl and check_trl_reward(self.trl, self.options or {}).reads_solution:
+            self.column = self.column or "solution"
+        elif self.trl and self.column is not None:
+            raise field_error("column", f"`{self.trl}` reads no column. Remove it.")
+        if "reads" not in self.model_fields_set and (self.source in _IN_A_PROCESS or "think>" in (self.pattern or "")):
+            self.reads = "all"
         if self.scale[0] >= self.scale[1]:
             raise field_error("scale", "Give the lowest grade and then the highest, like [1, 10].")
         if self.source == "model" and self.input is None:
@@ -168,7 +176,7 @@ class RewardSpec(Strict):
         return self
 
     def default_name(self) -> str:
-        function = self.python.function if self.python else self.trl
+        function = self.python.function if self.python else self.trl and self.trl.removeprefix("get_")
         source = self.rule or function or self.llm or self.model or self.url or ""
         source = source.rstrip("/").rpartition("/")[2].partition("@")[0]
         return regex.sub(r"[^A-Za-z0-9._-]", "-", source).strip("._-")[:80] or "reward"
