@@ -5,6 +5,7 @@ sft           one step on good conversations, with every assistant turn counted,
 dpo           one step on pairs, with the reference's pass, against TRL's DPOTrainer
 kto           one step on labelled rows, with the reference's passes, against TRL's KTOTrainer
 ppo           one rollout and its updates, against the PPOTrainer of TRL 1.12.0 (give --peer-python)
+grpo          a group of 8 replies to each prompt and one update, against TRL's GRPOTrainer
 best-of       four replies to each prompt over HTTP, against transformers in process, one text at a time
 clients       32 clients with one short text a request, against a plain FastAPI route
 """
@@ -16,7 +17,7 @@ import sys
 from pathlib import Path
 from typing import get_args
 
-from benchmarks.compare.plan import WARM_UP_ROWS, WITH_REFERENCE_CACHE, BenchmarkError, Work
+from benchmarks.compare.plan import GRPO_GROUP, WARM_UP_ROWS, WITH_REFERENCE_CACHE, BenchmarkError, Work
 from prefloop.errors import PrefloopError
 
 
@@ -44,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     add("work", choices=get_args(Work))
     add("files", metavar="FILE", type=Path, nargs="+", help="Data in any form that Prefloop reads; a table for each.")
     add("--model", help="A causal model's hub id or folder. Default: distilgpt2 for ppo, otherwise SmolLM2-135M.")
-    add("--rows", type=positive, default=32, help="The sample's size, rounded up to whole prompts. Default: 32.")
+    add("--rows", type=positive, help="The sample's size, rounded up to whole prompts. Default: 32, and 4 for grpo.")
     add("--rows-per-prompt", type=positive, help="Draw at most this many of each prompt's rows. Default: all.")
     add("--multi-turn", action="store_true", help="Draw only prompts that hold an earlier turn of the assistant's.")
     add("--runs", type=positive, default=3, help="Timed runs for each contender. Default: 3.")
@@ -72,6 +73,9 @@ def _check(arguments: argparse.Namespace) -> None:
         "--rows-per-prompt is for the trainers.": arguments.rows_per_prompt and work in ("best-of", "clients"),
         "--peer-batches is for the trainers.": arguments.peer_batches and work in ("best-of", "clients"),
         "--peer-batches: TRL's KTO needs a batch of 2 or more.": work == "kto" and 1 in arguments.peer_batches,
+        f"--peer-batches must divide the group of {GRPO_GROUP}.": (
+            work == "grpo" and any(GRPO_GROUP % batch for batch in arguments.peer_batches)
+        ),
         "--lora-rank cannot be negative.": arguments.lora_rank < 0,
         f"--rows must be at least {WARM_UP_ROWS}.": arguments.rows < WARM_UP_ROWS,
     }
@@ -85,6 +89,7 @@ def main(argv: list[str] | None = None) -> None:
     arguments.model = arguments.model or (
         "distilbert/distilgpt2" if arguments.work == "ppo" else "HuggingFaceTB/SmolLM2-135M"
     )
+    arguments.rows = arguments.rows or (4 if arguments.work == "grpo" else 32)
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%X")
     logging.getLogger("benchmarks").setLevel(logging.INFO)
     try:

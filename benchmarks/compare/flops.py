@@ -7,7 +7,7 @@ import torch
 import transformers
 from transformers.pytorch_utils import Conv1D
 
-from benchmarks.compare.plan import MAX_LENGTH, PPO_EPOCHS, PPO_NEW_TOKENS, Row, Terms
+from benchmarks.compare.plan import GRPO_GROUP, GRPO_NEW_TOKENS, MAX_LENGTH, PPO_EPOCHS, PPO_NEW_TOKENS, Row, Terms
 from prefloop.modeling.forward.packing import pack
 
 Texts = Sequence[Sequence[int]]
@@ -58,6 +58,8 @@ def needed_flops(terms: Terms, shape: Shape, reply_tokens: float | None) -> floa
         return likelihood_flops(terms.rows, shape, terms.epochs, reference=terms.work == "dpo")
     if terms.work == "ppo":
         return ppo_flops(texts, shape, round(reply_tokens or PPO_NEW_TOKENS), critic=True)
+    if terms.work == "grpo":
+        return grpo_flops(texts, shape, round(reply_tokens or GRPO_NEW_TOKENS))
     if terms.work == "reward-model":
         return reward_model_flops(texts, shape)
     return _scoring_share(shape) * sum(shape.forward(row.texts) for row in terms.rows)
@@ -108,6 +110,12 @@ def ppo_flops(prompts: Texts, shape: Shape, reply_tokens: int, *, critic: bool) 
     forward = shape.forward(texts, predicted) + critic * shape.forward(texts)
     backward = shape.backward(texts, predicted) + critic * shape.backward(texts)
     return 2 * forward + PPO_EPOCHS * (forward + backward)
+
+
+def grpo_flops(prompts: Texts, shape: Shape, reply_tokens: int) -> float:
+    """The policy samples each group, and learns from it once."""
+    texts = episodes([prompt for prompt in prompts for _ in range(GRPO_GROUP)], reply_tokens)
+    return 2 * shape.forward(texts, reply_tokens * len(texts)) + shape.backward(texts, reply_tokens * len(texts))
 
 
 def peer_memory_bytes(terms: Terms, shape: Shape, batch: int) -> float:

@@ -9,8 +9,11 @@ from benchmarks.compare.flops import Shape, peer_memory_bytes
 from benchmarks.compare.plain_route import IN_THREADS, IN_TURN
 from benchmarks.compare.plan import (
     CLIENTS,
+    GROUP_BY_GROUP,
+    GRPO_GROUP,
     PACKING,
     PADDING_FREE,
+    PAGED,
     PPO_MINIBATCH,
     PRECOMPUTED,
     WITH_REFERENCE_CACHE,
@@ -28,6 +31,7 @@ _MODULES = {
     "dpo": "trl_training",
     "kto": "trl_training",
     "ppo": "trl_ppo",
+    "grpo": "trl_grpo",
     "best-of": "plain_scoring",
     "clients": "plain_route",
 }
@@ -41,6 +45,10 @@ def measure_peer(plan: Plan, shape: Shape, python: str, batches: list[int], note
     if batches:
         option = PRECOMPUTED if terms.epochs > 1 else None
         settings = [Setting(batch=batch, option=option) for batch in batches]
+    elif terms.work == "grpo":
+        # How it samples depends on the whole step, so a trial picks only the batch.
+        batch = _best_setting(plan, _candidates(terms, shape), python).batch
+        settings = [Setting(batch=batch, option=option) for option in (None, GROUP_BY_GROUP, PAGED)]
     else:
         settings = [_best_setting(plan, _candidates(terms, shape), python)]
         if terms.work == "sft" and settings[0] != Setting(batch=1):
@@ -70,6 +78,8 @@ def _candidates(terms: Terms, shape: Shape) -> list[Setting]:
     if terms.work == "ppo":
         minibatch = min(PPO_MINIBATCH, len(terms.rows))
         return [Setting(batch=minibatch // parts) for parts in (4, 2, 1) if minibatch % parts == 0]
+    if terms.work == "grpo":
+        return [Setting(batch=batch) for batch in (1, 2, 4, GRPO_GROUP) if batch == 1 or _fits(terms, shape, batch)]
     smallest = 2 if terms.work == "kto" else 1  # TRL's KTO refuses a batch of 1
     on_a_cpu = (2, 4) if terms.work == "sft" else (2 * smallest,)  # a row of SFT is one text, and the others' two
     larger = on_a_cpu if terms.device == "cpu" else (4, 8, 16, 32)
@@ -87,6 +97,7 @@ def _best_setting(plan: Plan, candidates: list[Setting], python: str) -> Setting
         return candidates[0]
     rows = plan.terms.rows
     count = CLIENTS if plan.terms.work == "clients" else max(_TRIAL_ROWS, *(each.batch or 0 for each in candidates))
+    count = 1 if plan.terms.work == "grpo" else count
     start = max((len(rows) - count) // 2, 0)
     terms = plan.terms.model_copy(update={"rows": rows[start : start + count]})
     logger.info("Trying %d settings of the peer on %d rows", len(candidates), len(terms.rows))

@@ -11,7 +11,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-Work = Literal["reward-model", "sft", "dpo", "kto", "ppo", "best-of", "clients"]
+Work = Literal["reward-model", "sft", "dpo", "kto", "ppo", "grpo", "best-of", "clients"]
 WITH_REFERENCE_CACHE = ("dpo", "kto")
 
 MAX_LENGTH = 1024
@@ -27,6 +27,10 @@ PPO_PROMPT_TOKENS = 64
 PPO_NEW_TOKENS = 32
 PPO_EPOCHS = 2
 PPO_MINIBATCH = 16
+
+GRPO_GROUP = 8
+GRPO_NEW_TOKENS = 64
+GROUP_BY_GROUP, PAGED = "sampling one group at a time", "continuous batching"
 
 
 class Row(BaseModel):
@@ -112,7 +116,7 @@ class Result(BaseModel):
     first_step: dict[str, float] = {}
     """In `sft` and `dpo`: what the warm-up measured, before any weight had changed, by Prefloop's names."""
     reply_tokens: float | None = None
-    """The mean length of PPO's replies."""
+    """The mean length of sampled replies."""
 
     @property
     def median_seconds(self) -> float:

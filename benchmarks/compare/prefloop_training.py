@@ -1,14 +1,19 @@
 """Prefloop's side of the trainers' works: ordinary jobs, in which one step takes the whole sample."""
 
+import inspect
 import logging
 from contextlib import nullcontext
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from benchmarks.compare import machine, servers
+import psutil
+
+from benchmarks.compare import checksum, machine, servers
 from benchmarks.compare.jobs import TimedJob, local_settings
 from benchmarks.compare.plan import (
+    GRPO_GROUP,
+    GRPO_NEW_TOKENS,
     LEARNING_RATE,
     MAX_LENGTH,
     PPO_EPOCHS,
@@ -32,9 +37,16 @@ _COMPARED = {"sft": ["loss"], "dpo": ["loss", "log_prob_chosen", "log_prob_rejec
 def measure(plan: Plan) -> list[Result]:
     terms = plan.terms
     reward_server = servers.running(plan, "prefloop_reward_server", "--model", str(plan.reward_model))
+    helpers = [0]
+
+    def weigh_helpers() -> None:
+        """A reward function's process, which only the host's memory holds."""
+        if terms.work == "grpo" and not machine.on_gpu():
+            helpers.append(sum(child.memory_info().rss for child in psutil.Process().children(recursive=True)))
+
     with reward_server if terms.work == "ppo" else nullcontext() as server:
         access = {"reward_url": server.url, "api_key": server.key} if server else {}
-        settings = local_settings(plan.home, terms.model, plan.reward_model, **access)
+        settings = local_settings(plan.home, terms.model, plan.reward_model, allow_reward_code=True, **access)
         logging.disable(logging.WARNING)  # a job of two rows earns warnings that say nothing of the sample
         warm_up = TimedJob(settings, _spec(plan, WARM_UP_DATASET, WARM_UP_ROWS), steps=1).run()
         logging.disable(logging.NOTSET)
@@ -43,16 +55,16 @@ def measure(plan: Plan) -> list[Result]:
             jobs = [_after(warm_up, plan, settings, terms.epochs).run() for _ in range(plan.runs)]
             seconds = [sum(job.step_seconds) for job in jobs]
         else:
-            jobs = [_after(warm_up, plan, settings, plan.runs).run()]
+            jobs = [replace(_after(warm_up, plan, settings, plan.runs), on_progress=weigh_helpers).run()]
             seconds = jobs[0].step_seconds
         _check_rows(jobs[0], len(terms.rows))
         # On a GPU the server's figure is the whole device's, and so holds the trainer's already.
         own = 0 if server and machine.on_gpu() else machine.peak_memory_bytes()
-        memory = own + (server.memory_bytes() if server else 0)
+        memory = own + (server.memory_bytes() if server else max(helpers))
         if plan.profile:
             _profile(_after(warm_up, plan, settings, 1))
     result = Result(contender="Prefloop", seconds=seconds, memory_bytes=memory, trained_weights=jobs[0].trained_weights)
-    result.reply_tokens = fmean(jobs[0].curve("train/reply_length")) if terms.work == "ppo" else None
+    result.reply_tokens = fmean(jobs[0].curve("train/reply_length")) if terms.work in ("ppo", "grpo") else None
     result.first_step = {name: warm_up.curve(f"train/{name}")[0] for name in _COMPARED.get(terms.work, ())}
     return [result]
 
@@ -73,6 +85,12 @@ def _spec(plan: Plan, dataset: str, rows: int) -> dict[str, Any]:
         "data": {"train": dataset, "eval_fraction": 0, "max_length": MAX_LENGTH, "long_rows": "error"},
         "train": train | {"schedule": "constant", "max_steps": _NEVER, "save_every": _NEVER},
     }
+    if terms.work == "grpo":
+        return spec | {
+            "rewards": [{"python": {"source": inspect.getsource(checksum), "function": "checksum"}}],
+            "generation": {"max_new_tokens": GRPO_NEW_TOKENS},
+            "grpo": {"group_size": GRPO_GROUP},
+        }
     if terms.work != "ppo":
         return spec
     return spec | {

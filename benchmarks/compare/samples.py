@@ -7,6 +7,8 @@ from itertools import islice
 from pathlib import Path
 
 from benchmarks.compare.plan import (
+    GRPO_NEW_TOKENS,
+    MAX_LENGTH,
     PPO_MINIBATCH,
     PPO_PROMPT_TOKENS,
     SAMPLE_DATASET,
@@ -96,7 +98,9 @@ def _is_multi_turn(prompt: canonical.Prompt) -> bool:
 
 def _usable(work: Work, group: Group, dataset: StoredDataset, renderer: Renderer) -> Sampled:
     if work == "ppo":
-        return _prompt(group, renderer)
+        return _prompt(group, renderer, PPO_PROMPT_TOKENS)
+    if work == "grpo":
+        return _prompt(group, renderer, MAX_LENGTH - GRPO_NEW_TOKENS)
     if work == "sft":
         return _conversations(group, Screen(dataset, renderer, long_rows="drop", turns="assistant"))
     return _whole_rows(group, renderer, one_prompt=work == "dpo")
@@ -140,8 +144,8 @@ def as_row(texts: Sequence[Tokens], *, label: bool = True, spans: bool = False) 
     )
 
 
-def _prompt(group: Group, renderer: Renderer) -> Sampled:
-    prompt = renderer.encode_prompt(group[0].prompt, limit=PPO_PROMPT_TOKENS)
+def _prompt(group: Group, renderer: Renderer, limit: int) -> Sampled:
+    prompt = renderer.encode_prompt(group[0].prompt, limit=limit)
     return [] if prompt.cut else [(group[0], Row(texts=[list(prompt.ids)]))]
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from benchmarks.compare.plan import PPO_NEW_TOKENS, BenchmarkError, Comparison, Terms
+from benchmarks.compare.plan import BenchmarkError, Comparison, Terms
 
 _UNITS = {
     "reward-model": "pairs",
@@ -10,6 +10,7 @@ _UNITS = {
     "dpo": "pairs",
     "kto": "rows",
     "ppo": "episodes",
+    "grpo": "groups",
     "best-of": "texts",
     "clients": "requests",
 }
@@ -46,8 +47,8 @@ def markdown(comparison: Comparison, file: str, flops: float, peak_flops: float)
     facts = [f"{_count(terms)} {unit} of {sum(len(text) for row in terms.rows for text in row.texts):,} tokens"]
     facts += [f"{terms.epochs} epochs"] if terms.epochs > 1 else []
     facts += [f"{results[0].trained_weights:,} trained weights"] if results[0].trained_weights else []
-    if own and own.reply_tokens:
-        facts.append(f"replies of {own.reply_tokens:.1f} more tokens on average ({PPO_NEW_TOKENS} at most)")
+    if lengths := [f"{result.reply_tokens:.1f}" for result in results if result.reply_tokens]:
+        facts.append(f"replies of {' and '.join(lengths)} more tokens on average")
     lines = [
         f"### {terms.work}, {terms.model}, {file}",
         "",

@@ -22,6 +22,7 @@ from benchmarks.gpu.workload import new_tokens
 from prefloop.spec.kinds.ppo import PpoOptions
 from prefloop_worker.training.kinds.kto.loss import ClassWeights, kto_losses
 from prefloop_worker.training.kinds.ppo import algorithm
+from prefloop_worker.training.rollouts.clipping import policy_loss
 
 Episode = tuple[list[int], list[int]]
 """A prompt and a reply."""
@@ -114,7 +115,7 @@ class StockSide:
             for minibatch in torch.randperm(len(rows)).split(PPO_MINIBATCH):
                 for batch in self._batches(sorted(minibatch.tolist())):
                     new, new_values = measure(batch)
-                    policy = algorithm.policy_loss(new, old[batch], advantages[batch], options.clip_range).losses
+                    policy = policy_loss(new, old[batch], advantages[batch], options.clip_range).losses
                     value = algorithm.value_loss(new_values, values[batch], returns[batch], options.value_clip_range)
                     ((policy + options.value_coef * value.losses).mean(1).sum() / len(minibatch)).backward()
                 self._update()

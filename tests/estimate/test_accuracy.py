@@ -61,6 +61,8 @@ def job_spec(settings, kind, base, model, batch, prompt, reply, optimizer="adamw
     }
     if kind == "ppo":
         spec |= {"rewards": [LETTERS], "generation": {"max_new_tokens": reply}, "ppo": {"epochs": 1}}
+    if kind == "grpo":  # with a KL term, so that no reply is skipped
+        spec |= {"rewards": [LETTERS], "generation": {"max_new_tokens": reply}, "grpo": {"kl_coef": 0.1}}
     return spec
 
 
@@ -82,6 +84,7 @@ ON_THE_CPU = {
     "SFT, in full": ("sft", "llama", {}, 8, 100, 100),
     "DPO, LoRA, SDPA": ("dpo", "llama", LORA | {"attention": "sdpa"}, 8, 100, 100),
     "PPO, LoRA": ("ppo", "llama", LORA, 16, 60, 24),
+    "GRPO, LoRA": ("grpo", "llama", LORA, 2, 300, 24),
     "PPO, in full": ("ppo", "gpt2", {}, 16, 60, 24),
 }
 

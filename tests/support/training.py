@@ -69,6 +69,11 @@ class Attempt:
         """The result, less what it says of time and memory, in which no two runs agree."""
         return {name: value for name, value in self.result.items() if not name.endswith(("_seconds", "_bytes"))}
 
+    @property
+    def untimed_metrics(self):
+        reports = self.of("metrics")
+        return [(one.step, name, one.values[name]) for one in reports for name in one.values if "seconds" not in name]
+
     def curve(self, name):
         return {report.step: report.values[name] for report in self.of("metrics") if name in report.values}
 

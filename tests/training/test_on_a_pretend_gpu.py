@@ -8,6 +8,7 @@ from prefloop.spec.kinds import KINDS
 from prefloop.storage.sources import resolve_model
 from tests.support.attention import kernel_by_block_lists
 from tests.support.datasets import store_rows
+from tests.support.grpo import grpo_spec
 from tests.support.labels import label_rows
 from tests.support.ppo import LETTERS, ppo_spec, prompt_rows, stops_often
 from tests.support.pretend_gpu import GPU, PretendGpu, WrongDevice
@@ -21,6 +22,10 @@ TRAINING_KINDS = [name for name, kind in KINDS.items() if kind.makes]
 def job(settings, kind, family="llama", *, held_out=0.2, **model):
     folder = settings.model_dirs[0] / family
     model["base"] = stops_often(folder, family) if kind == "ppo" else str(tiny_model(folder, family))
+    if kind == "grpo":
+        return grpo_spec(
+            settings, model={"lora": None} | model, data={"eval_fraction": held_out}, grpo={"kl_coef": 0.1}
+        )
     if kind == "ppo":
         return ppo_spec(settings, model={"lora": None} | model, data={"eval_fraction": held_out})
     rows = label_rows() if kind == "kto" else pair_rows()

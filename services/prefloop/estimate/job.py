@@ -1,6 +1,8 @@
 """A job as an estimate sees it: its spec, its models' configs and what is known of its rows."""
 
 from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import NamedTuple
 
 from prefloop.checks.fields import under
 from prefloop.checks.models import check_lengths, require_layers, sampling, writes_replies
@@ -23,6 +25,13 @@ from prefloop.storage.model_source import CONFIG_FILE, ModelSource
 from prefloop.storage.sources import resolve_model, weights_source
 
 _MOST_SIMULATED_TOKENS = 2_000_000
+
+
+class Asked(NamedTuple):
+    """A reply to be sampled: which prompt it answers, and that one's length."""
+
+    prompt: int
+    length: int
 
 
 @dataclass(frozen=True)
@@ -104,21 +113,25 @@ class Job:
         assert isinstance(self.spec, TrainingJob)
         step = self.spec.train.batch_size
         size = -(-step // -(-step // (self.work.rows_per_update or step)))
-        return self._loads("training", attention, self.rows.steps, size, self.texts_per_row)
+        return self._loads(
+            "training", attention, self.rows.steps, size, self.texts_per_row, self.work.replies_per_prompt
+        )
 
     def scoring_loads(self, attention: Attention) -> list[Load]:
         """Those without gradients: of a policy's reference on a whole step, and of evaluation."""
         spec, loads, texts = self.spec, [], self.texts_per_row * self.work.scored_texts
         if isinstance(spec, TrainingJob) and writes_replies(spec) and self.work.reference:
-            loads += self._loads("reference", attention, self.rows.steps, spec.train.batch_size, texts)
+            size, group = spec.train.batch_size, self.work.replies_per_prompt
+            loads += self._loads("reference", attention, self.rows.steps, size, texts, group)
         if not isinstance(spec, TrainingJob) or spec.data.evaluates:
             most = spec.evaluation.max_prompts if spec.prompt_sampling() else ROWS_IN_MEMORY
             held_out = None if self.rows.held_out is None else [self.rows.held_out]
-            loads += self._loads("held out", attention, held_out, min(spec.evaluation.max_rows or most, most), texts)
+            size, group = min(spec.evaluation.max_rows or most, most), self.work.evaluated_replies
+            loads += self._loads("held out", attention, held_out, size, texts, group)
         return loads
 
-    def prompts(self) -> list[list[int]]:
-        """For each time that replies are sampled: the lengths of one device's prompts, the longest first."""
+    def prompts(self) -> list[list[Asked]]:
+        """For each time that replies are sampled: one device's replies, those to the longest prompts first."""
         if (generation := sampling(self.spec)) is None:
             return []
         spec = self.spec
@@ -135,20 +148,25 @@ class Job:
             known = [limit] if rows is None else [len(ids) for ids in {_prompt(row[0])[-limit:] for row in rows}]
             most = min(most, ROWS_IN_MEMORY * spec.resources.devices)
             lengths = known * -(-most // len(known)) if rows is None or repeats else known
-            found.append(sorted(lengths, reverse=True)[: most : spec.resources.devices])
+            own = sorted(lengths, reverse=True)[: most : spec.resources.devices]
+            group = self.work.replies_per_prompt if repeats else self.work.evaluated_replies
+            asked = (Asked(prompt, length) for prompt, length in enumerate(own) for _ in range(group))
+            found.append(list(islice(asked, max(ROWS_IN_MEMORY, len(own)))))
         return found
 
     def _loads(
-        self, use: str, attention: Attention, steps: list[list[Texts]] | None, size: int, texts: int
+        self, use: str, attention: Attention, steps: list[list[Texts]] | None, size: int, texts: int, group: int
     ) -> list[Load]:
+        """`size` rows at a time, each of which is answered `group` times."""
         batching = Batching(self.budget, attention, self.spec.resources.devices, self.on_gpu, self.shards > 1)
         length = reply = self.max_length
         if generation := self.spec.prompt_sampling():
             reply = generation.max_new_tokens
             length = prompt_limit(generation, self.max_length, self.model.window) + reply
-        if steps is None or (generation and size * reply > _MOST_SIMULATED_TOKENS):
-            return batching.assumed(size, texts, length, reply)
+        if steps is None or (generation and size * group * reply > _MOST_SIMULATED_TOKENS):
+            return batching.assumed(size * group, texts, length, reply)
         if (key := (use, batching, length)) not in self.rows.loads:
+            size, steps = size * group, [[row for row in step for _ in range(group)] for step in steps]
             fitted = [[self._fitted(row, place, length, texts) for place, row in enumerate(step)] for step in steps]
             updates = [step[start : start + size] for step in fitted for start in range(0, len(step), size)]
             self.rows.loads[key] = batching.cut(updates)

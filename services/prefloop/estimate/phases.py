@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from prefloop.checks.models import sampling
-from prefloop.estimate.job import Job
+from prefloop.estimate.job import Asked, Job
 from prefloop.estimate.loads import PACKED, Load
 from prefloop.estimate.network import FLOAT32, HeldNetwork
 from prefloop.modeling.limits import GRADIENTS_PER_BUCKET, Room, chunk_rows, fill_slots
@@ -154,7 +154,7 @@ def _scoring(network: HeldNetwork, load: Load) -> Iterator[Parts]:
         yield {"weights": weights, "activations": load.replies * model.hidden * network.residual, "logits": logits}
 
 
-def _sampling(job: Job, network: HeldNetwork, prompts: list[int]) -> Iterator[Parts]:
+def _sampling(job: Job, network: HeldNetwork, prompts: list[Asked]) -> Iterator[Parts]:
     """The longest prompts are answered first, and no reply ends before the limit."""
     generation, model = sampling(job.spec), network.model
     assert generation is not None
@@ -167,19 +167,19 @@ def _sampling(job: Job, network: HeldNetwork, prompts: list[int]) -> Iterator[Pa
         prompts = prompts[rows:]
 
 
-def _in_slots(network: HeldNetwork, room: Room, prompts: list[int], new_tokens: int) -> tuple[int, list[Parts]]:
+def _in_slots(network: HeldNetwork, room: Room, prompts: list[Asked], new_tokens: int) -> tuple[int, list[Parts]]:
     model = network.model
-    rows, slots = fill_slots(((row, length, new_tokens) for row, length in enumerate(prompts)), room.holds)
+    rows, slots = fill_slots(((*each, new_tokens) for each in prompts), room.holds)
     cache = {"cache": slots.tokens * model.layers * 2 * model.key_width * network.computing}
-    tokens = min(sum(prompts[:rows]), max(room.budget, prompts[0]))
+    tokens = min(sum(each.length for each in set(prompts[:rows])), max(room.budget, prompts[0].length))
     working = network.working_bytes(Load(tokens, 0, tokens, tokens, 0, 0), backward=False)
     scores = 3 * rows * model.heads * (slots.prompt_tokens + slots.reply_tokens) * FLOAT32
     logits = rows * model.vocabulary * 2 * FLOAT32
     return rows, [cache | {"activations": max(working, scores)}, cache | {"logits": logits}]
 
 
-def _padded_batch(network: HeldNetwork, room: Room, prompts: list[int], new_tokens: int) -> tuple[int, list[Parts]]:
-    model, width, length = network.model, prompts[0], prompts[0] + new_tokens
+def _padded_batch(network: HeldNetwork, room: Room, prompts: list[Asked], new_tokens: int) -> tuple[int, list[Parts]]:
+    model, width, length = network.model, prompts[0].length, prompts[0].length + new_tokens
     rows, layer = min(room.padded_rows(width, new_tokens), len(prompts)), 2 * model.key_width * network.residual
     tokens, logits = rows * width, rows * model.vocabulary * FLOAT32
     working = network.working_bytes(Load(tokens, 0, tokens, tokens, tokens, tokens * width), backward=False)

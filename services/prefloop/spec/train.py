@@ -21,7 +21,7 @@ class TrainSpec(Strict):
     max_steps: Count | None = None
     """Train for exactly this many steps, however many epochs that takes."""
     batch_size: int = Field(32, ge=1, le=1_000_000)
-    """Rows per step, over all devices. Default: 48 for reward models, 32 otherwise."""
+    """Rows per step, over all devices. Default: 48 for reward models, 8 for GRPO, 32 otherwise."""
     rows_per_prompt: Count = 4
     """A prompt's rows stay together in the shuffle, in chunks of up to this many, so that they share its computation.
     1 shuffles fully. Default: 6 for reward models, 4 otherwise."""
@@ -30,9 +30,9 @@ class TrainSpec(Strict):
     Left out: 2,048 on a CPU and 8,192 on a GPU."""
     learning_rate: float = Field(1e-4, gt=0, le=1)
     """AdamW's peak rate. Default with LoRA / with full tuning: reward models 1e-4 / 2e-5, PPO 5e-5 / 3e-6,
-    SFT 2e-4 / 2e-5, DPO and KTO 5e-5 / 1e-6."""
+    SFT 2e-4 / 2e-5, DPO, KTO and GRPO 5e-5 / 1e-6."""
     schedule: Literal["constant", "linear", "cosine"] = "linear"
-    """How the rate falls after the warm-up. Default: `constant` for PPO, `linear` otherwise."""
+    """How the rate falls after the warm-up. Default: `constant` for PPO and GRPO, `linear` otherwise."""
     min_lr_ratio: float = Field(0.0, ge=0, le=1)
     """The schedule's floor, as a share of the peak rate."""
     warmup_steps: int = Field(0, ge=0, le=1_000_000_000)
@@ -116,7 +116,7 @@ class GenerationSpec(Strict):
     """The most tokens in a prompt; `data.long_rows` decides what happens to longer ones.
     Left out: `data.max_length` less `max_new_tokens`."""
     temperature: float = Field(1.0, ge=0.01, le=100)
-    """The sampling temperature. PPO also computes its log-probs at this temperature."""
+    """The sampling temperature. PPO and GRPO also compute their log-probs at this temperature."""
     system_prompt: str | None = Field(None, max_length=100_000)
     """Put before each prompt that has no system message."""
     stop: list[Annotated[str, Field(min_length=1, max_length=200)]] = Field([], max_length=MOST_STOP_STRINGS)

@@ -32,6 +32,7 @@ _PAIRS = [
     for number, (good, bad) in enumerate([(" and a good one", " and a bad one"), (" good all the same", " bad")] * 4)
 ]
 _WITHIN = "Losses and gradient norms are within"
+_NEAR_LENGTH = {"rule": "length", "target_length": 4}
 _LONG_REPLY = {"rule": "regex", "pattern": "^.{20}"}
 
 
@@ -66,6 +67,14 @@ SPECS: dict[str, Callable[[Lab], Spec]] = {
     "kto": lambda lab: _spec(lab, "kto", generation={"max_new_tokens": 8}),
     "ppo": lambda lab: _spec(
         lab, "ppo", rewards=[_LONG_REPLY], generation={"max_new_tokens": 8}, train={"max_steps": 2, "batch_size": 8}
+    ),
+    "grpo": lambda lab: _spec(
+        lab,
+        "grpo",
+        rewards=[_NEAR_LENGTH],
+        generation={"max_new_tokens": 8},
+        grpo={"group_size": 4, "kl_coef": 0.01, "pass_k": 2},
+        train={"max_steps": 2, "batch_size": 4},
     ),
     "evaluate": _evaluation_spec,
 }

@@ -25,7 +25,9 @@ def run(task: Task, link: Link, settings: Settings) -> None:
     devices = Devices(task.spec.resources.strategy)
     with mirrored(link, task, settings, is_main=devices.is_main) as mirroring_link:
         context = Context(task, mirroring_link, settings, devices)
-        context.report.send(_outcome(context, objective))
+        with context.cleanup:
+            outcome = _outcome(context, objective)
+        context.report.send(outcome)
     devices.gather(None)  # no rank leaves while another still needs it
 
 

@@ -11,6 +11,7 @@ from prefloop.spec.base import suggest, validate
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.kinds.dpo import DpoJob
 from prefloop.spec.kinds.evaluate import EvaluateJob
+from prefloop.spec.kinds.grpo import GrpoJob
 from prefloop.spec.kinds.kto import KtoJob
 from prefloop.spec.kinds.ppo import PpoJob
 from prefloop.spec.kinds.reward_model import RewardModelJob
@@ -94,6 +95,27 @@ KL_CHART = Chart("KL from the starting model", "Nats a reply. It should grow smo
 JUDGE_CHART = Chart("Judge", "The score of sampled replies. It picks the best checkpoint.", both("judge"))
 AUC_CHART = Chart("AUC", "The chance that a desirable completion outscores an undesirable one.", both("auc"))
 LENGTH_CHART = Chart("Reply length", "Tokens. A drift to either extreme is a warning sign.", both("reply_length"))
+REWARD_CHART = Chart("Reward", "What the policy is trained to raise.", both("reward"))
+ROLLOUT_CHARTS = [
+    Chart(
+        "Judge",
+        "Picks the best checkpoint. If it falls while the reward rises, read the replies.",
+        both("judge"),
+    ),
+    KL_CHART,
+    Chart(
+        "Win rate",
+        "How often a reply beats the starting model's. 50% is no change.",
+        [Curve("eval/win_rate", "By reward", 0), Curve("eval/judge_win_rate", "By judge", 2)],
+    ),
+    LENGTH_CHART,
+    Chart("Entropy", "It should fall slowly. A collapse means that replies repeat.", both("entropy")),
+    Chart(
+        "Log-prob gap",
+        "Nats a token between the engine that sampled and the trainer. It should stay small and level.",
+        [Curve("train/log_prob_gap", "Training", 1)],
+    ),
+]
 
 KINDS = {
     "reward_model": Kind(
@@ -129,25 +151,8 @@ KINDS = {
         method="A language model, tuned with PPO",
         figures=[JUDGE_WIN_RATE, WIN_RATE, Figure("reward", "Reward"), JUDGE, KL, REPLY_LENGTH],
         charts=[
-            Chart("Reward", "What the policy is trained to raise.", both("reward")),
-            Chart(
-                "Judge",
-                "Picks the best checkpoint. If it falls while the reward rises, read the replies.",
-                both("judge"),
-            ),
-            KL_CHART,
-            Chart(
-                "Win rate",
-                "How often a reply beats the starting model's. 50% is no change.",
-                [Curve("eval/win_rate", "By reward", 0), Curve("eval/judge_win_rate", "By judge", 2)],
-            ),
-            LENGTH_CHART,
-            Chart("Entropy", "It should fall slowly. A collapse means that replies repeat.", both("entropy")),
-            Chart(
-                "Log-prob gap",
-                "Nats a token between the engine that sampled and the trainer. It should stay small and level.",
-                [Curve("train/log_prob_gap", "Training", 1)],
-            ),
+            REWARD_CHART,
+            *ROLLOUT_CHARTS,
         ],
         work=lambda spec: Work(spec.ppo.minibatch_size, entropy=spec.ppo.entropy_coef > 0, critic=spec.ppo.critic),
     ),
@@ -230,6 +235,51 @@ KINDS = {
             KL_CHART,
             LENGTH_CHART,
         ],
+    ),
+    "grpo": Kind(
+        GrpoJob,
+        "prefloop_worker.training.kinds.grpo.objective:GrpoObjective",
+        reads=("prompts", "labels", "pairs"),
+        makes="policy",
+        title="GRPO",
+        summary="Tune a language model on a check of your own, with no critic.",
+        method="A language model, tuned with GRPO",
+        figures=[
+            Figure("pass_at_1", "pass@1", "replies that pass"),
+            Figure("pass_at_k", "pass@k", "prompts with a reply that passes"),
+            JUDGE_WIN_RATE,
+            Figure("reward", "Reward"),
+            WIN_RATE,
+            KL,
+            REPLY_LENGTH,
+        ],
+        charts=[
+            REWARD_CHART,
+            Chart(
+                "Pass rate",
+                "On held-out prompts. If pass@k falls while pass@1 rises, the policy is narrowing.",
+                [Curve("eval/pass_at_1", "pass@1", 0), Curve("eval/pass_at_k", "pass@k", 2)],
+            ),
+            Chart(
+                "Flat groups",
+                "Prompts whose replies all scored alike, and so taught nothing: too easy, or too hard.",
+                both("flat_group_share"),
+            ),
+            *ROLLOUT_CHARTS,
+            Chart("Unfinished replies", "Those that reached the limit on tokens.", both("unfinished_share")),
+            Chart(
+                "Clipping",
+                "Tokens whose gradient was taken away. With one update a rollout there are none.",
+                [Curve("train/clip_fraction", "All", 1), Curve("train/high_clip_fraction", "At the upper bound", 2)],
+            ),
+        ],
+        work=lambda spec: Work(
+            spec.groups_per_update,
+            # Switching an adapter off costs no memory, so evaluation then measures the KL in any case.
+            reference=bool(spec.grpo.kl_coef or spec.model.lora),
+            replies_per_prompt=spec.grpo.group_size,
+            evaluated_replies=spec.grpo.evaluated_replies,
+        ),
     ),
     "evaluate": Kind(
         EvaluateJob,

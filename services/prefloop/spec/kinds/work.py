@@ -17,3 +17,7 @@ class Work:
     """Whether a policy's loss needs the starting policy, of which full tuning then holds a copy."""
     critic: str | None = None
     """A reward model that is trained beside the policy."""
+    replies_per_prompt: int = 1
+    """Where replies are sampled to learn from."""
+    evaluated_replies: int = 1
+    """The same for each held-out prompt."""

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from prefloop.data.tally import count_words
+from prefloop_worker.training.core.intervals import share_interval
 from prefloop_worker.training.kinds.reward_model import statistics
 from prefloop_worker.training.kinds.reward_model.plots import calibration_figure, gap_figure, png
 
@@ -44,8 +45,8 @@ def test_the_temperature_is_positive_without_mistakes_and_undefined_without_skil
 
 def test_more_pairs_for_the_same_prompts_do_not_narrow_the_interval():
     won, prompts = np.repeat(np.arange(100) < 70, 10).astype(float), np.repeat(np.arange(100), 10)
-    clustered = statistics.share_interval(won, prompts, seed=0)
-    independent = statistics.share_interval(won, np.arange(1000), seed=0)
+    clustered = share_interval(won, prompts, seed=0)
+    independent = share_interval(won, np.arange(1000), seed=0)
     assert clustered.high - clustered.low == pytest.approx(2 * 1.96 * math.sqrt(0.21 / 100), rel=0.1)
     assert independent.high - independent.low == pytest.approx(2 * 1.96 * math.sqrt(0.21 / 1000), rel=0.1)
 
@@ -55,19 +56,19 @@ def test_the_interval_covers_the_truth_about_as_often_as_it_claims():
     for seed in range(200):
         prompts = np.repeat(np.arange(60), generator.integers(1, 7, 60))
         won = generator.random(len(prompts)) < generator.beta(1.4, 0.6, 60)[prompts]
-        interval = statistics.share_interval(won.astype(float), prompts, seed)
+        interval = share_interval(won.astype(float), prompts, seed)
         covered += interval.low <= 0.7 <= interval.high
     assert 180 <= covered <= 198
 
 
 def test_a_perfect_score_on_few_prompts_is_not_reported_as_certain():
-    interval = statistics.share_interval(np.ones(60), np.repeat(np.arange(10), 6), seed=0)
+    interval = share_interval(np.ones(60), np.repeat(np.arange(10), 6), seed=0)
     assert (interval.low, interval.high) == pytest.approx((0.7225, 1), abs=1e-4)
 
 
 def test_a_million_prompts_are_resampled_without_a_table_of_draws():
     won = (np.arange(1_000_000) % 4 > 0).astype(float)
-    interval = statistics.share_interval(won, np.arange(1_000_000), seed=0)
+    interval = share_interval(won, np.arange(1_000_000), seed=0)
     assert (interval.low, interval.high) == pytest.approx((0.74915, 0.75085), abs=1e-4)
 
 

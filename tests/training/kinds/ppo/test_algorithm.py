@@ -6,6 +6,7 @@ import torch
 from prefloop.spec.kinds.ppo import PpoOptions
 from prefloop_worker.training.kinds.ppo import algorithm
 from prefloop_worker.training.kinds.ppo.algorithm import Moments
+from prefloop_worker.training.rollouts.clipping import policy_loss
 
 tensor = torch.tensor
 
@@ -58,7 +59,7 @@ def test_whitening_ignores_padding_and_survives_equal_or_single_advantages():
 
 def test_the_ratio_is_clipped_only_where_it_has_moved_the_way_that_pays():
     log_probs = tensor([1.5, 1.5, 0.5, 0.5, 1.0]).log().requires_grad_()
-    result = algorithm.policy_loss(log_probs, torch.zeros(5), tensor([1.0, -1, 1, -1, 2]), clip_range=0.2)
+    result = policy_loss(log_probs, torch.zeros(5), tensor([1.0, -1, 1, -1, 2]), clip_range=0.2)
     result.losses.sum().backward()
     assert result.losses.tolist() == pytest.approx([-1.2, 1.5, -0.5, 0.8, -2])
     assert result.clipped.tolist() == [True, False, False, True, False]
@@ -66,7 +67,7 @@ def test_the_ratio_is_clipped_only_where_it_has_moved_the_way_that_pays():
 
 
 def test_a_huge_ratio_stays_finite():
-    assert algorithm.policy_loss(tensor([0.0]), tensor([-200.0]), tensor([-1.0]), 0.2).losses.isfinite().all()
+    assert policy_loss(tensor([0.0]), tensor([-200.0]), tensor([-1.0]), 0.2).losses.isfinite().all()
 
 
 def test_a_value_earns_nothing_beyond_its_clip_range():

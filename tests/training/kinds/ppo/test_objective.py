@@ -131,7 +131,7 @@ def test_a_resumed_run_equals_an_unbroken_one(settings, tmp_path, separate_criti
     assert same_tensors(second.state(6), whole.state(6)) and part(whole.state(6), "critic")
     assert second.table("rollouts-step-6") == whole.table("rollouts-step-6")
     assert second.table("replies-eval-step-6") == whole.table("replies-eval-step-6")
-    assert first.of("metrics") + second.of("metrics") == whole.of("metrics")
+    assert first.untimed_metrics + second.untimed_metrics == whole.untimed_metrics
     assert len(set(whole.curve("train/kl_coef").values())) > 1
 
 

@@ -1,7 +1,7 @@
 """What every objective works with: its task, its devices, and running rows through a network."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import torch
 from torch import Tensor
@@ -34,6 +34,8 @@ class Context:
         self.token_budget = task.budget_in_force(devices.device.type)
         self.computing = False
         """Whether the models have loaded, so that a smaller token budget could cure a lack of memory."""
+        self.cleanup = ExitStack()
+        """Closed when the attempt ends, however it ends."""
         self._link = link
         self._interruptible = True
 

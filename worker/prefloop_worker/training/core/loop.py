@@ -239,7 +239,7 @@ class Loop:
             )
             report.info("early_stop", message)
         chosen = state.best if self.spec.publish == "best" else state.latest
-        metrics = {"train_seconds": state.train_seconds, "steps": float(state.step)}
+        metrics = {"train_seconds": state.train_seconds, "steps": float(state.step)} | self.objective.totals()
         metrics |= {f"train_{name}": value for name, value in state.train_metrics.items() if name == "loss"}
         if self.objective.optimizer.scales_loss:
             metrics["skipped_updates"] = float(len(state.skips.skipped))

@@ -133,6 +133,10 @@ class Objective(ABC, Generic[Spec]):
     def train_further(self) -> None:
         """The job had succeeded at this step, and the user wants more: what `ended_early` found must not end it."""
 
+    def totals(self) -> dict[str, float]:
+        """Figures of the whole run, for its result."""
+        return {}
+
     def doubts(self, metrics: Mapping[str, float]) -> dict[str, str]:
         """Warnings by their codes about the model that is to be published, whose evaluation gave `metrics`."""
         return {}

@@ -37,10 +37,14 @@ class Split:
 
     def place(self, position: int) -> str:
         """Both, for a message: "line 7 of the eval data", or "line 7 of data.train.mix.1"."""
+        return self.place_of(self.indices[position])
+
+    def place_of(self, index: int) -> str:
+        """The same for an index into `rows`."""
         rows, source = self.rows, f"the {self.name} data"
         if isinstance(rows, MixedRows):
-            source, rows, _ = rows.locate(self.indices[position])
-        return f"{rows.report.position} {self.line(position):,} of {source}"
+            source, rows, _ = rows.locate(index)
+        return f"{rows.report.position} {self.rows.line(index):,} of {source}"
 
     def fact(self, name: str) -> Indices:
         return self.rows.facts[name][self.indices]

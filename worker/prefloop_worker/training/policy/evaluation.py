@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from prefloop.errors import Unavailable
 from prefloop.modeling.forward.policy import Policy
 from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.styles import prompt_text
@@ -17,8 +19,10 @@ from prefloop.spec.rewards import RewardSpec
 from prefloop.spec.train import GenerationSpec
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.objective import merge_sets
+from prefloop_worker.training.core.reporter import finite
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.core.tokenized import Facts
+from prefloop_worker.training.policy.passing import pass_rates, passes
 from prefloop_worker.training.policy.reference import Reference, reply_log_probs
 from prefloop_worker.training.policy.replies import (
     PromptBatch,
@@ -28,7 +32,8 @@ from prefloop_worker.training.policy.replies import (
     is_exact,
     sample_locally,
 )
-from prefloop_worker.training.policy.scoring import Rewards, Scores
+from prefloop_worker.training.policy.scores import Notes, Scores, as_list, as_tensor, missing_share
+from prefloop_worker.training.policy.scoring import Rewards
 
 _WIN_RATES = {"reward": "win_rate", "judge": "judge_win_rate"}
 _STATE_KEYS = {"reward": "rewards", "judge": "judge"}
@@ -36,17 +41,29 @@ _STATE_KEYS = {"reward": "rewards", "judge": "judge"}
 _TIE = 1e-4
 
 
+@dataclass(frozen=True)
+class Groups:
+    """For a kind that reports pass@1 and pass@k."""
+
+    size: int
+    pass_score: float | None
+
+
 class _Outcome(BaseModel):
     """One policy's replies to one set's prompts."""
 
     replies: list[str]
-    """The first few, for the table."""
-    scores: dict[str, list[float]]
-    """Under `reward` and `judge`, where the job has them."""
+    """For the table: one to each of the first few prompts."""
+    notes: Notes = {}
+    """What the rewards said of those."""
+    scores: dict[str, list[float | None]]
+    """Of all replies, under `reward` and `judge`, where the job has them."""
+    group_size: int = 1
     metrics: dict[str, float]
 
     def totals(self, role: str) -> Tensor:
-        return torch.tensor(self.scores[role], dtype=torch.float64)
+        """Each prompt's mean."""
+        return as_tensor(self.scores[role]).view(-1, self.group_size).nanmean(1)
 
 
 class _Peak(BaseModel):
@@ -54,12 +71,18 @@ class _Peak(BaseModel):
 
     step: int
     reward: float
-    judge: list[float]
+    judge: list[float | None]
+
+
+def _gains(after: Tensor, before: Tensor) -> Tensor:
+    """For the prompts that have both scores."""
+    gains = after - before
+    return gains[~gains.isnan()]
 
 
 def win_rate(after: Tensor, before: Tensor) -> float:
     """The share of prompts on which the score rose. A tie counts half."""
-    gain = after - before
+    gain = _gains(after, before)
     return ((gain > _TIE).double() + 0.5 * (gain.abs() <= _TIE)).mean().item()
 
 
@@ -67,11 +90,18 @@ class PolicyEvaluator:
     """A prompt has one seed at every evaluation and for both policies, so replies differ only where the policies do."""
 
     def __init__(
-        self, context: Context, generation: GenerationSpec, seed: int, judge: RewardSpec | None, rewards: Rewards | None
+        self,
+        context: Context,
+        generation: GenerationSpec,
+        seed: int,
+        judge: RewardSpec | None,
+        rewards: Rewards | None,
+        groups: Groups | None = None,
     ) -> None:
         self._context = context
         self._generation = generation
         self._seed = seed
+        self._groups = groups
         self._options = context.task.spec.evaluation
         self._scorers = {"reward": rewards} if rewards else {}
         if judge is not None:
@@ -87,10 +117,24 @@ class PolicyEvaluator:
         """The exact model behind each reward and the judge, by field."""
         return {reward.field: reward.pinned for scorer in self._scorers.values() for reward in scorer.members}
 
+    def totals(self) -> dict[str, float]:
+        """What the rewards and the judge have counted in the whole job."""
+        return {
+            f"{role}/{reward.name}/total_{name}": count
+            for role, scorer in self._scorers.items()
+            for reward in scorer.members
+            for name, count in scorer.counts[reward.field].items()
+        }
+
+    def set_progress(self, step: int, total_steps: int) -> None:
+        for scorer in self._scorers.values():
+            scorer.set_progress(step, total_steps)
+
     def prepare(self, splits: Sequence[Split], renderer: Renderer) -> None:
         """Read the prompts in `splits` once, and check the judge."""
         splits = [split.sample(self._options.max_prompts, self._seed) for split in splits]
-        self._prompts = {split.name: PromptBatch.of(split, split.indices.tolist()) for split in splits}
+        size = self._groups.size if self._groups else 1
+        self._prompts = {split.name: PromptBatch.of(split, split.indices.tolist()).repeated(size) for split in splits}
         if splits and (judge := self._scorers.get("judge")):
             judge.connect(renderer)
             judge.check_prompts(splits, self._generation.max_new_tokens)
@@ -146,20 +190,40 @@ class PolicyEvaluator:
 
     def _outcome(self, name: str, policy: Policy, reference: Reference | None) -> tuple[_Outcome, float]:
         """Scored replies, and their KL from `reference`. The first to be scored are the starting policy's."""
+        context, generation, prompts, groups = self._context, self._generation, self._prompts[name], self._groups
+        size = prompts.group_size
         with ExitStack() as stack:
             scorings = {
-                role: stack.enter_context(scorer.scoring(classify=role == "judge"))
+                role: stack.enter_context(scorer.scoring(classify=role == "judge" or bool(groups), group_size=size))
                 for role, scorer in self._scorers.items()
             }
-            context, generation, prompts = self._context, self._generation, self._prompts[name]
             seeds = prompts.seeds((self._seed, Stream.EVALUATION, 0))
             chunks = sample_locally(context, policy, generation, prompts.tokens, seeds)
             sampled = gather_replies(context, policy.renderer, prompts, generation, chunks, list(scorings.values()))
             kl = 0.0 if reference is None else self._kl(policy, reference, sampled)
             scores = {role: scoring.result(calibrate=reference is None) for role, scoring in scorings.items()}
-        replies = [reply.text for reply in sampled.replies[: self._options.samples]]
-        totals = {role: each.total.tolist() for role, each in scores.items()}
-        return _Outcome(replies=replies, scores=totals, metrics=_metrics(sampled, scores)), kl
+        self._require_scores(name, scores)
+        metrics, shown = _metrics(sampled, scores), slice(0, self._options.samples * size, size)
+        if groups:
+            passed = passes(scores["reward"], self._scorers["reward"].members[0].spec, groups.pass_score)
+            metrics |= {} if passed is None else pass_rates(passed.view(-1, size), self._seed)
+        return _Outcome(
+            replies=[reply.text for reply in sampled.replies[shown]],
+            notes={f"{role}/{key}": all_[shown] for role in scores for key, all_ in scores[role].notes().items()},
+            scores={role: as_list(each.total) for role, each in scores.items()},
+            group_size=size,
+            metrics=metrics,
+        ), kl
+
+    def _require_scores(self, name: str, by_role: dict[str, Scores]) -> None:
+        """Without any, there is no telling which checkpoint is best."""
+        for role, scores in by_role.items():
+            if not scores.scored.any():
+                raise Unavailable(
+                    f"No reply to the {name} prompts has a score. {self._scorers[role].why_missing(scores)}",
+                    param=_STATE_KEYS[role],
+                    code="scores_missing",
+                )
 
     def _kl(self, policy: Policy, reference: Reference, sampled: Sampled) -> float:
         """The mean over replies of log π(reply) - log π₀(reply), in nats."""
@@ -171,10 +235,14 @@ class PolicyEvaluator:
         return (torch.cat(own) - torch.cat(start)).sum().item() / len(own)
 
     def _save_table(self, name: str, step: int, outcomes: dict[str, _Outcome]) -> None:
-        columns: dict[str, list[Any]] = {"prompt": [prompt_text(row.prompt) for row in self._prompts[name].rows]}
+        prompts = self._prompts[name]
+        firsts = slice(None, None, prompts.group_size)
+        columns: dict[str, list[Any]] = {"prompt": [prompt_text(row.prompt) for row in prompts.rows[firsts]]}
         columns |= {when: each.replies for when, each in outcomes.items()}
         for role, when in product(self._scorers, outcomes):
-            columns[f"{role}_{when}" if len(outcomes) > 1 else role] = outcomes[when].scores[role]
+            columns[f"{role}_{when}" if len(outcomes) > 1 else role] = outcomes[when].scores[role][firsts]
+        for when, each in outcomes.items():
+            columns |= {f"{key}_{when}" if len(outcomes) > 1 else key: notes for key, notes in each.notes.items()}
         if rows := list(zip(*columns.values(), strict=False)):  # as many as there are replies
             self._context.report.table(f"replies-{name}-step-{step}", step, list(columns), rows)
 
@@ -182,32 +250,39 @@ class PolicyEvaluator:
         if len(outcome.scores) < len(_WIN_RATES):
             return
         reward, judge, peak = outcome.metrics["reward"], outcome.totals("judge"), self._peak
-        if peak is not None and (change := judge - judge.new_tensor(peak.judge)).mean() < 0:
+        if peak is not None and (change := _gains(judge, as_tensor(peak.judge))).mean() < 0:
             noise = 2 * change.std(correction=0).item() / math.sqrt(len(change))
             if reward > peak.reward and change.mean() < -noise:
                 self._context.report.warn(
                     "reward_hacking",
                     f"Since step {peak.step} the reward has risen by {reward - peak.reward:.3g} while the judge has "
                     f"fallen by {-change.mean():.3g}: the policy may be exploiting the reward. Read its replies, and "
-                    "raise `ppo.kl_coef` or improve the reward.",
+                    f"raise `{self._context.task.spec.kind}.kl_coef` or improve the reward.",
                     step=step,
                     best_step=peak.step,
                 )
         else:
-            self._peak = _Peak(step=step, reward=reward, judge=judge.tolist())
+            self._peak = _Peak(step=step, reward=reward, judge=as_list(judge))
 
 
 def _metrics(sampled: Sampled, by_role: dict[str, Scores]) -> dict[str, float]:
     metrics = sampled.metrics()
     for role, scores in by_role.items():
-        metrics[role] = scores.total.mean().item()
+        metrics[role] = scores.total.nanmean().item()
+        if any(None in raw.scores for raw in scores.raw.values()):
+            metrics[f"{role}_missing_share"] = missing_share(scores.total)
         if scores.positive is not None:
-            metrics[f"{role}_positive_share"] = scores.positive.double().mean().item()
+            scored = ~as_tensor(scores.first.scores).isnan()
+            metrics[f"{role}_positive_share"] = scores.positive[scored].double().mean().item()
         if len(scores.parts) > 1:
-            metrics |= {f"{role}/{name}": part.mean().item() for name, part in scores.parts.items()}
-    return metrics
+            metrics |= {f"{role}/{name}": part.nanmean().item() for name, part in scores.parts.items()}
+    return finite(metrics)
 
 
 def _changes(after: _Outcome, before: _Outcome) -> dict[str, float]:
-    wins = {_WIN_RATES[role]: win_rate(after.totals(role), before.totals(role)) for role in after.scores}
-    return wins | {"length_drift": after.metrics["reply_length"] - before.metrics["reply_length"]}
+    changes = {"length_drift": after.metrics["reply_length"] - before.metrics["reply_length"]}
+    for role in after.scores:
+        changes[_WIN_RATES[role]] = win_rate(after.totals(role), before.totals(role))
+        if role == "judge":
+            changes["judge_compared"] = len(_gains(after.totals(role), before.totals(role)))
+    return finite(changes)

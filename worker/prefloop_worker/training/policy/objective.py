@@ -11,7 +11,7 @@ from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource
 from prefloop_worker.training.core.objective import Evaluation, Objective, merge_sets
 from prefloop_worker.training.core.tokenized import Facts
-from prefloop_worker.training.policy.evaluation import PolicyEvaluator
+from prefloop_worker.training.policy.evaluation import Groups, PolicyEvaluator
 from prefloop_worker.training.policy.reference import load_reference
 from prefloop_worker.training.policy.scoring import Rewards
 
@@ -21,18 +21,23 @@ Spec = TypeVar("Spec", bound=PolicyJob)
 class PolicyObjective(Objective[Spec]):
     network: Policy
 
-    def __init__(self, context: Context, spec: Spec, rewards: Rewards | None = None) -> None:
+    def __init__(
+        self, context: Context, spec: Spec, rewards: Rewards | None = None, evaluated: Groups | None = None
+    ) -> None:
         """`rewards` are those that the kind trains on, if any."""
         super().__init__(context, spec)
         self._rewards = rewards
         self._has_reference = KINDS[spec.kind].work(spec).reference
-        self._evaluator = PolicyEvaluator(context, spec.generation, spec.train.seed, spec.judge, rewards)
+        self._evaluator = PolicyEvaluator(context, spec.generation, spec.train.seed, spec.judge, rewards, evaluated)
 
     def state(self) -> dict[str, Any]:
         return self._evaluator.state()
 
     def restore(self, state: dict[str, Any]) -> None:
         self._evaluator.restore(state)
+
+    def totals(self) -> dict[str, float]:
+        return self._evaluator.totals()
 
     def facts(self) -> Facts:
         return self._evaluator.facts() if self.spec.prompt_sampling() else {}
@@ -42,6 +47,7 @@ class PolicyObjective(Objective[Spec]):
         if self._rewards:
             self._rewards.connect(renderer)
         super().read_data()
+        self._evaluator.set_progress(0, self.total_steps)
         if self._rewards:
             self._rewards.check_prompts([self.train, *self.held_out], generation.max_new_tokens)
         source = DataSource(self.context, renderer, generation, self._evaluator.facts())
@@ -57,6 +63,7 @@ class PolicyObjective(Objective[Spec]):
 
     def evaluate_replies(self, step: int, *, untrained: bool) -> dict[str, float]:
         """The KL, lengths and scores of replies to the held-out prompts. `untrained` saves sampling them twice."""
+        self._evaluator.set_progress(step, self.total_steps)
         return self._evaluator.evaluate(
             self.network, self.reference if self._has_reference else None, step, untrained=untrained
         )

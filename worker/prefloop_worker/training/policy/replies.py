@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import torch
@@ -40,12 +40,21 @@ class Stream(IntEnum):
 class PromptBatch:
     rows: list[Row]
     tokens: list[Tokens]
+    places: list[str]
+    """Where each row lies in the user's files."""
+    group_size: int = 1
+    """Each prompt stands this many times in a row."""
 
     @classmethod
     def of(cls, split: Split, indices: Sequence[int]) -> "PromptBatch":
         """`split` holds prompts, from a `DataSource` with `sampling`."""
         rows = [split.rows.row(index) for index in indices]
-        return cls(rows, [split.rows[index][0] for index in indices])
+        return cls(rows, [split.rows[index][0] for index in indices], list(map(split.place_of, indices)))
+
+    def repeated(self, times: int) -> "PromptBatch":
+        order = [row for row in range(len(self.rows)) for _ in range(times)]
+        rows, tokens, places = self.rows, self.tokens, self.places
+        return PromptBatch([rows[i] for i in order], [tokens[i] for i in order], [places[i] for i in order], times)
 
     def seeds(self, seed: tuple[int, Stream, int]) -> list[Seed]:
         return [(*seed, row) for row in range(len(self.rows))]
@@ -122,15 +131,21 @@ def gather_replies(
     """All ranks get every reply. Each chunk goes to `scorings` as soon as it is done."""
     devices, parser = context.devices, reply_parser(renderer)
     results: dict[int, tuple[Sample, Reply]] = {}
+
+    def reply(row: int, sample: Sample) -> Reply:
+        return replace(parser.reply(prompts.rows[row], sample), ids=sample.reply_ids, place=prompts.places[row])
+
     with devices.failing_together(), closing(chunks):
         for chunk in chunks:
-            done = {row: (each, parser.reply(prompts.rows[row], each)) for row, each in chunk.items()}
+            done = {row: (each, reply(row, each)) for row, each in chunk.items()}
             for scoring in scorings:
                 scoring.submit({row: reply for row, (_, reply) in done.items()})
             results |= done
     results = {row: result for share in devices.gather(results) for row, result in share.items()}
     rows = range(len(prompts.rows))
     sampled = Sampled([results[row][0] for row in rows], [results[row][1] for row in rows])
+    for scoring in scorings:
+        scoring.submit_batch(sampled.replies)
     if scorings and 2 * (unanswered := sampled.unanswered) > len(rows):
         context.report.warn_once(
             "reasoning_unfinished",

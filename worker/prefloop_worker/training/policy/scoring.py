@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,31 +10,29 @@ import torch
 from torch import Tensor
 
 from prefloop.checks.rewards import no_answer
-from prefloop.errors import PrefloopError, Unavailable
+from prefloop.errors import PrefloopError, TrainingError, Unavailable
 from prefloop.rendering.renderer import Renderer
 from prefloop.rewards.base import Call, RawScores, Reply, Result, Reward
-from prefloop.rewards.remote import RemoteModel
-from prefloop.rewards.rules import Rule, expected_answers
+from prefloop.rewards.rules import expected_answers
+from prefloop.rewards.sources import build_reward
 from prefloop.spec.rewards import Combine, RewardSpec
 from prefloop.spec.rows import Row
 from prefloop.spec.scoring import ScoreStatistics
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.core.tokenized import Facts
+from prefloop_worker.training.policy.scores import (
+    Answer,
+    Scores,
+    as_tensor,
+    busy_seconds,
+    combined,
+    in_order,
+    missing_share,
+)
 
 _POLL_SECONDS = 0.25
-
-
-@dataclass(frozen=True)
-class Scores:
-    """Each tensor has one entry for each reply."""
-
-    total: Tensor
-    parts: dict[str, Tensor]
-    """By reward name: after normalisation, before the weight."""
-    replies_cut: int
-    positive: Tensor | None
-    """On request, for the first reward: its label is the classifier's top one, or its only score is above 0."""
+_MOST_MISSING = 0.2
 
 
 class Rewards:
@@ -44,16 +41,19 @@ class Rewards:
     def __init__(self, context: Context, specs: Iterable[tuple[str, RewardSpec]], combine: Combine = "sum") -> None:
         self.context = context
         self._combine = combine
-        self.members: list[Reward] = [
-            Rule(field, spec) if spec.rule else RemoteModel(field, spec, context.settings) for field, spec in specs
-        ]
+        self.members = [build_reward(field, spec, context.settings) for field, spec in specs]
+        for reward in self.members:
+            context.cleanup.callback(reward.close)
+        self.counts: dict[str, dict[str, float]] = {reward.field: {} for reward in self.members}
+        """What each has counted in the whole job, such as a judge's tokens."""
 
     def connect(self, renderer: Renderer) -> None:
         """Check each reward, and pin those that `restore` has not. The main rank decides, and the others follow it."""
         context, is_main, chat = self.context, self.context.devices.is_main, renderer.text_format.mode == "chat"
         wait_for(context, [Call(each, partial(each.connect, chat=chat)) for each in self.members if is_main])
         self.restore(context.devices.gather(self.state())[0])
-        wait_for(context, [Call(each, partial(each.connect, chat=chat)) for each in self.members if not is_main])
+        others = [each for each in self.members if not is_main and not each.whole_batch]
+        wait_for(context, [Call(each, partial(each.connect, chat=chat)) for each in others])
         for reward in self.members:
             if reward.pinned is not None:
                 message = f"{reward.field}: scores come from {reward.pinned}."
@@ -61,7 +61,11 @@ class Rewards:
 
     def state(self) -> dict[str, Any]:
         return {
-            reward.field: {"pinned": reward.pinned, "statistics": reward.statistics and reward.statistics.model_dump()}
+            reward.field: {
+                "pinned": reward.pinned,
+                "statistics": reward.statistics and reward.statistics.model_dump(),
+                "counts": dict(self.counts[reward.field]),
+            }
             for reward in self.members
         }
 
@@ -70,6 +74,12 @@ class Rewards:
             if saved := state.get(reward.field):
                 reward.pinned = saved["pinned"]
                 reward.statistics = saved["statistics"] and ScoreStatistics(**saved["statistics"])
+                self.counts[reward.field] = dict(saved.get("counts", {}))
+
+    def set_progress(self, step: int, total_steps: int) -> None:
+        """For a reward that changes as training goes on. `step` steps are done."""
+        for reward in self.members:
+            reward.step, reward.total_steps = step, total_steps
 
     def facts(self) -> Facts:
         """What `check_prompts` needs to know of each row."""
@@ -103,34 +113,56 @@ class Rewards:
         devices = self.context.devices
         with self.scoring(classify=classify) as scoring:
             scoring.submit(dict(list(enumerate(replies))[devices.rank :: devices.count]))
+            scoring.submit_batch(replies)
             return scoring.result(calibrate=calibrate)
 
     @contextmanager
-    def scoring(self, *, classify: bool = False) -> Iterator["Scoring"]:
+    def scoring(self, *, classify: bool = False, group_size: int = 1) -> Iterator["Scoring"]:
         """Score in the background while the caller goes on."""
-        scoring = Scoring(self, classify)
+        scoring = Scoring(self, classify, group_size)
         try:
             yield scoring
         finally:
             for call, _ in scoring.calls:
                 call.abandon()
 
-    def combine(self, raw: Mapping[str, Tensor], *, calibrate: bool) -> tuple[Tensor, dict[str, Tensor]]:
-        """The total and its parts, from each reward's raw scores by name."""
+    def normalized(self, raw: Mapping[str, Tensor], *, calibrate: bool) -> dict[str, Tensor]:
+        """Each reward's scores by name, standardised where its spec asks for that."""
         parts = dict(raw)
         for reward in self.members:
             if not reward.spec.normalize:
                 continue
             if reward.statistics is None and calibrate:
-                reward.statistics = self._measure(reward, raw[reward.name])
+                reward.statistics = self._measure(reward, raw[reward.name][~raw[reward.name].isnan()])
             assert reward.statistics is not None, "Score the starting policy's replies with `calibrate` first."
             parts[reward.name] = (raw[reward.name] - reward.statistics.mean) / reward.statistics.std
-        # A reward of weight 0 is only watched. In a minimum it would cap every score at 0.
-        counted = [reward for reward in self.members if reward.spec.weight] or self.members
-        weighted = torch.stack([reward.spec.weight * parts[reward.name] for reward in counted])
-        return weighted.sum(0) if self._combine == "sum" else weighted.amin(0), parts
+        return parts
+
+    @property
+    def _counted(self) -> list[Reward]:
+        """A reward of weight 0 is only watched. In a minimum it would cap every score at 0."""
+        return [reward for reward in self.members if reward.spec.weight] or self.members
+
+    def total(self, parts: Mapping[str, Tensor], group_size: int) -> Tensor:
+        weighted = torch.stack([reward.spec.weight * parts[reward.name] for reward in self._counted])
+        return combined(weighted, self._combine, group_size)
+
+    def why_missing(self, scores: Scores) -> str:
+        reward = max(self._counted, key=lambda reward: missing_share(scores.parts[reward.name]))
+        raw = scores.raw[reward.name]
+        reason = raw.notes["reason"][raw.scores.index(None)] if "reason" in raw.notes else None
+        said = f" For one of them it gave {str(reason)[:200]!r}." if reason else ""
+        share = missing_share(scores.parts[reward.name])
+        return f"{reward.field} gave none for {share:.0%}.{said} Try it with `prefloop rewards test`."
 
     def _measure(self, reward: Reward, scores: Tensor) -> ScoreStatistics:
+        if not len(scores):
+            raise TrainingError(
+                f"{reward.field}: It scored none of the starting policy's replies, so there is nothing to normalise "
+                "it with. Try it with `prefloop rewards test`, or remove `normalize`.",
+                param=reward.field,
+                code="scores_missing",
+            )
         # A rule that the starting policy never meets has no spread to divide by.
         spread = scores.std(correction=0).item()
         statistics = ScoreStatistics(mean=scores.mean().item(), std=spread if spread > 1e-6 else 1.0)
@@ -145,54 +177,67 @@ class Rewards:
 
 
 class Scoring:
-    """One batch of replies on its way to the rewards. Each rank submits its own; `result` gives all of them to all."""
+    """A batch of replies on its way to the rewards, which work side by side. `result` gives every rank all scores."""
 
-    def __init__(self, rewards: Rewards, classify: bool) -> None:
+    def __init__(self, rewards: Rewards, classify: bool, group_size: int) -> None:
         self._rewards = rewards
         self._classify = classify
+        self._group_size = group_size
         self.calls: list[tuple[Call[RawScores], list[int]]] = []
 
     def submit(self, replies: Mapping[int, Reply]) -> None:
-        """`replies` are keyed by their place in the batch."""
-        for reward in self._rewards.members if replies else ():
-            work = partial(reward.score, replies=list(replies.values()), classify=self._classify)
-            self.calls.append((Call(reward, work), list(replies)))
+        """Some of this rank's own replies, keyed by their place in the batch."""
+        self._call(replies, whole_batch=False)
+
+    def submit_batch(self, replies: Sequence[Reply]) -> None:
+        """Then all of them, for the rewards that may compare replies, whatever the number of devices."""
+        if self._rewards.context.devices.is_main:
+            self._call(dict(enumerate(replies)), whole_batch=True)
+
+    def _call(self, replies: Mapping[int, Reply], *, whole_batch: bool) -> None:
+        for reward in self._rewards.members:
+            if replies and reward.whole_batch == whole_batch:
+                work = partial(reward.score, replies=list(replies.values()), classify=self._classify)
+                self.calls.append((Call(reward, work), list(replies)))
 
     def result(self, *, calibrate: bool = False) -> Scores:
         rewards, context = self._rewards, self._rewards.context
         try:
-            answers = wait_for(context, [call for call, _ in self.calls])
+            results = wait_for(context, [call for call, _ in self.calls])
         except PrefloopError as error:
             # Whatever kept the scores away, the training so far is sound, and on `Unavailable` the loop saves it.
             raise Unavailable(error.message, param=error.param, code=error.code) from error
-        own = [(call.reward.name, places, answer) for (call, places), answer in zip(self.calls, answers, strict=True)]
-        gathered = [each for share in context.devices.gather(own) for each in share]
-        merged = {
-            reward.name: _in_order([(places, answer) for name, places, answer in gathered if name == reward.name])
-            for reward in rewards.members
-        }
+        own: dict[str, list[Answer]] = {reward.name: [] for reward in rewards.members}
+        for (call, places), result in zip(self.calls, results, strict=True):
+            own[call.reward.name].append(Answer(places, result, call.started, call.ended))
+        ranks = context.devices.gather(own)
+        raw = {name: in_order([answer for rank in ranks for answer in rank[name]]) for name in own}
         for reward in rewards.members:
-            if cut := merged[reward.name].replies_cut:
-                context.report.warn_once(
-                    "reward_replies_cut",
-                    f"{reward.field}: {cut} replies were too long for {reward.pinned}, which did not read all of "
-                    "them. Lower `generation.max_new_tokens`, or use a model with a longer window.",
-                    replies=cut,
-                )
-        raw = {name: torch.tensor(each.scores, dtype=torch.float64) for name, each in merged.items()}
-        total, parts = rewards.combine(raw, calibrate=calibrate)
-        positive = merged[rewards.members[0].name].positive
-        cut = sum(each.replies_cut for each in merged.values())
-        return Scores(total, parts, cut, None if positive is None else torch.tensor(positive))
+            self._account(reward, raw[reward.name])
+        parts = rewards.normalized({name: as_tensor(each.scores) for name, each in raw.items()}, calibrate=calibrate)
+        seconds = {name: max(busy_seconds(rank[name]) for rank in ranks) for name in own}
+        scores = Scores(rewards.total(parts, self._group_size), parts, raw, seconds)
+        self._watch_missing(scores)
+        return scores
 
+    def _account(self, reward: Reward, raw: RawScores) -> None:
+        counts = self._rewards.counts[reward.field]
+        counts |= {name: counts.get(name, 0) + count for name, count in raw.counts.items()}
+        if raw.replies_cut:
+            self._rewards.context.report.warn_once(
+                "reward_replies_cut",
+                f"{reward.field}: {raw.replies_cut} replies were too long for {reward.pinned}, which did not read all "
+                "of them. Lower `generation.max_new_tokens`, or use a model with a longer window.",
+                replies=raw.replies_cut,
+            )
 
-def _in_order(chunks: Sequence[tuple[list[int], RawScores]]) -> RawScores:
-    places = [place for each, _ in chunks for place in each]
-    order = sorted(range(len(places)), key=places.__getitem__)
-    scores = [score for _, chunk in chunks for score in chunk.scores]
-    positive = [flag for _, chunk in chunks for flag in chunk.positive or ()]
-    cut = sum(chunk.replies_cut for _, chunk in chunks)
-    return RawScores([scores[index] for index in order], cut, [positive[i] for i in order] if positive else None)
+    def _watch_missing(self, scores: Scores) -> None:
+        if (share := missing_share(scores.total)) > _MOST_MISSING:
+            self._rewards.context.report.warn_once(
+                "scores_missing",
+                f"{share:.0%} of a batch's replies had no score, and are left out. {self._rewards.why_missing(scores)}",
+                share=share,
+            )
 
 
 def _count_answers(column: str, row: Row) -> int:

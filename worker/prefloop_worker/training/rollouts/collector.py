@@ -15,7 +15,8 @@ from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.splits import Epochs, Split
 from prefloop_worker.training.policy.reference import Reference
 from prefloop_worker.training.policy.replies import PromptBatch, Sampled, Stream, gather_replies, sample_locally
-from prefloop_worker.training.policy.scoring import Rewards, Scores
+from prefloop_worker.training.policy.scores import Scores
+from prefloop_worker.training.policy.scoring import Rewards
 from prefloop_worker.training.rollouts.engine import Engine
 
 RATIO_CAP = 2.0
@@ -56,7 +57,7 @@ class Rollout:
     scores: Scores
     mask: Tensor
     log_probs: Tensor
-    reference_log_probs: Tensor
+    reference_log_probs: Tensor | None
     entropy: Tensor
     values: Tensor
     """All 0 without a critic."""
@@ -75,6 +76,7 @@ class Rollout:
 
     @property
     def log_ratios(self) -> Tensor:
+        assert self.reference_log_probs is not None
         return self.log_probs - self.reference_log_probs
 
     @property
@@ -83,16 +85,9 @@ class Rollout:
         return self.log_ratios.sum(1).mean().item()
 
     def metrics(self) -> dict[str, float]:
-        scores = self.scores
-        metrics = {
-            "reward": scores.total.mean().item(),
-            "reward_std": scores.total.std(correction=0).item(),
-            "kl": self.kl,
-            "entropy": self.entropy[self.mask].mean().item(),
-            "reward_replies_cut": float(scores.replies_cut),
-        }
-        metrics |= {f"reward/{name}": part.mean().item() for name, part in scores.parts.items()}
-        return metrics | self.gap_metrics() | self.sampled.metrics()
+        metrics = {"entropy": self.entropy[self.mask].mean().item()}
+        metrics |= {} if self.reference_log_probs is None else {"kl": self.kl}
+        return self.scores.metrics() | metrics | self.gap_metrics() | self.sampled.metrics()
 
     def gap_metrics(self) -> dict[str, float]:
         if self.engine_log_probs is None:
@@ -108,7 +103,7 @@ class Collector:
     context: Context
     engine: Engine
     policy: Policy
-    reference: Reference
+    reference: Reference | None
     rewards: Rewards
     generation: GenerationSpec
     value_head: Callable[[Tensor], Tensor] | None = None
@@ -132,7 +127,7 @@ class Collector:
         """
         context, engine = self.context, self.engine
         engine.update(self.policy, version=seed[-1] - 1)
-        with self.rewards.scoring() as scoring:
+        with self.rewards.scoring(group_size=prompts.group_size) as scoring:
             chunks = engine.sample(prompts.tokens, prompts.seeds(seed))
             sampled = gather_replies(context, self.policy.renderer, prompts, self.generation, chunks, [scoring])
             texts = sampled.texts
@@ -141,7 +136,9 @@ class Collector:
             log_probs, entropy, values = (drawn if engine.exact else self._training_forward(texts)).unbind(2)
             if self.value_model:
                 values = _padded(self.value_model(texts))
-            reference_log_probs = _padded(self.reference.log_probs(context, texts, self.generation.temperature))
+            reference_log_probs = None
+            if self.reference:
+                reference_log_probs = _padded(self.reference.log_probs(context, texts, self.generation.temperature))
             scores = scoring.result()
         mask = _padded([torch.ones(text.reply_length, dtype=torch.bool) for text in texts])
         engine_log_probs = None if engine.exact else drawn[:, :, 0]

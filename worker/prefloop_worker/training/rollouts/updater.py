@@ -33,13 +33,17 @@ class Updater:
     """The updates end once a minibatch's `update_kl` is above this."""
 
     def learn(
-        self, episodes: int, seed: tuple[int, Stream, int], gradients: Callable[[list[int]], dict[str, float]]
+        self, episodes: int, seed: tuple[int, Stream, int], gradients: Callable[[list[int]], dict[str, float] | None]
     ) -> dict[str, float]:
-        """`gradients` accumulates those of a minibatch, and returns its metrics. Returns the mean of each."""
+        """Returns the mean of each metric. For GRPO, read groups for episodes.
+
+        `gradients` accumulates those of a minibatch and returns its metrics, or None where it has nothing to teach.
+        """
         history: list[dict[str, float]] = []
         updates = 0
         for minibatch in self._minibatches(episodes, seed):
-            metrics = gradients(minibatch)
+            if (metrics := gradients(minibatch)) is None:
+                continue
             history.append(metrics)
             if not updates:
                 self._check_on_policy(metrics.get("update_kl", 0.0))
@@ -48,7 +52,7 @@ class Updater:
                 break
             metrics |= self.optimizer.update()
             updates += 1
-        means = {name: fmean(each[name] for each in history if name in each) for name in history[0]}
+        means = {name: fmean(each[name] for each in history if name in each) for name in next(iter(history), ())}
         return means | {"updates": float(updates)}
 
     def _check_on_policy(self, kl: float) -> None:
@@ -67,9 +71,17 @@ class Updater:
                 yield part.tolist()
 
     def backward(
-        self, network: Network, texts: Sequence[Tokens], terms_of: Callable[[list[int]], Terms], weights: Weights
+        self,
+        network: Network,
+        texts: Sequence[Tokens],
+        terms_of: Callable[[list[int]], Terms],
+        weights: Weights,
+        tokens: int | None = None,
     ) -> dict[str, float]:
-        """Accumulate the gradient of the loss's mean over the tokens of a minibatch. Returns each term's mean."""
+        """Accumulate the gradient of the loss's mean over the tokens of a minibatch. Returns each term's mean.
+
+        `tokens` is their number, where the minibatch has more episodes than `texts`, whose terms are all 0.
+        """
 
         def compute(batch: list[int]) -> tuple[Tensor, Tensor]:
             terms = terms_of(batch)
@@ -78,7 +90,7 @@ class Updater:
             by_episode = table.split([texts[index].reply_length for index in batch])
             return loss, torch.stack([part.sum(0) for part in by_episode])
 
-        tokens = sum(text.reply_length for text in texts)
+        tokens = tokens or sum(text.reply_length for text in texts)
         rows = [[text] for text in texts]
         sums = self.context.backward(network, rows, compute, scale=self.optimizer.loss_scale / tokens)
         return dict(zip(weights, (sums.sum(0) / tokens).tolist(), strict=True))

@@ -7,6 +7,7 @@ from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop.storage.sources import resolve_base
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource
+from prefloop_worker.training.core.intervals import wilson_interval
 from prefloop_worker.training.core.models import (
     StartingModel,
     find_finished_model,
@@ -17,7 +18,6 @@ from prefloop_worker.training.core.models import (
 from prefloop_worker.training.core.objective import merge_sets
 from prefloop_worker.training.core.reporter import RowProgress
 from prefloop_worker.training.kinds.reward_model.evaluation import warn_of_few_prompts
-from prefloop_worker.training.kinds.reward_model.statistics import wilson_interval
 from prefloop_worker.training.policy.evaluation import PolicyEvaluator
 from prefloop_worker.training.policy.reference import Reference
 
@@ -42,7 +42,7 @@ def evaluate_policy(context: Context, spec: EvaluateJob) -> dict[str, float]:
     if reference is not None:
         metrics |= evaluator.start_metrics(reference)
     sizes = {name: _size_and_interval(metrics, name, count) for name, count in prompts.items()}
-    return metrics | merge_sets(sizes)
+    return metrics | merge_sets(sizes) | evaluator.totals()
 
 
 def _starting_model(context: Context, spec: EvaluateJob, base: StartingModel, policy: Policy) -> Reference | None:
@@ -72,5 +72,6 @@ def _size_and_interval(metrics: dict[str, float], name: str, prompts: int) -> di
     rate = metrics.get(f"{name}/judge_win_rate", metrics.get("judge_win_rate"))
     if rate is None:
         return {"prompts": prompts}
-    interval = wilson_interval(rate, prompts)
+    compared = metrics.get(f"{name}/judge_compared", metrics.get("judge_compared", prompts))
+    interval = wilson_interval(rate, int(compared))
     return {"prompts": prompts, "judge_win_rate_low": interval.low, "judge_win_rate_high": interval.high}

@@ -1,20 +1,18 @@
-"""PPO's mathematics, in the order in which a step uses it.
+"""PPO's mathematics, in the order in which a step uses it. The policy's loss is in rollouts/clipping.py.
 
 Schulman et al. 2017 (PPO) and 2015 (GAE); Ziegler et al. 2019 (the KL penalty for language models). An episode is one
 reply, and an action is one token. Tensors of [episodes, tokens] are padded on the right; True in `mask` means "counts".
 """
-
-from typing import NamedTuple
 
 import torch
 from pydantic import BaseModel
 from torch import Tensor
 
 from prefloop.spec.kinds.ppo import PpoOptions
+from prefloop_worker.training.rollouts.clipping import Clipped
 
 _VARIANCE_FLOOR = 1e-8
 _ROUNDING = 1e-6
-_LARGEST_LOG_RATIO = 20.0
 
 
 class Moments(BaseModel, frozen=True):
@@ -30,17 +28,12 @@ class Moments(BaseModel, frozen=True):
         return self.count > 1 and self.variance**0.5 <= _ROUNDING * max(abs(self.mean), 1)
 
     def including(self, scores: Tensor) -> "Moments":
+        if not len(scores):
+            return self
         count = self.count + len(scores)
         new, shift = len(scores) / count, scores.mean().item() - self.mean
         variance = (1 - new) * self.variance + new * scores.var(correction=0).item() + new * (1 - new) * shift**2
         return Moments(count=count, mean=self.mean + new * shift, variance=variance)
-
-
-class Clipped(NamedTuple):
-    """For each token: its loss, and whether clipping has taken its gradient away."""
-
-    losses: Tensor
-    clipped: Tensor
 
 
 def shape_scores(scores: Tensor, finished: Tensor, moments: Moments, options: PpoOptions) -> Tensor:
@@ -75,24 +68,11 @@ def whiten(advantages: Tensor, mask: Tensor) -> Tensor:
     return torch.where(mask, (advantages - mean) * torch.rsqrt(variance + _VARIANCE_FLOOR), 0.0)
 
 
-def policy_loss(log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip_range: float) -> Clipped:
-    """-min(ρ A, clip(ρ, 1 - ε, 1 + ε) A), where ρ = π(a) / π_old(a). All are [tokens]."""
-    ratios = (log_probs - old_log_probs).clamp(max=_LARGEST_LOG_RATIO).exp()
-    plain, clipped = -ratios * advantages, -ratios.clamp(1 - clip_range, 1 + clip_range) * advantages
-    return Clipped(torch.maximum(plain, clipped), clipped > plain)
-
-
 def value_loss(values: Tensor, old_values: Tensor, returns: Tensor, clip_range: float | None) -> Clipped:
     """½ max((V - R)², (clip(V, V_old - ε, V_old + ε) - R)²). All are [tokens]."""
     held = values if clip_range is None else values.clamp(old_values - clip_range, old_values + clip_range)
     plain, clipped = (values - returns).square(), (held - returns).square()
     return Clipped(torch.maximum(plain, clipped) / 2, clipped > plain)
-
-
-def approximate_kl(log_probs: Tensor, old_log_probs: Tensor) -> Tensor:
-    """ρ - 1 - log ρ, an estimate of KL(π_old ‖ π) that is never negative: [tokens]."""
-    log_ratios = (log_probs - old_log_probs).clamp(max=_LARGEST_LOG_RATIO)
-    return log_ratios.expm1() - log_ratios
 
 
 def explained_variance(values: Tensor, returns: Tensor) -> float:

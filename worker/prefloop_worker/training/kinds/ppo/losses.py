@@ -11,8 +11,9 @@ from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.precision import upload
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.kinds.ppo import PpoOptions
-from prefloop_worker.training.kinds.ppo.algorithm import approximate_kl, policy_loss, value_loss
+from prefloop_worker.training.kinds.ppo.algorithm import value_loss
 from prefloop_worker.training.kinds.ppo.critic import Critic, SeparateCritic, ValueHead
+from prefloop_worker.training.rollouts.clipping import approximate_kl, policy_loss
 from prefloop_worker.training.rollouts.updater import Terms, Updater, Weights
 
 

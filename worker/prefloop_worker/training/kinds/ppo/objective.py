@@ -3,13 +3,12 @@
 import math
 import sys
 from functools import partial
+from itertools import compress
 from typing import Any
 
 from pydantic import BaseModel
-from torch import Tensor
 
 from prefloop.errors import SpecError
-from prefloop.rendering.styles import prompt_text
 from prefloop.spec.kinds.ppo import PpoJob
 from prefloop.storage.manifest import BaseRef
 from prefloop_worker.training.core.context import Context
@@ -18,11 +17,8 @@ from prefloop_worker.training.core.optimizer import ParameterGroup
 from prefloop_worker.training.kinds.ppo import algorithm
 from prefloop_worker.training.kinds.ppo.critic import SeparateCritic, ValueHead, find_critic
 from prefloop_worker.training.kinds.ppo.losses import Experience, Losses
-from prefloop_worker.training.policy.objective import PolicyObjective
 from prefloop_worker.training.policy.replies import Stream
-from prefloop_worker.training.policy.scoring import Rewards
-from prefloop_worker.training.rollouts.collector import Collector, PromptStream, Rollout
-from prefloop_worker.training.rollouts.engine import choose_engine
+from prefloop_worker.training.rollouts.objective import RolloutObjective
 from prefloop_worker.training.rollouts.updater import Updater
 
 _LOGGED_EPISODES = 4
@@ -34,10 +30,9 @@ class _State(BaseModel):
     reached_kl_limit: bool = False
 
 
-class PpoObjective(PolicyObjective[PpoJob]):
+class PpoObjective(RolloutObjective[PpoJob]):
     def __init__(self, context: Context, spec: PpoJob) -> None:
-        self.rewards = Rewards(context, (each for each in spec.reward_specs() if each[0] != "judge"), spec.combine)
-        super().__init__(context, spec, self.rewards)
+        super().__init__(context, spec)
         self._state = _State(kl_coef=spec.ppo.kl_coef)
         self._pinned_critic: BaseRef | None = None
 
@@ -53,7 +48,6 @@ class PpoObjective(PolicyObjective[PpoJob]):
     def read_data(self) -> None:
         super().read_data()
         self._critic_source = find_critic(self.context, self.spec, self.start.renderer, self._pinned_critic)
-        self.prompts = PromptStream(self.train, self.spec.train.seed)
         if self.spec.ppo.critic_warmup_steps >= self.total_steps:
             raise SpecError(
                 f"ppo.critic_warmup_steps: The run ends at step {self.total_steps:,}, so the policy would never learn. "
@@ -66,16 +60,7 @@ class PpoObjective(PolicyObjective[PpoJob]):
         context, source, renderer = self.context, self._critic_source, self.start.renderer
         self.critic = SeparateCritic(context, source, renderer, self.spec) if source else ValueHead(self.network)
         values: dict[str, Any] = {"value_model": self.critic.values} if source else {"value_head": self.critic}
-        policy, generation = self.network, self.spec.generation
-        engine = choose_engine(context, self.start.source, policy, generation, values.get("value_head"))
-        self.collector = Collector(context, engine, policy, self.reference, self.rewards, generation, **values)
-        self.collector.calibrate(self.prompts, self.spec.train.seed)
-
-    def begin(self, step: int) -> None:
-        self.collector.engine.update(self.network, step)
-
-    def close(self) -> None:
-        self.collector.engine.close()
+        self.make_collector(self.reference, **values)
 
     def parameter_groups(self) -> dict[str, ParameterGroup]:
         rate = self.spec.train.learning_rate
@@ -84,47 +69,46 @@ class PpoObjective(PolicyObjective[PpoJob]):
 
     def step(self, step: int) -> dict[str, float]:
         options, state = self.spec.ppo, self._state
-        episodes, seed = self.spec.train.batch_size, self.spec.train.seed
 
-        # 1. Sample replies, and measure their scores, log-probs and values.
-        prompts = self.prompts.take((step - 1) * episodes, episodes)
-        rollout = self.collector.collect(prompts, (seed, Stream.ROLLOUT, step))
-        mask, values = rollout.mask, rollout.values
+        # 1. Sample replies, and measure their scores, log-probs and values. One without a score is left out.
+        rollout = self.collect(step)
+        kept = rollout.scores.scored
+        mask, values = rollout.mask[kept], rollout.values[kept]
 
         # 2. Turn scores into per-token rewards, and those into advantages and returns.
-        moments = state.score_moments.including(rollout.scores.total)
+        moments = state.score_moments.including(rollout.scores.total[kept])
         scores = algorithm.shape_scores(rollout.scores.total, rollout.finished, moments, options)
-        rewards = algorithm.token_rewards(scores, rollout.log_ratios, mask, state.kl_coef)
+        shown = range(min(_LOGGED_EPISODES, self.spec.evaluation.samples, len(scores)))
+        self.show(step, rollout, shown, {"score": scores, "kl": rollout.log_ratios.sum(1)})
+        metrics = rollout.metrics() | {"score": scores.nanmean().item(), "kl_coef": state.kl_coef}
+        if not kept.any():
+            return metrics | {"updates": 0.0}
+        rewards = algorithm.token_rewards(scores[kept], rollout.log_ratios[kept], mask, state.kl_coef)
         advantages = algorithm.generalized_advantages(rewards, values, mask, options.gamma, options.gae_lambda)
         returns = advantages + values
         if options.whiten_advantages:
             advantages = algorithm.whiten(advantages, mask)
 
-        self._log_episodes(step, rollout, scores)
         self._watch_spread(step, moments)
-        metrics = rollout.metrics() | {
-            "score": scores.mean().item(),
-            "kl_coef": state.kl_coef,
-            "explained_variance": algorithm.explained_variance(values[mask], returns[mask]),
-        }
+        metrics["explained_variance"] = algorithm.explained_variance(values[mask], returns[mask])
         if rollout.kl > (options.kl_limit or math.inf):
             self._end_at_kl_limit(step, rollout.kl)
             return metrics
 
         # 3. Learn from them. A stop waits for this, so that a checkpoint never holds half a step.
-        texts, corrections = rollout.sampled.texts, rollout.corrections
-        experience = Experience(texts, mask, rollout.log_probs, values, advantages, returns, corrections)
+        texts, corrections = list(compress(rollout.sampled.texts, kept.tolist())), rollout.corrections[kept]
+        experience = Experience(texts, mask, rollout.log_probs[kept], values, advantages, returns, corrections)
         warming_up = step <= options.critic_warmup_steps
         updater = Updater(self.context, self.optimizer, options.epochs, options.minibatch_size, options.update_kl_limit)
         losses = Losses(updater, self.network, self.critic, options, self.spec.generation.temperature)
         with self.context.uninterrupted():
             gradients = partial(losses.gradients, experience, critic_only=warming_up)
-            metrics |= updater.learn(episodes, (seed, Stream.MINIBATCHES, step), gradients)
+            metrics |= updater.learn(len(texts), (self.spec.train.seed, Stream.MINIBATCHES, step), gradients)
 
         # 4. Steer the KL towards its target. It says nothing of the coefficient while the policy is held still.
         state.score_moments = moments
         if not warming_up:
-            state.kl_coef = algorithm.adapted_kl_coef(state.kl_coef, rollout.kl, episodes, options)
+            state.kl_coef = algorithm.adapted_kl_coef(state.kl_coef, rollout.kl, len(kept), options)
         return metrics
 
     def evaluate(self, step: int) -> Evaluation:
@@ -158,15 +142,3 @@ class PpoObjective(PolicyObjective[PpoJob]):
             )
         elif self._state.score_moments.is_constant:
             self.context.report.info("reward_varies", f"At step {step}, replies began to differ in reward.", step=step)
-
-    def _log_episodes(self, step: int, rollout: Rollout, scores: Tensor) -> None:
-        shown = rollout.sampled.replies[: min(_LOGGED_EPISODES, self.spec.evaluation.samples)]
-        if step % self.spec.train.log_every or not shown:
-            return
-        numbers = {"reward": rollout.scores.total, "score": scores, "kl": rollout.log_ratios.sum(1)}
-        numbers |= {f"reward/{name}": part for name, part in rollout.scores.parts.items()}
-        rows: list[list[str | float]] = [
-            [prompt_text(reply.row.prompt), reply.text, *(column[index].item() for column in numbers.values())]
-            for index, reply in enumerate(shown)
-        ]
-        self.context.report.table(f"rollouts-step-{step}", step, ["prompt", "reply", *numbers], rows)

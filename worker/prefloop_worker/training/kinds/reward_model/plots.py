@@ -12,12 +12,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from prefloop_worker.training.core.intervals import wilson_interval
 from prefloop_worker.training.kinds.reward_model.statistics import (
     CalibrationBin,
     Floats,
     ProbabilityBin,
     sigmoid,
-    wilson_interval,
 )
 
 _BLUE, _PALE_BLUE, _ORANGE, _GREY = "#2166ac", "#a6c4e2", "#d9730d", "#6b7280"

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from prefloop_worker.training.core.auc import area_under_curve
+from prefloop_worker.training.core.intervals import share_interval
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.kinds.reward_model import statistics
 from prefloop_worker.training.kinds.reward_model.rows import are_pairs
@@ -105,5 +106,5 @@ def with_scores(split: Split, scores: Floats) -> Scored:
 
 def _accuracy(scored: Scored, seed: int) -> dict[str, float]:
     won = outcomes(scored.gaps)
-    interval = statistics.share_interval(won, scored.prompts, seed)
+    interval = share_interval(won, scored.prompts, seed)
     return {"accuracy": float(won.mean()), "accuracy_low": interval.low, "accuracy_high": interval.high}
