@@ -17,6 +17,7 @@ from prefloop.spec.base import MODEL_REFERENCE, NAME_PATTERN
 from prefloop.spec.data import HubDataset
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.kinds import KINDS
+from prefloop.spec.model import ModelKind
 from prefloop.spec.records import Job
 from prefloop.storage.sources import find_folder, find_published
 from prefloop.storage.tensors import UnreadableModel
@@ -32,10 +33,13 @@ def check_spec(store: Store, spec: JobSpec) -> None:
     _check_permissions(spec, store.settings)
     earlier = earlier_jobs(store, spec)
     rewards = {f"{field}.model" for field, _ in spec.reward_specs()}
+    judges = {f"{field}.llm" for field, _ in spec.reward_specs()}
     for field, name in spec.named_models():
         with blaming(field):
             if field in rewards:
                 _check_reward(store, name, earlier)
+            elif field in judges:
+                _check_llm(store, name, earlier)
             else:
                 _is_ours(store.settings, name, earlier)
 
@@ -115,13 +119,26 @@ def _check_reward(store: Store, name: str, earlier: dict[str, Job]) -> None:
         return
     if "/" in name or _OWNERLESS_HUB_ID.fullmatch(name):
         return
+    raise _unpublished(store, name, "reward_model", "Write a hub model as owner/name.")
+
+
+def _check_llm(store: Store, name: str, earlier: dict[str, Job]) -> None:
+    """Only published policies chat."""
+    is_awaited = MODEL_REFERENCE.fullmatch(name) and name.partition("@")[0] in earlier
+    if not (is_awaited or find_published(name, store.settings)):
+        remedy = "Name a published policy, or add the `url` of an OpenAI-compatible server that has this model."
+        raise _unpublished(store, name, "policy", remedy)
+    _is_ours(store.settings, name, earlier)  # it may bring code that is not allowed
+
+
+def _unpublished(store: Store, name: str, kind: ModelKind, remedy: str) -> NotFound:
     for job in list_jobs(store, name=name).data:
-        if KINDS[job.kind].makes == "reward_model" and job.status in ("queued", "running"):
-            raise NotFound(f"{name} is not published yet. To wait for it, add `after: [{job.id}]`.")
-    published = [version.name for version in list_versions(store, kind="reward_model", limit=1000).data]
+        if KINDS[job.kind].makes == kind and job.status in ("queued", "running"):
+            return NotFound(f"{name} is not published yet. To wait for it, add `after: [{job.id}]`.")
+    published = [version.name for version in list_versions(store, kind=kind, limit=1000).data]
     near = get_close_matches(name, published, n=1)
     hint = f"Did you mean `{near[0]}`?" if near else "See `prefloop models list`."
-    raise NotFound(f"No model named {name} is published. {hint} Write a hub model as owner/name.")
+    return NotFound(f"No model named {name} is published. {hint} {remedy}")
 
 
 def _refuse_secrets(value: Any, field: str) -> None:

@@ -116,7 +116,9 @@ class Inspection:
     def _check_rewards(self) -> None:
         for field, reward in self._spec.reward_specs():
             if reward.url:
-                self.skip(f"{field}.url", "An outside scorer is first asked when the job starts.")
+                self.skip(f"{field}.url", "An outside server is first asked when the job starts.")
+            elif reward.llm:
+                self._check_llm(field, reward.llm)
             elif name := reward.model:
                 name, revision = name.split("@") if HUB_REVISION.fullmatch(name) else (name, None)
                 with self.reading(f"{field}.model"), as_spec_error(), under(f"{field}.model"):
@@ -126,6 +128,16 @@ class Inspection:
                     if source.ref.origin != "published":
                         check_weights(source, self._settings)
                         self.others_rewards[f"{field}.model"] = source
+
+    def _check_llm(self, field: str, name: str) -> None:
+        with self.reading(f"{field}.llm"), as_spec_error(), under(f"{field}.llm"):
+            source = self._find(f"{field}.llm", name)
+            if source.manifest is None or source.manifest.kind != "policy":
+                raise ModelError(
+                    f"{source.name} is a reward model, and writes no verdicts. Name a policy, or give this as `model` "
+                    "and without a rubric."
+                )
+            self._pinned[field] = source.name
 
     def _check_critic(self) -> None:
         if isinstance(spec := self._spec, PpoJob) and spec.ppo.critic:

@@ -1,8 +1,11 @@
 """Reaching a server: its address and key, calls with retries, and its errors raised as `prefloop.errors`."""
 
 import random
+import re
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
@@ -20,6 +23,8 @@ Answer = TypeVar("Answer", bound=BaseModel)
 # Under httpx's own name, the API would take this for release 1's client, and keep later kinds of job from it.
 _USER_AGENT = b"prefloop"
 _BUSY_STATUSES = (408, 429, 502, 503, 504)
+_NO_QUOTA = "insufficient_quota"  # OpenAI sends it with a 429, though no wait will help
+_SHORTEST_SECRET = 8
 _BY_CODE = {kind.code: kind for kind in (errors.SpecError, errors.DataError, errors.ModelError)}
 _BY_STATUS: dict[int, type[errors.PrefloopError]] = {
     kind.status: kind
@@ -54,13 +59,20 @@ class ClientSettings(Settings):
 
 
 class NoAnswer(errors.Unavailable):
-    """The server is down or busy. `delivered` is false where the request is known not to have reached it."""
+    """The server is down, or says that it is `busy`. `delivered` is false where the request cannot have reached it."""
 
     def __init__(
-        self, message: str, *, code: str | None = None, delivered: bool = True, retry_after_seconds: float = 0
+        self,
+        message: str,
+        *,
+        code: str | None = None,
+        delivered: bool = True,
+        busy: bool = False,
+        retry_after_seconds: float = 0,
     ) -> None:
         super().__init__(message, code=code)
         self.delivered = delivered
+        self.busy = busy
         self.retry_after_seconds = retry_after_seconds
 
 
@@ -72,11 +84,23 @@ class BadAnswer(errors.PrefloopError):
 
 
 class Transport:
-    def __init__(self, url: str, api_key: str | None, *, name: str, timeout_seconds: float, retries: int) -> None:
+    def __init__(
+        self,
+        url: str,
+        api_key: str | None,
+        *,
+        name: str,
+        timeout_seconds: float,
+        retries: int,
+        connections: int = 100,
+        is_ours: bool = True,
+    ) -> None:
         address = _parse_url(url, name)
         self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
         self._name = name
         self._retries = retries
+        self._key = (api_key or "").strip()
+        self._remedy = "Check the address, or start it with `prefloop up`." if is_ours else "Check the address."
         if api_key and not api_key.isprintable():
             raise errors.InvalidInput("The key holds a line break or a control character. Check PREFLOOP_API_KEY.")
         key = {b"Authorization": f"Bearer {api_key.strip()}".encode()} if api_key else {}
@@ -84,6 +108,7 @@ class Transport:
             base_url=address,
             headers={b"User-Agent": _USER_AGENT} | key,
             timeout=httpx.Timeout(timeout_seconds, connect=min(timeout_seconds, 10)),
+            limits=httpx.Limits(max_connections=connections, max_keepalive_connections=connections),
             verify=address.scheme == "https",  # loading certificates is slow, and no redirect is ever followed
             trust_env=not is_loopback(address.host),  # a proxy cannot reach this machine's own ports
         )
@@ -146,9 +171,7 @@ class Transport:
             yield
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout) as error:
             raise NoAnswer(
-                f"The {self._name} at {self.url} cannot be reached ({error}). "
-                "Check the address, or start it with `prefloop up`.",
-                delivered=False,
+                f"The {self._name} at {self.url} cannot be reached ({error}). {self._remedy}", delivered=False
             ) from error
         except httpx.TimeoutException as error:
             raise NoAnswer(f"The {self._name} at {self.url} did not answer in time.") from error
@@ -156,20 +179,37 @@ class Transport:
             raise NoAnswer(f"The connection to the {self._name} at {self.url} broke ({error}).") from error
 
     def _refusal(self, response: httpx.Response) -> errors.PrefloopError:
-        status = response.status_code
+        status, wait = response.status_code, _retry_after_seconds(response.headers)
         try:
             detail = response.json()["error"]
-            code, message, param = str(detail["code"]), str(detail["message"]), detail.get("param")
+            message, param = self._without_key(str(detail["message"])), detail.get("param")
+            # Other servers give no code, or the status as one.
+            code = next((each for each in (detail.get("code"), detail.get("type")) if isinstance(each, str)), "")
         except (ValueError, KeyError, TypeError):
-            code, param = "", None
-            message = f"The {self._name} at {self.url} answered {status}: {response.text[:200].strip() or 'no body'}"
-        if status in _BUSY_STATUSES:
-            wait = response.headers.get("Retry-After", "")
-            return NoAnswer(message, code=code or None, retry_after_seconds=float(wait) if wait.isdecimal() else 0)
+            code, param, body = "", None, self._without_key(response.text)[:200].strip()
+            message = f"The {self._name} at {self.url} answered {status}: {body or 'no body'}"
+        if (status in _BUSY_STATUSES or (status >= 500 and wait)) and code != _NO_QUOTA:
+            return NoAnswer(message, code=code or None, busy=True, retry_after_seconds=wait)
         kind = _BY_CODE.get(code) or _BY_STATUS.get(status, errors.PrefloopError)
         error = kind(message, param=param, code=code or None)
         error.status = status
         return error
+
+    def _without_key(self, text: str) -> str:
+        """Some servers quote the key that they refuse."""
+        return text.replace(self._key, "[redacted]") if len(self._key) >= _SHORTEST_SECRET else text
+
+
+def _retry_after_seconds(headers: httpx.Headers) -> float:
+    """A date is counted from the answer's own, since the two clocks may differ."""
+    asked = headers.get("Retry-After", "")
+    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", asked):
+        return float(asked)
+    with suppress(ValueError, OverflowError):
+        until, now = parsedate_tz(asked), parsedate_tz(headers.get("Date", ""))
+        if until:
+            return max(0, mktime_tz(until) - (mktime_tz(now) if now else time.time()))
+    return 0
 
 
 def path(*segments: str) -> str:

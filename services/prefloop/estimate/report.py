@@ -110,6 +110,8 @@ def _assumptions(job: Job) -> Iterator[str]:
         yield f"Each sampled reply runs to its limit of {generation.max_new_tokens:,} tokens."
     if any(reward.model and not reward.url for _, reward in spec.reward_specs()):
         yield "Reward models run in the reward server, whose memory is not counted."
+    if any(reward.llm and not reward.url for _, reward in spec.reward_specs()):
+        yield "An LLM judge runs in the reward server, whose memory is not counted."
     if spec.vllm_devices():
         yield "vLLM runs on devices of its own, whose memory is not counted."
     overhead = "the CUDA context" if job.on_gpu else "Python and its libraries"

@@ -4,12 +4,11 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from dataclasses import dataclass, field
-from functools import partial
 from typing import ClassVar, Generic, TypeVar
 
-from tenacity import Retrying, retry_if_exception
+from tenacity import RetryCallState, Retrying, retry_if_exception
 
 from prefloop.client.transport import BadAnswer, backoff_seconds
 from prefloop.errors import PrefloopError, Unavailable
@@ -22,6 +21,7 @@ Answer = TypeVar("Answer")
 
 _SECONDS_BEFORE_SLOW = 60
 _LONGEST_PAUSE_SECONDS = 10
+_POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,9 @@ class Call(Generic[Result]):
         self.failure: str | None = None
         """Why a request last had to be sent again."""
         self._abandoned = threading.Event()
-        self.started = self.ended = self._asked_at = time.monotonic()
+        self._asked_at: dict[int, float] = {}
+        """By thread, when the request that it is waiting on was first sent."""
+        self.started = self.ended = time.monotonic()
         threading.Thread(target=self._run, args=(work,), name=f"reward-{reward.name}", daemon=True).start()
 
     def _run(self, work: Callable[["Call[Result]"], Result]) -> None:
@@ -117,9 +119,50 @@ class Call(Generic[Result]):
     def retrying(self, request: Callable[[], Answer]) -> Answer:
         """Send a request until it is answered. The thread that waits holds the deadline, and abandons the call."""
         self._pause(0)
-        self._asked_at = time.monotonic()
-        pause = partial(backoff_seconds, longest=_LONGEST_PAUSE_SECONDS)
-        return Retrying(retry=retry_if_exception(self._may_pass), wait=pause, sleep=self._pause)(request)
+        retrying = Retrying(retry=retry_if_exception(self._may_pass), wait=self._pause_seconds, sleep=self._pause)
+        self._asked_at[threading.get_ident()] = time.monotonic()
+        try:
+            return retrying(request)
+        finally:
+            del self._asked_at[threading.get_ident()]
+
+    def side_by_side(self, tasks: Sequence[Callable[[], Answer]], slots: threading.Semaphore) -> list[Answer]:
+        """Run each task in a daemon thread once it has a slot. The first to fail ends the call with its error."""
+        futures: list[Future[Answer]] = []
+        failures: list[Exception] = []
+
+        def run(task: Callable[[], Answer], future: Future[Answer]) -> None:
+            try:
+                future.set_result(task())
+            except Exception as error:
+                failures.append(error)
+                self.abandon()
+                future.set_exception(error)
+            finally:
+                slots.release()
+
+        while len(futures) < len(tasks) and not self.abandoned:
+            if slots.acquire(timeout=_POLL_SECONDS):
+                task, future = tasks[len(futures)], Future[Answer]()
+                futures.append(future)
+                threading.Thread(target=run, args=(task, future), name=f"ask-{self.reward.name}", daemon=True).start()
+        if not failures:
+            wait(futures, return_when=FIRST_EXCEPTION)
+        if failures:
+            raise failures[0]
+        self._pause(0)
+        return [future.result() for future in futures]
+
+    def _pause_seconds(self, state: RetryCallState) -> float:
+        asked_for: float = getattr(state.outcome and state.outcome.exception(), "retry_after_seconds", 0)
+        limit = self.reward.spec.wait_seconds
+        if asked_for > limit:
+            raise Unavailable(
+                f"The server asks for a pause of {asked_for:,.0f} seconds, and `wait_seconds` is {limit:g}. "
+                f"{self.failure} Resume the job later, or raise `{self.reward.field}.wait_seconds`.",
+                code="reward_unavailable",
+            )
+        return max(asked_for, backoff_seconds(state, longest=_LONGEST_PAUSE_SECONDS))
 
     def _may_pass(self, error: BaseException) -> bool:
         if not isinstance(error, PrefloopError) or error.status < 500 or isinstance(error, BadAnswer):
@@ -140,7 +183,8 @@ class Call(Generic[Result]):
 
     def trouble(self) -> str | None:
         """What has held this call up, if anything. Raises its error, or `Unavailable` once it is overdue."""
-        reward, seconds = self.reward, time.monotonic() - self._asked_at
+        reward, now = self.reward, time.monotonic()
+        seconds = now - min(self._asked_at.copy().values(), default=now)  # waiting for a slot does not count
         if self.future.done():
             error = self.future.exception()
             if isinstance(error, PrefloopError):

@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any
 
 from prefloop.client.scoring import RewardClient, ScoreOptions
-from prefloop.client.transport import BadAnswer
 from prefloop.data.shapes.transcripts import as_written, is_transcript
 from prefloop.data.shapes.values import is_blank
-from prefloop.errors import Forbidden, InvalidInput
+from prefloop.errors import InvalidInput
 from prefloop.rendering.sandbox import TemplateFailed
 from prefloop.rendering.styles import needs_transcript, prompt_text
 from prefloop.rewards.base import Call, RawScores, Reply, Reward
+from prefloop.rewards.outside_scorer import OutsideScorer, other_columns
+from prefloop.rewards.servers import Server, require_pinned
 from prefloop.settings import Settings
 from prefloop.spec.rewards import RewardSpec
 from prefloop.spec.rows import Completion, Message, Prompt, PromptRow, reply_text
@@ -37,18 +38,9 @@ class RemoteModel(Reward):
         self._chat = False
         self._labels: list[str] = []
         self._is_own = self._needs_pairs = self._has_template = False
-        if spec.url is None:
-            url, key = settings.reward_url, settings.api_key_text
-        elif settings.allows_reward_url(spec.url):
-            url, key = spec.url, None
-        else:
-            raise Forbidden(
-                f"{field}.url: This address is not allowed. Ask the operator to add it to "
-                "PREFLOOP_ALLOWED_REWARD_URLS.",
-                param=f"{field}.url",
-            )
-        # The deadline ends the wait for a silent server. This timeout only frees the thread afterwards.
-        self._client = RewardClient(url, key, timeout_seconds=spec.wait_seconds + 60, retries=0)
+        server = Server.of(field, spec, settings)
+        self._client = RewardClient(server.url, server.key, timeout_seconds=server.timeout_seconds, retries=0)
+        self._scorer = OutsideScorer(field, server, self._client) if spec.url else self._client
 
     def connect(self, call: Call[None], *, chat: bool) -> None:
         spec, self._chat = self.spec, chat
@@ -67,24 +59,30 @@ class RemoteModel(Reward):
         self._has_template = self._needs_pairs and info.format == "chat"
 
     def score(self, call: Call[RawScores], replies: Sequence[Reply], *, classify: bool) -> RawScores:
-        own = self._score_label(call, replies, self.spec.label)
+        own, cut = self._score_label(call, replies, self.spec.label)
         if not classify or len(self._labels) > _MOST_LABELS_TO_COMPARE or (self.spec.url and self.spec.label):
-            return own
+            return RawScores(own, cut)
         if len(self._labels) <= 1:
-            return RawScores(own.scores, own.replies_cut, [score > 0 for score in own.scores])
+            return RawScores(own, cut, [score > 0 for score in own])
         others = [label for label in self._labels if label != self.spec.label]
-        rivals = [self._score_label(call, replies, label).scores for label in others]
-        positive = [all(score > rival[index] for rival in rivals) for index, score in enumerate(own.scores)]
-        return RawScores(own.scores, own.replies_cut, positive)
+        rivals = [self._score_label(call, replies, label)[0] for label in others]
+        positive = [all(score > rival[index] for rival in rivals) for index, score in enumerate(own)]
+        return RawScores(own, cut, positive)
 
-    def _score_label(self, call: Call[RawScores], replies: Sequence[Reply], label: str | None) -> RawScores:
+    def close(self) -> None:
+        self._client.close()
+
+    def _score_label(
+        self, call: Call[RawScores], replies: Sequence[Reply], label: str | None
+    ) -> tuple[list[float], int]:
+        """The scores, and how many replies were cut."""
         scores, cut = [], 0
         starts = range(0, len(replies), _REPLIES_PER_REQUEST)
         parts = (replies[start : start + _REPLIES_PER_REQUEST] for start in starts)
         for part, answer in (each for asked in parts for each in self._answers(call, asked, label)):
             scores += answer.scores
             cut += self._replies_cut(call, part, answer.usage) if label == self.spec.label else 0
-        return RawScores(scores, cut)
+        return scores, cut
 
     def _answers(
         self, call: Call[RawScores], replies: Sequence[Reply], label: str | None
@@ -120,13 +118,11 @@ class RemoteModel(Reward):
         if self.spec.url is None:
             options["keep_alive_seconds"] = _KEEP_ALIVE_SECONDS
         model, inputs = self.spec.model and (self.pinned or self.spec.model), [self._input(each) for each in replies]
-        answer = call.retrying(lambda: self._client.score(model, inputs, **options))
-        if self.pinned not in (None, answer.model):
-            raise BadAnswer(
-                f"The job is pinned to {self.pinned}, but {answer.model[:200] or 'an unnamed model'} answered, whose "
-                "scores mean something else. Serve the pinned model again, or submit a new job.",
-                code="reward_changed",
-            )
+        if self.spec.url is not None:
+            metas = (other_columns(reply.row) or None for reply in replies)
+            inputs = [each.model_copy(update={"meta": meta}) for each, meta in zip(inputs, metas, strict=True)]
+        answer = call.retrying(lambda: self._scorer.score(model, inputs, **options))
+        require_pinned(self.pinned, answer.model)
         return answer
 
     def _input(self, reply: Reply) -> ScoreInput:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Fiel
 
 from prefloop.spec.base import Strict
 from prefloop.spec.model import ModelKind, ModelName
-from prefloop.spec.rows import Completion, Message, Prompt, TemplateInputs
+from prefloop.spec.rows import Completion, Message, Prompt, TemplateInputs, optional
 
 MAX_KEEP_ALIVE_SECONDS = 86_400
 
@@ -24,13 +24,13 @@ def is_list_of_objects(value: Any) -> bool:
 def sent_message(turn: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a `Message`. An optional one of the wrong type is ignored, as in release 1, which read none."""
     thoughts = (turn.get(key) for key in _REASONING_KEYS)
-    optional = {
+    others = {
         "reasoning_content": next((text for text in thoughts if text and isinstance(text, str)), None),
         "tool_calls": calls if is_list_of_objects(calls := turn.get("tool_calls")) else None,
         **{key: str(turn[key]) for key in ("tool_call_id", "name") if type(turn.get(key)) in (str, int)},
     }
     required = {key: turn[key] for key in ("role", "content") if key in turn}
-    return required | {key: value for key, value in optional.items() if value}
+    return required | {key: value for key, value in others.items() if value}
 
 
 def usable_template_inputs(tools: Any, options: Any) -> dict[str, Any]:
@@ -59,19 +59,24 @@ SentMessages = Annotated[list[Message], Field(min_length=1), BeforeValidator(_se
 SentReply = Annotated[Completion, BeforeValidator(_sent_reply, json_schema_input_type=Completion | Message)]
 
 
-class PairInput(Strict, TemplateInputs):
+class _Input(Strict):
+    meta: dict[str, Any] | None = optional()
+    """The row's other columns, which a job sends to an outside scorer. Prefloop's reward server ignores them."""
+
+
+class PairInput(_Input, TemplateInputs):
     prompt: SentPrompt
     """A string or a list of messages. It is rendered as it was in training."""
     response: SentReply
     """Text, the assistant's message, or a list of messages that begins and ends with the assistant's."""
 
 
-class MessagesInput(Strict, TemplateInputs):
+class MessagesInput(_Input, TemplateInputs):
     messages: SentMessages
     """A conversation. Its last message is the assistant's, and is the one scored."""
 
 
-class TextInput(Strict):
+class TextInput(_Input):
     text: str
     """Already rendered: it is not templated again, and gets only the closing tokens that it lacks."""
 

@@ -1,0 +1,83 @@
+"""Someone else's server on a free loopback port, which answers as a function of the test's tells it to."""
+
+import json
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+from prefloop.rewards.base import Call, Reply
+from prefloop.spec.rows import PromptRow
+
+
+class ScriptedServer(ThreadingHTTPServer):
+    """`answer(body)` gives a JSON body, or (status, body), or (status, body, headers), or None to hang up."""
+
+    request_queue_size = 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.answer = None
+        self.requests = []
+        self.closing = threading.Event()
+
+    def first(self, *answers):
+        """Give these answers to the next requests, and then go on as before."""
+        pending, usual = list(answers), self.answer
+        self.answer = lambda body: pending.pop(0) if pending else usual(body)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append(SimpleNamespace(path=self.path, headers=self.headers, body=body))
+        if (answer := self.server.answer(body)) is None:
+            return
+        status, content, *headers = answer if isinstance(answer, tuple) else (200, answer)
+        with suppress(ConnectionError):
+            self.send_response_only(status)
+            for name, value in dict(*headers).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(json.dumps(content).encode())
+
+
+@contextmanager
+def running_scripted_server():
+    with ScriptedServer() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.closing.set()
+            server.shutdown()
+
+
+def awaited(call):
+    """As a job waits for it: under the call's deadline, and with its errors under its field."""
+    try:
+        while True:
+            with suppress(TimeoutError):
+                call.future.exception(0.02)
+            done = call.future.done()
+            call.trouble()
+            if done:
+                return call.future.result()
+    finally:
+        call.abandon()
+
+
+def connected(reward):
+    awaited(Call(reward, lambda call: reward.connect(call, chat=True)))
+    return reward
+
+
+def scoring(reward, *replies, classify=False):
+    """A call under way. A string is a reply to a row that has no other columns."""
+    replies = [Reply(PromptRow(prompt="Hi"), each) if isinstance(each, str) else each for each in replies]
+    return Call(reward, lambda call: reward.score(call, replies, classify=classify))
+
+
+def scored(reward, *replies, classify=False):
+    return awaited(scoring(reward, *replies, classify=classify))
