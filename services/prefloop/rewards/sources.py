@@ -2,6 +2,7 @@
 
 from prefloop.rewards.base import Reward
 from prefloop.rewards.functions.reward import FunctionReward
+from prefloop.rewards.graders.rule import GradedRule
 from prefloop.rewards.llm.judge import LlmJudge
 from prefloop.rewards.remote import RemoteModel
 from prefloop.rewards.rules import Rule
@@ -18,5 +19,7 @@ def build_reward(field: str, spec: RewardSpec, settings: Settings) -> Reward:
             return LlmJudge(field, spec, settings)
         case "python" | "trl":
             return FunctionReward(field, spec, settings)
+        case "math" | "json":
+            return GradedRule(field, spec)
         case _:
             return Rule(field, spec)

@@ -34,7 +34,7 @@ _CHUNK_BYTES = 1 << 20
 _POLL_SECONDS, _EXIT_SECONDS = 0.05, 10
 
 
-@dataclass
+@dataclass(eq=False)
 class Failure(Exception):
     kind: Literal["raise", "misfit", "exit", "hang", "memory", "flood"]
     what: str

@@ -1,15 +1,14 @@
 """A reward function, called once a batch in child processes."""
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, wait
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from prefloop.errors import Forbidden
-from prefloop.rewards.base import Call, RawScores, Reply, Reward
+from prefloop.rewards.base import Call, RawScores, Reply
 from prefloop.rewards.child.process import Child, Failure, Stop
+from prefloop.rewards.child.reward import ChildReward
 from prefloop.rewards.functions import calling
 from prefloop.rewards.functions.batches import arguments, plain_columns, shares
 from prefloop.rewards.functions.failures import explain, find_culprits
@@ -20,11 +19,10 @@ from prefloop.spec.rewards import RewardSpec
 _TRIAL_SECONDS = 5
 
 
-class FunctionReward(Reward):
+class FunctionReward(ChildReward):
     whole_batch = True
 
     def __init__(self, field: str, spec: RewardSpec, settings: Settings) -> None:
-        super().__init__(field, spec)
         loader, given = "load_trl", {"name": spec.trl}
         if spec.python is not None:
             try:
@@ -33,21 +31,19 @@ class FunctionReward(Reward):
                 raise Forbidden(f"{field}.python: {error.message}", param=f"{field}.python") from None
             loader, given = "load_source", spec.python.model_dump()
         load = given | {"options": spec.model_dump(mode="json", include={"options"})["options"] or {}}
-        self._children = [
-            Child(field, f"{calling.__name__}:{loader}", load, spec.memory_mb) for _ in range(spec.processes)
-        ]
+        children = [Child(field, f"{calling.__name__}:{loader}", load, spec.memory_mb) for _ in range(spec.processes)]
+        super().__init__(field, spec, children)
         self.columns: set[str] = set()
         """Those that any row has had. A batch whose rows all lack one still gets it."""
-        self._lock, self._closing = threading.Lock(), threading.Event()
 
     def connect(self, call: Call[None], *, chat: bool) -> None:
-        with self._turn(call) as stop:
-            self._side_by_side([partial(self._start, child) for child in self._children], stop)
+        with self.turn(call) as stop:
+            self._side_by_side([partial(self._start, child) for child in self.children], stop)
 
     def score(self, call: Call[RawScores], replies: Sequence[Reply], *, classify: bool) -> RawScores:
-        with self._turn(call) as stop:
+        with self.turn(call) as stop:
             self.columns.update(name for reply in replies for name in plain_columns(reply.row))
-            parts = zip(self._children, shares(replies, len(self._children)), strict=False)
+            parts = zip(self.children, shares(replies, len(self.children)), strict=False)
             try:
                 answers = self._side_by_side([partial(self._score_share, *part) for part in parts], stop)
             except _ShareFailed as failed:
@@ -55,26 +51,6 @@ class FunctionReward(Reward):
                 culprits = find_culprits(failure, share, partial(self._try, child, stop))
                 raise explain(self.field, self.spec, failure, culprits) from None
         return _joined(answers, classify)
-
-    def close(self) -> None:
-        self._closing.set()
-        with self._lock:
-            self._end()
-            self._closing.clear()
-
-    @contextmanager
-    def _turn(self, call: Call[Any]) -> Iterator[Stop]:
-        """One call at a time has the processes, and one that fails or is abandoned leaves none."""
-        with self._lock:
-            try:
-                yield lambda: call.abandoned or self._closing.is_set()
-            except BaseException:
-                self._end()
-                raise
-
-    def _end(self) -> None:
-        for child in self._children:
-            child.end()
 
     def _side_by_side(self, tasks: Sequence[Callable[[Stop], Any]], stop: Stop) -> list[Any]:
         """The first to fail stops the others."""
