@@ -32,6 +32,7 @@ _COMMANDS = {
     "data": _Command("data", "app", "Train"),
     "datasets": _Command("datasets", "app", "Train"),
     "estimate": _Command("estimate", "estimate", "Train", "text"),
+    "rewards": _Command("rewards", "app", "Train", "text,rewards"),
     "submit": _Command("submit", "submit", "Train"),
     "jobs": _Command("jobs", "app", "Train"),
     "workers": _Command("jobs", "workers", "Train"),
