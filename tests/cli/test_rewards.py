@@ -110,17 +110,17 @@ def test_functions_run_without_the_operators_permission_and_get_the_models_token
 
 
 def test_each_failure_is_reported_and_the_other_rewards_still_run(spec, prefloop, monkeypatch):
-    path = spec(
-        {"python": "checks.py:brittle"},
-        {"python": "checks.py:stuck"},
-        {"model": "helpful"},
-        {"url": "http://127.0.0.1:9/not-allowed"},
-        EXACT | {"column": "answr", "name": "misspelt"},
-        EXACT,
-    )
     with socket.socket() as nobody:
         nobody.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("PREFLOOP_REWARD_URL", f"http://127.0.0.1:{nobody.getsockname()[1]}")
+        monkeypatch.setenv("PREFLOOP_REWARD_URL", down_url := f"http://127.0.0.1:{nobody.getsockname()[1]}")
+        path = spec(
+            {"python": "checks.py:brittle"},
+            {"python": "checks.py:stuck"},
+            {"model": "helpful"},
+            {"url": f"{down_url}/not-allowed"},
+            EXACT | {"column": "answr", "name": "misspelt"},
+            EXACT,
+        )
         outcome = prefloop("rewards", "test", path, "--wait", 4, "--json")
     trial = json.loads(outcome.out)
     brittle, stuck, down, refused, misspelt, sound = (reward["error"] for reward in trial["rewards"])
