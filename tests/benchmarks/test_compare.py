@@ -49,6 +49,15 @@ def test_both_sides_train_the_same_weights_and_stored_results_are_checked(tmp_pa
         main([*command, "--only", "prefloop"])
 
 
+def test_grpo_takes_the_same_groups_on_both_sides(tmp_path, capsys):
+    file = tmp_path / "pairs.jsonl"
+    file.write_text(json_lines(pair_rows(8)))
+    model = str(tiny_model(tmp_path / "model"))
+    main(["grpo", str(file), "--model", model, "--rows", "2", "--runs", "1", "--peer-batches", "4"])
+    table = capsys.readouterr().out
+    assert "2 groups" in table and "batch 4 |" in table and "× |" in table
+
+
 def terms_of(work, model, rows):
     fixed = {"revision": None, "machine": "", "device": "cpu", "dtype": "float32", "lora_rank": 0, "epochs": 1}
     return Terms(work=work, model=model, rows=rows, **fixed)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import runpy
 import uuid
 from pathlib import Path
 
@@ -186,6 +187,32 @@ def test_ppo_on_pure_dove(settings, hub_model, hub_data):
     assert max(job.curve("train/reply_length").values()) > 64
 
 
+def test_grpo_on_gsm8k(settings, tmp_path, hub_model, hub_data):
+    hub_model("Qwen/Qwen2.5-1.5B-Instruct", "qwen2", chat=True)
+    rows = [{"question": f"What is {n} + 1?", "answer": f"It is <<{n}+1={n + 1}>>.\n#### {n + 1}"} for n in range(6)]
+    hub_data("openai/gsm8k", train=rows[:4], test=rows[4:])
+    files = [{"split": split, "path": f"data/{split}-*"} for split in ("train", "test")]
+    card = json.dumps({"configs": [{"config_name": "main", "data_files": files}]})
+    (tmp_path / "openai/gsm8k/README.md").write_text(f"---\n{card}\n---\n")
+    short = {"train": {"batch_size": 2, "max_steps": 1}, "generation": {"max_new_tokens": 4}}
+    job = run(settings, "grpo-gsm8k.yaml", **short)
+
+    assert job.curve("train/reward/math/missing_share") == {1: 0}
+    assert {"pass_at_1", "pass_at_k_high", "reward/length"} <= job.result.keys()
+
+
+def test_grpo_on_orders(settings, hub_model):
+    settings.allow_reward_code = True
+    hub_model("HuggingFaceTB/SmolLM2-135M-Instruct", "llama", chat=True)
+    job = run(settings, "orders/grpo.yaml", train={"batch_size": 2, "max_steps": 1}, evaluation={"max_prompts": 2})
+    assert job.curve("train/reward/order_as_json/missing_share") == {1: 0} and job.result["pass_at_1"] == 0
+
+    order = json.loads((EXAMPLES / "orders/orders.jsonl").read_text().partition("\n")[0])["order"]
+    replies = [json.dumps(order, indent=1), json.dumps(order | {"count": 0}), "{}", f"Here: {json.dumps(order)}", "7"]
+    scores = runpy.run_path(EXAMPLES / "orders/check.py")["order_as_json"](replies, [order] * 5)
+    assert scores[0] == 1 > scores[1] > scores[2] > scores[3] == scores[4] == 0
+
+
 def test_kto_on_open_assistant(settings, hub_model, hub_data):
     hub_model("mistralai/Mistral-7B-v0.1", "mistral", max_position_embeddings=2048)
     hub_data("OpenAssistant/oasst1", train=oasst1("train", 6), validation=oasst1("validation", 2))
@@ -245,6 +272,7 @@ def test_the_minimal_examples_build_on_each_other(settings, hub_model):
     with running_reward_server(settings) as settings.reward_url:
         ppo = run(settings, "minimal/ppo.yaml", **short)
         ppo.publish("film-ppo")
+        assert "pass_at_k" in run(settings, "minimal/grpo.yaml", **short).result
         evaluation = run(settings, "minimal/evaluate.yaml", evaluation=short["evaluation"])
     assert ppo.events("reward_pinned")[0].data["model"] == "film-rm@1"
     assert {"judge", "start_judge", "judge_win_rate", "judge_positive_share"} <= evaluation.result.keys()

@@ -5,8 +5,8 @@ import { count } from "../format.js";
 import { select } from "../parts/basics.js";
 
 const DATASET_FIELDS = ["data.train", "data.eval"];
-const MODEL_FIELDS = /^(model\.base|ppo\.critic|judge\.model|rewards\.\d+\.model)$/;
-const LONG_FIELDS = ["model.template", "generation.system_prompt"];
+const MODEL_FIELDS = /^(model\.base|ppo\.critic|(judge|rewards\.\d+)\.(model|llm))$/;
+const LONG_FIELDS = /^(model\.template|generation\.system_prompt)$|\.(rubric|python\.source)$/;
 
 const asText = (value) => (value === undefined ? "" : typeof value === "string" ? value : JSON.stringify(value));
 
@@ -55,7 +55,7 @@ export function control(field, schema, value, { datasets }, onChange) {
       onChange,
     );
   }
-  return h(LONG_FIELDS.includes(field) ? "textarea" : "input", {
+  return h(LONG_FIELDS.test(field) ? "textarea" : "input", {
     ...attributes,
     placeholder: defaultText(schema),
     list: MODEL_FIELDS.test(field) && "published-models",

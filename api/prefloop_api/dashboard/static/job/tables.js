@@ -4,8 +4,8 @@ import { h } from "../dom.js";
 import { metric, number, words } from "../format.js";
 import { quoted, table } from "../parts/basics.js";
 
-function side(title, text, scores) {
-  return h(".side", h(".spread", h("span.stat-label", title), h(".scores", scores)), quoted(text));
+function side(title, text, scores, ...more) {
+  return h(".side", h(".spread", h("span.stat-label", title), h(".scores", scores)), quoted(text), ...more);
 }
 
 function score(label, value, gain = 0) {
@@ -13,20 +13,20 @@ function score(label, value, gain = 0) {
   return h(`span.tag${style}`, `${label} ${number(value)}${arrow}`);
 }
 
+/** What the rewards said of one side's reply, such as an LLM judge's reason. */
+function notes(row, when) {
+  const names = Object.keys(row).filter((name) => name.includes("/") && name.endsWith(`_${when}`) && row[name] != null);
+  return names.map((name) => h("p.hint", `${name.slice(0, -when.length - 1)}: ${row[name]}`));
+}
+
 function beforeAndAfter(row) {
   const roles = ["reward", "judge"].filter((role) => `${role}_after` in row);
-  const gain = (role) => Math.round(1000 * (row[`${role}_after`] - row[`${role}_before`]));
-  const before = side(
-    "Before",
-    row.before,
-    roles.map((role) => score(role, row[`${role}_before`])),
-  );
-  const after = side(
-    "After",
-    row.after,
-    roles.map((role) => score(role, row[`${role}_after`], gain(role))),
-  );
-  return h("li", h(".prompt", quoted(row.prompt)), h(".halves", before, after));
+  const gain = (role) => Math.round(1000 * ((row[`${role}_after`] ?? NaN) - (row[`${role}_before`] ?? NaN)));
+  const half = (when) => {
+    const scores = roles.map((role) => score(role, row[`${role}_${when}`], when === "after" ? gain(role) : 0));
+    return side(words(when), row[when], scores, notes(row, when));
+  };
+  return h("li", h(".prompt", quoted(row.prompt)), h(".halves", half("before"), half("after")));
 }
 
 /** A row's prompt, where it came from, and whether the model is right, which it is where `gap` is positive. */
@@ -54,8 +54,10 @@ export function drawTable({ columns, rows }) {
   if (columns.includes("rejected")) return h("ul.exchanges", records.map(chosenAndRejected));
   if (columns.includes("probability")) return h("ul.exchanges", records.map(labelled));
   const column = (name) =>
-    typeof records[0]?.[name] === "string"
-      ? { title: words(name), style: ".text", cell: (row) => quoted(row[name]) }
+    records.some((row) => typeof row[name] === "string")
+      ? { title: words(name), style: ".text", cell: (row) => quoted(String(row[name] ?? "")) }
       : { title: words(name), style: ".number", cell: (row) => metric(name, row[name]) };
-  return table(columns.map(column), records);
+  if (!columns.includes("advantage")) return table(columns.map(column), records);
+  const replies = table(columns.filter((name) => name !== "prompt").map(column), records);
+  return h(".stack", h(".prompt", quoted(records[0].prompt)), replies); // a group has one prompt
 }
