@@ -18,6 +18,8 @@ RIGHT = [
     (72, "72 clips"),
     (72, "The answer is 72 clips, after 3 days."),
     (72, "**Answer:** 72"),
+    (72, "The answer to 48 + 24 is 72 clips in 2 months."),
+    (72, "To find the answer, take 48 and add 24. That makes 72."),
     (72, "By 2020, 72 had gone."),
     (72, "Of 3, 5 and 72, the largest is 72."),
     (72, "#### Step 1\nAdd 48.\n#### 2. Add 24\nSo \\boxed{72}, from 2 steps."),

@@ -11,7 +11,7 @@ from prefloop.spec.reward_code import TRL_REWARDS, TrlReward
 from prefloop.spec.rows import Message
 from tests.support.rewards import connected, python, reply, score, scored
 
-TEXTS = [r"<think>Hm.</think>\boxed{\frac12}", r"\boxed{0.5}", r"<think>So</think>\boxed{3}", "<think>On and on"]
+TEXTS = [r"<think>Hm.</think>\boxed{\frac{1}{2}}", r"\boxed{0.5}", r"<think>So</think>\boxed{3}", "<think>On and on"]
 IDS = [[1, 2, 3], [4] * 9, [1, 2, 1, 2, 1, 2], [7] * 12]
 SOLUTIONS = [r"$\frac{1}{2}$", "0.5", "4", "?"]
 slow = pytest.mark.slow

@@ -20,7 +20,9 @@ _TAGGED = regex.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", regex.DOTALL)
 # Followed by a word, or by a number, a dot and a word, the hashes are a Markdown heading.
 _HASHES = regex.compile(r"(?<!#)####(?!#)[ \t]*+(?![*]*(?:\p{L}{2}|\d+[.):] \W*\p{L}))([^\n#]+)")
 _LAST_LINE = regex.compile(r"####([^\n#]+)\Z")
-_SAID = regex.compile(r"(?i)\banswer\b[*\s]*(?:is\b|:|=)[*:\s]*((?:[.?!]?\s+or\b|(?![.?!]\s)[^\n])+)")
+_SAID = regex.compile(
+    r"(?i)\banswer\b(?:[*\s]*(?:is\b|:|=)| to [^\n.]{1,60}? is\b)[*:\s]*((?:[.?!]?\s+or\b|(?![.?!]\s)[^\n])+)"
+)
 _HAS_MATH = regex.compile(r"[\d$\\]|^\W*\p{L}\W*$")
 _NOT_WORDS = regex.compile(r"\\(?:text\w*|math\w+|mbox|begin|end|operatorname)\s*\{[^{}]*\}|\\\p{L}+")
 _WORD = regex.compile(
@@ -71,6 +73,7 @@ def _stated(text: str) -> list[str]:
     claims = _marked(text) or [each for each in _SAID.findall(text) if _HAS_MATH.search(each)]
     if claims:
         return [each for claim in claims for each in _listed(claim) or [_announced(claim)]]
+    text = regex.sub(r"(?i)answer", "result", text)  # math-verify would take any number that follows the word
     last_digit = regex.search(r"(?r)\d", text)
     return _listed(text, last_digit.end() if last_digit else 0) or [text]
 
