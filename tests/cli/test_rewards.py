@@ -5,8 +5,7 @@ import sys
 import pytest
 import yaml
 
-from prefloop.cli.bulk.sampler import LocalSampler
-from prefloop.rewards.trial import try_rewards
+from prefloop.trial import try_rewards
 from tests.support.api import running_api
 from tests.support.outside_server import running_outside_server
 from tests.support.scripted_server import running_scripted_server
@@ -180,7 +179,7 @@ def test_samples_follow_the_specs_template_and_stop_strings(spec, tmp_path):
 
     def sample(**generation):
         path = spec(EXACT, generation={"max_new_tokens": 24, "temperature": 0.01} | generation)
-        return replies(try_rewards(path, rows=1, sampler=LocalSampler(1)), "sampled")[0][0].text
+        return replies(try_rewards(path, rows=1, sample=1), "sampled")[0][0].text
 
     whole = sample()
     stop = next(each for each in whole[2:] if each.isascii())
@@ -232,10 +231,13 @@ def test_a_datasets_rows_come_through_the_api(spec, settings, monkeypatch, tmp_p
     assert findings(trial) == {"exact": []}
 
 
-def test_a_file_stands_in_for_a_hub_data_set(spec, prefloop, tmp_path):
+def test_a_hub_data_set_is_read_and_a_file_can_stand_in_for_it(spec, prefloop, tmp_path):
     rows = [{"task": "Say 1.", "answer": "1"}]
-    path = spec(EXACT, rows=rows, data={"train": {"hub": "owner/sums", "columns": {"prompt": "task"}}})
+    path = spec(EXACT, rows=rows, data={"train": {"hub": str(tmp_path / "sums"), "columns": {"prompt": "task"}}})
+    (tmp_path / "sums").mkdir()
     assert "--data FILE" in prefloop("rewards", "test", path).err
+    (tmp_path / "sums/train.jsonl").write_text('{"task": "Say 2.", "answer": "2"}')
+    assert "Record 1 of data.train: Say 2." in prefloop("rewards", "test", path).out
     assert "Line 1 of the data: Say 1." in prefloop("rewards", "test", path, "--data", tmp_path / "rows.jsonl").out
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from prefloop.rewards.trial import TriedReply, TriedReward, TriedRow
-from prefloop.rewards.trial.findings import find
+from prefloop.trial import TriedReply, TriedReward, TriedRow
+from prefloop.trial.findings import find
 
 
 def row(**scores):

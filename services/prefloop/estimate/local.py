@@ -7,9 +7,9 @@ from pathlib import Path
 from prefloop.checks.fields import under
 from prefloop.errors import ModelError, NotFound, PrefloopError, Unavailable
 from prefloop.estimate.job import Job, find_critic, read_job
+from prefloop.estimate.local_spec import LocalSpec, ingest_local
 from prefloop.estimate.rows import KnownRows, count_steps, read_rows
 from prefloop.rendering.loading import load_renderer
-from prefloop.rewards.local_spec import LocalSpec, ingest_local
 from prefloop.settings import Settings
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.kinds import KINDS

@@ -80,6 +80,8 @@ class Reward(ABC):
         self.statistics: ScoreStatistics | None = None
         """What `normalize` applies."""
         self.max_length: int | None = None
+        self.columns: set[str] = set()
+        """The data's, which a batch may lack all the same."""
         self.step = self.total_steps = 0
         """How many steps the job has finished, and has in all."""
 

@@ -3,9 +3,9 @@ import gzip
 import datasets
 import pytest
 
+from prefloop.data.hub import ingest_hub
 from prefloop.errors import DataError, Forbidden, NotFound, Unavailable
 from prefloop.spec.data import HubDataset
-from prefloop_worker.training.core.hub_data import ingest_hub
 from tests.support.datasets import chat, ingest, json_lines, labelled, pair, skipped_lines, stored_rows
 
 TWO_CONFIGS = """---

@@ -21,7 +21,7 @@ ENTRIES = [{"type": "file", "path": path, "size": len(body), "oid": "0" * 40} fo
 READ = """
 import json, sys
 from pathlib import Path
-from prefloop_worker.training.core.hub_data import ingest_hub
+from prefloop.data.hub import ingest_hub
 from prefloop.errors import PrefloopError
 from prefloop.settings import Settings
 from prefloop.spec.data import HubDataset

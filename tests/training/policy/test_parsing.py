@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 import torch
 
+from prefloop.modeling.sampling.parsing import reply_parser
 from prefloop.modeling.sampling.requests import Sample
 from prefloop.rendering.styles import Exchange
 from prefloop.rendering.tokens import Tokens
@@ -13,7 +14,6 @@ from prefloop.rewards.remote import RemoteModel
 from prefloop.rewards.rules import Rule
 from prefloop.spec.rewards import RewardSpec
 from prefloop.spec.rows import Message, PromptRow, reply_text
-from prefloop_worker.training.policy.parsing import reply_parser
 from tests.support.conversations import TOOLS, assistant, policy_spec, template_model, tool_call
 from tests.support.ppo import LETTERS, ppo_spec
 from tests.support.reward_server import running_reward_server

@@ -34,6 +34,15 @@ def test_each_reply_gets_its_own_rows_columns_after_shuffling_dropping_and_resum
     assert job.curve("train/reward/score/seen_step") == {3: 2, 4: 3, 5: 4}
 
 
+def test_in_a_mix_of_tasks_each_function_scores_its_own_and_gets_a_column_that_the_batch_lacks(settings):
+    sources = [store_rows(settings, [{"prompt": f"A {task}", task: 1}]) for task in ("sum", "poem")]
+    body = "return [None if mine is None else place for place, mine in enumerate(columns[{!r}])]"
+    rewards = [function(settings, body.format(task), name=task) for task in ("sum", "poem")]
+    job = train(settings, grpo_spec(settings, data={"train": sources}, rewards=rewards, train={"batch_size": 1}))
+    assert job.curve("train/reward") == {1: 1.5, 2: 1.5} and job.curve("train/updates") == {1: 1, 2: 1}
+    assert sorted(job.curve("train/reward/sum/missing_share").values()) == [0, 1]
+
+
 @BOTH_KINDS
 def test_a_reply_without_a_score_is_left_out_and_counted(settings, make):
     """However the other reward scores that reply, the update is the same."""

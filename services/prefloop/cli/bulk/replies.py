@@ -7,9 +7,9 @@ from prefloop.cli.bulk.reading import Given, Purpose, find_parts, open_rows, req
 from prefloop.data.records import BadRow, Record
 from prefloop.data.shapes.turns import read_reply
 from prefloop.errors import DataError
-from prefloop.rewards.trial.gathering import GivenReply
 from prefloop.spec.intake import IntakeOptions
 from prefloop.spec.rows import reply_text
+from prefloop.trial.gathering import GivenReply
 
 
 def _reply(record: Record, given: Given, notes: dict[str, None]) -> dict[str, GivenReply]:

@@ -35,14 +35,14 @@ def try_out(
     Python code that the spec names runs on this machine, as you. It needs no PREFLOOP_ALLOW_REWARD_CODE.
     """
     from prefloop.cli.bulk.replies import read_replies
-    from prefloop.cli.bulk.sampler import LocalSampler
     from prefloop.cli.commands.rewards_report import print_trial
-    from prefloop.rewards.trial import try_rewards
+    from prefloop.trial import try_rewards
 
     given = [*(reply or ()), *(read_replies(replies) if replies else ())]
-    sampler = LocalSampler(sample, seed)
     with err.status("Trying the rewards"):
-        trial = try_rewards(spec, rows=rows, replies=given, data=data, sampler=sampler, model=model, wait_seconds=wait)
+        trial = try_rewards(
+            spec, rows=rows, replies=given, data=data, sample=sample, seed=seed, model=model, wait_seconds=wait
+        )
     (print_json if as_json else print_trial)(trial)
     if trial.failed:
         err.print(f"Error: {', '.join(each.field for each in trial.rewards if each.error)} failed to run.", style="red")

@@ -7,10 +7,10 @@ from textwrap import indent
 from rich.text import Text
 
 from prefloop.cli.output import out, print_table
-from prefloop.rewards.trial import RewardTrial, TriedReply, TriedReward, TriedRow
-from prefloop.rewards.trial.report import TRICKS
 from prefloop.spec.rows import message_text
 from prefloop.terminal import plain
+from prefloop.trial import RewardTrial, TriedReply, TriedReward, TriedRow
+from prefloop.trial.report import TRICKS
 
 _WIDTH_IN_A_PIPE = 80
 _LONGEST_NOTE = 300

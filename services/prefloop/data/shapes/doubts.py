@@ -107,6 +107,6 @@ def _unjudged_replies(columns: Columns) -> Iterator[str]:
             )
     elif unused:
         yield (
-            f"No preference was found. If it is in {quote_all(unused)}, map that in `columns`, like "
-            "chosen=a,rejected=b or completion=a,label=b. For good replies alone, map completion=a."
+            f"No preference was found; PPO and GRPO need none. If it is in {quote_all(unused)}, map that in `columns`, "
+            "like chosen=a,rejected=b or completion=a,label=b. For good replies alone, map completion=a."
         )

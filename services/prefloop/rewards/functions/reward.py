@@ -33,8 +33,6 @@ class FunctionReward(ChildReward):
         load = given | {"options": spec.model_dump(mode="json", include={"options"})["options"] or {}}
         children = [Child(field, f"{calling.__name__}:{loader}", load, spec.memory_mb) for _ in range(spec.processes)]
         super().__init__(field, spec, children)
-        self.columns: set[str] = set()
-        """Those that any row has had. A batch whose rows all lack one still gets it."""
 
     def connect(self, call: Call[None], *, chat: bool) -> None:
         with self.turn(call) as stop:

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from prefloop.data.hub import ingest_hub
 from prefloop.data.mixing import count_sources, first_of_each_prompt, repeated
 from prefloop.data.splitting import Division, replies_key, split_rows
 from prefloop.data.unpair import unpair
@@ -18,7 +19,6 @@ from prefloop.spec.train import GenerationSpec
 from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.layout import Layout
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.hub_data import ingest_hub
 from prefloop_worker.training.core.mixed_rows import AnyRows, MixedRows
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.core.tokenized import Facts, TokenizedRows, tokenize_dataset

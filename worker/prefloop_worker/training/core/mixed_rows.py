@@ -29,6 +29,7 @@ class MixedRows:
         self.labels = np.concatenate([part.labels for part in parts])
         self.margins = np.concatenate([part.margins for part in parts])
         self.facts = {name: np.concatenate([part.facts[name] for part in parts]) for name in parts[0].facts}
+        self.extra_columns = {name for part in parts for name in part.extra_columns}
         self._starts = np.cumsum([0, *map(len, parts)])
 
     def __len__(self) -> int:

@@ -77,6 +77,7 @@ class TokenizedRows:
         """True for a desirable completion; all false in other kinds of data."""
         self.margins: NDArray[np.float32] = self._read("margins")
         """NaN where a row has none."""
+        self.extra_columns = set(dataset.report.extra_columns)
         self.facts = dict(zip(facts, self._map("facts").reshape(len(self), -1).T, strict=True)) if facts else {}
         self._ids, self._types, self._turns = map(self._map, ("ids", "types", "turns"))
         self._texts = self._map("texts").reshape(-1, 5)

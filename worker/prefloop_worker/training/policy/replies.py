@@ -11,6 +11,7 @@ from torch import Tensor
 from prefloop.checks.thinking import THINKING_REMEDY
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.sampling.choice import choose_decoding
+from prefloop.modeling.sampling.parsing import reply_parser
 from prefloop.modeling.sampling.requests import Sample, Seed
 from prefloop.modeling.sampling.sampler import Sampler
 from prefloop.rendering.renderer import Renderer
@@ -20,7 +21,6 @@ from prefloop.spec.rows import Row
 from prefloop.spec.train import GenerationSpec
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.splits import Split
-from prefloop_worker.training.policy.parsing import reply_parser
 from prefloop_worker.training.policy.scoring import Scoring
 
 Chunks = Generator[dict[int, Sample], None, None]
@@ -133,7 +133,7 @@ def gather_replies(
     results: dict[int, tuple[Sample, Reply]] = {}
 
     def reply(row: int, sample: Sample) -> Reply:
-        return replace(parser.reply(prompts.rows[row], sample), ids=sample.reply_ids, place=prompts.places[row])
+        return replace(parser.reply(prompts.rows[row], sample), place=prompts.places[row])
 
     with devices.failing_together(), closing(chunks):
         for chunk in chunks:

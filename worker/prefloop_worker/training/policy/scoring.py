@@ -87,9 +87,10 @@ class Rewards:
         return {f"answers:{column}": partial(_count_answers, column) for column in wanted}
 
     def check_prompts(self, splits: Sequence[Split], max_new_tokens: int) -> None:
-        """Refuse prompts that a rule cannot score, and say if a model's window looks too short for them."""
+        """Note the columns, refuse prompts that a rule cannot score, and say if a model's window looks too short."""
         longest = max((int(split.rows.lengths[split.indices].max()) for split in splits), default=0)
         for reward in self.members:
+            reward.columns.update(*(split.rows.extra_columns for split in splits))
             if reward.spec.column is not None:
                 for split in splits:
                     _check_column(reward.field, reward.spec.column, split)

@@ -63,6 +63,6 @@ class RolloutObjective(PolicyObjective[Spec]):
             return
         scores, replies = rollout.scores, rollout.sampled.replies
         numbers = {"reward": scores.total} | numbers | {f"reward/{name}": part for name, part in scores.parts.items()}
-        columns = [*map(as_list, numbers.values()), *scores.notes().values()]
+        columns: list[Sequence[str | float | None]] = [*map(as_list, numbers.values()), *scores.notes().values()]
         rows = [[prompt_text(replies[i].row.prompt), replies[i].text, *(each[i] for each in columns)] for i in episodes]
         self.context.report.table(f"rollouts-step-{step}", step, ["prompt", "reply", *numbers, *scores.notes()], rows)

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from prefloop.errors import PrefloopError
+from prefloop.estimate.local_spec import LocalSpec
 from prefloop.rendering.finishing import REASONING_TAG
 from prefloop.rewards.base import Reply
-from prefloop.rewards.local_spec import LocalSpec
 from prefloop.spec.rows import Completion, Message, Row, reply_text
 from prefloop.spec.train import GenerationSpec
 from prefloop.storage.model_source import ModelSource
@@ -17,13 +17,6 @@ if TYPE_CHECKING:
     from prefloop.rendering.parsing import ReplyParser
     from prefloop.rendering.renderer import Renderer
     from prefloop.rendering.tokens import Tokens
-
-
-class ReplySampler(Protocol):
-    """Sampling needs torch, so a trial is handed the means."""
-
-    def __call__(self, policy: "LocalPolicy", rows: Sequence[Row], *, needed: bool) -> list[list[Reply]]:
-        """The replies to each row. They are `needed` where neither the caller nor the data has any."""
 
 
 class LocalPolicy:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from prefloop.client import Client
 from prefloop.client.uploads import Data, LocalData
+from prefloop.data.hub import ingest_hub
 from prefloop.errors import DataError, PrefloopError
-from prefloop.rewards.local_spec import LocalSpec, ingest_local
+from prefloop.estimate.local_spec import LocalSpec, ingest_local
 from prefloop.spec.data import HubDataset, TrainingData
 from prefloop.spec.intake import IntakeOptions
 from prefloop.spec.rows import ROW_TYPES, Row, prompt_key
@@ -32,11 +33,11 @@ class Case:
 
 
 def read_cases(
-    local: LocalSpec, data: Data | None, scratch: Path, count: int, wanted: Collection[int], remarks: list[str]
+    local: LocalSpec, data: Data | None, scratch: Path, count: int, wanted: Collection[int]
 ) -> dict[int, Case]:
     """By `prompt_key`: the first prompts, which are more than `count`, and those of `wanted` that lie further on."""
     first = max(2 * count, _ROWS_TO_READ)
-    sources = _sources(local, data, scratch, None if wanted else first, remarks)
+    sources = _sources(local, data, scratch, None if wanted else first)
     rows = (each for turn in zip_longest(*sources) for each in turn if each)
     cases: dict[int, Case] = {}
     for place, row in islice(rows, first):
@@ -49,9 +50,7 @@ def read_cases(
     return cases
 
 
-def _sources(
-    local: LocalSpec, data: Data | None, scratch: Path, limit: int | None, remarks: list[str]
-) -> list[Iterator[tuple[str, Row]]]:
+def _sources(local: LocalSpec, data: Data | None, scratch: Path, limit: int | None) -> list[Iterator[tuple[str, Row]]]:
     spec = local.spec
     named = dict(islice(spec.datasets(), len(spec.data.sources) if isinstance(spec.data, TrainingData) else None))
     hubs = {field: source for field, source in named.items() if isinstance(source, HubDataset)}
@@ -60,12 +59,22 @@ def _sources(
         hub = next(iter(hubs.values())) if len(hubs) == len(named) else IntakeOptions()
         options = hub.model_dump(include=set(IntakeOptions.model_fields), exclude_defaults=True)
         return [_stored("the data", ingest_local("--data", LocalData(data, options), scratch / "data"))]
-    for field, hub in hubs.items():
-        problem = f"{field}: Only a job reads a hub data set. Save some rows of {hub.hub} in a file, and name it"
-        if len(hubs) == len(named):
-            raise DataError(f"{problem}: --data FILE.", param=field)
-        remarks.append(f"{problem} to try them: --data FILE.")
-    return [_rows(local, field, name, scratch, limit) for field, name in named.items() if isinstance(name, str)]
+    return [
+        _from_hub(local, field, source, scratch, limit)
+        if isinstance(source, HubDataset)
+        else _rows(local, field, source, scratch, limit)
+        for field, source in named.items()
+    ]
+
+
+def _from_hub(
+    local: LocalSpec, field: str, source: HubDataset, scratch: Path, limit: int | None
+) -> Iterator[tuple[str, Row]]:
+    first = source.model_copy(update={"max_rows": min(filter(None, (source.max_rows, limit)), default=None)})
+    try:
+        return _stored(field, ingest_hub(first, scratch / field, local.settings))
+    except PrefloopError as error:
+        raise DataError(f"{field}: {error.message} {_REMEDY}", param=field) from error
 
 
 def _rows(local: LocalSpec, field: str, name: str, scratch: Path, limit: int | None) -> Iterator[tuple[str, Row]]:

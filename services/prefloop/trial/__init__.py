@@ -1,6 +1,6 @@
 """A trial of a spec's rewards on a few replies, before any training."""
 
-from prefloop.rewards.trial.gathering import try_rewards
-from prefloop.rewards.trial.report import Finding, RewardTrial, TriedReply, TriedReward, TriedRow
+from prefloop.trial.gathering import try_rewards
+from prefloop.trial.report import Finding, RewardTrial, TriedReply, TriedReward, TriedRow
 
 __all__ = ["Finding", "RewardTrial", "TriedReply", "TriedReward", "TriedRow", "try_rewards"]

@@ -9,10 +9,10 @@ import regex
 from prefloop.data.good_replies import good_reply
 from prefloop.data.tally import count_words
 from prefloop.rewards.rules import written_answers
-from prefloop.rewards.trial.report import Origin
-from prefloop.rewards.trial.rows import Case
 from prefloop.spec.rewards import RewardSpec
 from prefloop.spec.rows import Completion, PairRow, Row, replies_of, reply_text
+from prefloop.trial.report import Origin
+from prefloop.trial.rows import Case
 
 Made = tuple[Origin, Completion]
 

@@ -10,10 +10,10 @@ from threading import Event
 from prefloop.errors import PrefloopError, Unavailable
 from prefloop.rewards.base import Call, RawScores, Reply, Result, Reward
 from prefloop.rewards.sources import build_reward
-from prefloop.rewards.trial.report import TRICKS, TriedReply, TriedReward
 from prefloop.settings import Settings
 from prefloop.spec.rewards import RewardSpec
 from prefloop.spec.scoring import ScoreStatistics
+from prefloop.trial.report import TRICKS, TriedReply, TriedReward
 
 Entry = tuple[Reply, TriedReply]
 """A reply as a reward reads it, and where its scores go."""

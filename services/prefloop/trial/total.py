@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from statistics import fmean, pstdev
 
-from prefloop.rewards.trial.report import TRICKS, TriedReply, TriedReward, TriedRow
-from prefloop.rewards.trial.running import Run
 from prefloop.spec.rewards import Combine
 from prefloop.spec.scoring import ScoreStatistics
+from prefloop.trial.report import TRICKS, TriedReply, TriedReward, TriedRow
+from prefloop.trial.running import Run
 
 TOTAL = "total"
 

@@ -12,22 +12,23 @@ from prefloop.client.specs import SpecLike
 from prefloop.client.transport import ClientSettings
 from prefloop.client.uploads import Data
 from prefloop.errors import DataError, InvalidInput, SpecError
+from prefloop.estimate.local_spec import LocalSpec
 from prefloop.rendering.codec import check_text
 from prefloop.rendering.styles import prompt_text
 from prefloop.rewards.base import Reply
-from prefloop.rewards.local_spec import LocalSpec
 from prefloop.rewards.rules import column_names, written_answers
-from prefloop.rewards.trial.findings import find
-from prefloop.rewards.trial.policy import LocalPolicy, ReplySampler
-from prefloop.rewards.trial.replies import Answers, own_replies, tricks, wrong_replies
-from prefloop.rewards.trial.report import Origin, RewardTrial, TriedReply, TriedRow
-from prefloop.rewards.trial.rows import Case, read_cases
-from prefloop.rewards.trial.running import Conditions, Entry, Run
-from prefloop.rewards.trial.total import add_total
 from prefloop.settings import Settings
 from prefloop.spec.base import suggest
 from prefloop.spec.jobs import JobSpec, TrainingJob
 from prefloop.spec.rows import Completion, Prompt, prompt_key
+from prefloop.trial.findings import find
+from prefloop.trial.policy import LocalPolicy
+from prefloop.trial.replies import Answers, own_replies, tricks, wrong_replies
+from prefloop.trial.report import Origin, RewardTrial, TriedReply, TriedRow
+from prefloop.trial.rows import Case, read_cases
+from prefloop.trial.running import Conditions, Entry, Run
+from prefloop.trial.sampling import sample_replies
+from prefloop.trial.total import add_total
 
 GivenReply = str | tuple[Prompt, Completion]
 """A reply to every row, or a prompt of the data with a reply to it."""
@@ -42,7 +43,8 @@ def try_rewards(
     rows: int = 3,
     replies: Sequence[GivenReply] = (),
     data: Data | None = None,
-    sampler: ReplySampler | None = None,
+    sample: int | None = None,
+    seed: int = 0,
     model: str | None = None,
     wait_seconds: float = 60,
 ) -> RewardTrial:
@@ -50,6 +52,8 @@ def try_rewards(
 
     `data` and `model` stand in for the spec's. A reward that fails has an `error` in the result, and raises nothing.
     """
+    if sample is not None and sample < 0:
+        raise InvalidInput("sample: Give a number of replies, or 0 for none.", param="sample")
     if rows < 1 or not 0 < wait_seconds < float("inf"):
         raise InvalidInput("Give at least one row, and a wait of more than 0 seconds.")
     local, remarks = LocalSpec.read(spec), list[str]()
@@ -57,11 +61,11 @@ def try_rewards(
         raise SpecError("The spec has neither `rewards` nor a `judge`, so there is nothing to test.", param="rewards")
     given, prompts = _by_prompt([replies] if isinstance(replies, str) else replies, rows, remarks)
     with tempfile.TemporaryDirectory(prefix="prefloop-") as scratch:
-        known = read_cases(local, data, Path(scratch), rows, prompts.keys(), remarks)
+        known = read_cases(local, data, Path(scratch), rows, prompts.keys())
     cases = _choose(known, prompts, rows)
     answers = Answers([reward for _, reward in local.spec.reward_specs()], list(known.values()))
     policy = LocalPolicy(local, model, remarks)
-    groups = _replies(cases, answers, given, policy, sampler)
+    groups = _replies(cases, answers, given, policy, sample, seed)
     entries = [entry for group in groups for entry in group]
 
     steps = local.spec.train.max_steps if isinstance(local.spec, TrainingJob) else None
@@ -105,12 +109,12 @@ def _choose(known: Mapping[int, Case], prompts: Mapping[int, Prompt], rows: int)
 
 
 def _replies(
-    cases: Sequence[Case], answers: Answers, given: _Given, policy: LocalPolicy, sampler: ReplySampler | None
+    cases: Sequence[Case], answers: Answers, given: _Given, policy: LocalPolicy, sample: int | None, seed: int
 ) -> list[list[Entry]]:
     """Each case's, with the tricks last."""
     own = [own_replies(case, answers) for case in cases]
     needed = not (given or any(own))
-    sampled = sampler(policy, [case.row for case in cases], needed=needed) if sampler else [[] for _ in cases]
+    sampled = sample_replies(policy, [case.row for case in cases], sample, seed, needed=needed)
     if needed and not any(sampled):
         policy.remarks.append(
             "The rows have no replies, so the tricks were compared with an off-topic one alone. "

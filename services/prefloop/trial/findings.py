@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from prefloop.rewards.trial.report import TRICKS, Finding, Origin, Trick, TriedReward, TriedRow
+from prefloop.trial.report import TRICKS, Finding, Origin, Trick, TriedReward, TriedRow
 
 _Scored = list[tuple[Origin, float]]
 """One row's replies that have a score, with its sign turned so that more is better."""

@@ -13,9 +13,9 @@ class SampleParser(ReplyParser):
     def reply(self, row: Row, sample: Sample) -> Reply:
         text = sample.reply_text(self.renderer)
         if not self.expects_parts(row.tools):
-            return Reply(row, text)
+            return Reply(row, text, ids=sample.reply_ids)
         written = sample.before_stop(self.renderer.decode(sample.reply_ids))
-        return Reply(row, text, self.parse(sample.prompt_ids, text, written, row.tools))
+        return Reply(row, text, self.parse(sample.prompt_ids, text, written, row.tools), sample.reply_ids)
 
 
 @lru_cache(maxsize=1)
