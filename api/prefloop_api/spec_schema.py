@@ -24,8 +24,8 @@ _FILE_BESIDE = {"HubDataset": LocalFile, "MixedHubDataset": MixedFile}
 def spec_schema() -> dict[str, Any]:
     schema = TypeAdapter(AnyJobSpec).json_schema()
     schema["$defs"] |= {file.__name__: file.model_json_schema() for file in _FILE_BESIDE.values()}
-    # The client reads `file.py:function`.
-    schema["$defs"]["RewardSpec"]["properties"]["python"]["anyOf"].insert(0, {"type": "string", "pattern": r".:\w+$"})
+    file_and_function = {"type": "string", "pattern": r".:\w+$", "x-client-only": True}
+    schema["$defs"]["RewardSpec"]["properties"]["python"]["anyOf"].insert(0, file_and_function)
     header = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "Prefloop job spec"}
     return header | _widened(schema)
 

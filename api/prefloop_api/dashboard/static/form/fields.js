@@ -18,9 +18,9 @@ const TITLES = {
   push_to_hub: "Hugging Face Hub",
 };
 
-/** A property's schema with its reference followed, and `T or null` as T. */
+/** A property's schema with its reference followed, and `T or null` as T. A form cannot name a local file. */
 function resolve(schema, root) {
-  const branches = schema.anyOf?.filter(({ type }) => type !== "null");
+  const branches = schema.anyOf?.filter((branch) => branch.type !== "null" && !branch["x-client-only"]);
   const inner = branches?.length === 1 ? branches[0] : schema;
   const target = inner.$ref ? root.$defs[inner.$ref.split("/").at(-1)] : inner;
   return { ...target, ...schema, isOptional: Boolean(branches) };
