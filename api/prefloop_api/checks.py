@@ -25,6 +25,8 @@ from prefloop.storage.tensors import UnreadableModel
 HUB_REVISION = re.compile(rf"{NAME_PATTERN}/{NAME_PATTERN}@\w[\w./-]*")
 # The hub's oldest models still answer to names without an owner.
 _OWNERLESS_HUB_ID = re.compile(r"(distil|xlm-)?(bert|roberta|albert|xlnet|gpt2)(-(base|large|medium|x)[\w.-]*)?")
+# In code and patterns: a URL whose login is a placeholder or a regular expression, and words after "Bearer".
+_LOOKS_SECRET = re.compile(r"""://(?=[^/\s@]*(?:[][{}\\"']|\(\?|%s))|Bearer (?![\w.~+/=-]*\d)""")
 
 
 def check_spec(store: Store, spec: JobSpec) -> None:
@@ -145,9 +147,14 @@ def _refuse_secrets(value: Any, field: str) -> None:
     if isinstance(value, dict | list):
         for key, child in value.items() if isinstance(value, dict) else enumerate(value):
             _refuse_secrets(child, f"{field}.{key}".lstrip("."))
-    elif isinstance(value, str) and redact(value) != value:
+    elif isinstance(value, str):
+        text = _LOOKS_SECRET.sub(" ", value) if field.startswith(("rewards.", "judge.")) else value
+        if (redacted := redact(text)) == text:
+            return
+        lines = enumerate(zip(text.split("\n"), redacted.split("\n"), strict=False), 1)
+        where = f"Line {next(number for number, (old, new) in lines if old != new)}" if "\n" in text else "This"
         raise SpecError(
-            f"{field}: This holds a key, token or password, and a spec is stored and shown. "
+            f"{field}: {where} holds a key, token or password, and a spec is stored and shown. "
             "Remove it; the operator gives secrets to the services through their environment.",
             param=field,
         )
