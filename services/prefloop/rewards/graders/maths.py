@@ -21,15 +21,17 @@ _TAGGED = regex.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", regex.DOTALL)
 _HASHES = regex.compile(r"(?<!#)####(?!#)[ \t]*+(?![*]*(?:\p{L}{2}|\d+[.):] \W*\p{L}))([^\n#]+)")
 _LAST_LINE = regex.compile(r"####([^\n#]+)\Z")
 _SAID = regex.compile(
-    r"(?i)\banswer\b(?:[*\s]*(?:is\b|:|=)| to [^\n.]{1,60}? is\b)[*:\s]*((?:[.?!]?\s+or\b|(?![.?!]\s)[^\n])+)"
+    r"(?i)\banswer\b(?:[*\s]*(?:is\b|(?P<colon>:)|=)| to [^\n.]{1,60}? is\b)[*:\s]*"
+    r"(?P<claim>(?s:\\\[.*?\\\]|\$\$.*?\$\$)(?!\s+or\b)|(?:[.?!]?\s+or\b|(?![.?!]\s)[^\n])+)"
 )
+_WORKING = regex.compile(r"^\p{L}{2}|^\d+[.)] \W*\p{L}|\d ?=")
 _HAS_MATH = regex.compile(r"[\d$\\]|^\W*\p{L}\W*$")
 _NOT_WORDS = regex.compile(r"\\(?:text\w*|math\w+|mbox|begin|end|operatorname)\s*\{[^{}]*\}|\\\p{L}+")
 _WORD = regex.compile(
     r"(?<![\p{L}\d^_{])(?!(?:a(?:rc)?)?(?:sin|cos|tan)h?\b|(?:log|exp|sqrt|and)\b)"
     r"(?:\p{L}{3,}|Or\b|(?i:is|it|so|to|of|be|in|we|my|he)\b|[^\P{L}\p{Latin}\p{Greek}])"
 )
-_NUMBER = r"(?<![\w.^{/])-?\$?(?>\d{1,3}(?:[, ]\d{3})+(?!\d)|\d+)(?:\.\d+|/\d+)?+\$?"
+_NUMBER = r"(?<![\w.^{/])(?:\\\(|\$)?-?\$?(?>\d{1,3}(?:[, ]\d{3})+(?!\d)|\d+)(?:\.\d+|/\d+)?+(?:\\\)|\$\$?)?"
 _OR = r"(?:\s\p{L}+)?[\s,;.?]+(?:(?:or|maybe|perhaps|possibly)\b,?\s+)+"
 _LIST = regex.compile(rf"(?i)(?P<item>{_NUMBER})(?:(?:(?P<or>{_OR})|,?\s+and\s+|[\s,;|]+)(?P<item>{_NUMBER}))+")
 
@@ -42,10 +44,10 @@ def load() -> Callable[[str, list[str]], float | None]:
 
 def grade(text: str, answers: list[str]) -> float | None:
     """None if no right answer can be read."""
-    right = [value for answer in answers if (value := _right_value(answer))]
+    right = [value for answer in answers if (value := _right_value(answer.replace("−", "-")))]
     if not right:
         return None
-    given = _stated(text)
+    given = _stated(text.replace("−", "-"))
     return float(bool(given) and any(_agrees(value, given) for value in right))
 
 
@@ -68,10 +70,23 @@ def _marked(text: str) -> list[str]:
     return [each for each in boxed + others if each.strip()]
 
 
+def _said(text: str) -> list[str]:
+    """What follows "Answer:" may instead be the first step of the working, which then goes on."""
+    return [
+        found["claim"]
+        for found in _SAID.finditer(text)
+        if _HAS_MATH.search(found["claim"])
+        and not (
+            found["colon"]
+            and _WORKING.search(text[found.start("claim") :].partition("\n")[0])
+            and regex.search(r"\d", text, pos=found.end())
+        )
+    ]
+
+
 def _stated(text: str) -> list[str]:
     """Every answer that the reply gives as its final one."""
-    claims = _marked(text) or [each for each in _SAID.findall(text) if _HAS_MATH.search(each)]
-    if claims:
+    if claims := _marked(text) or _said(text):
         return [each for claim in claims for each in _listed(claim) or [_announced(claim)]]
     text = regex.sub(r"(?i)answer", "result", text)  # math-verify would take any number that follows the word
     last_digit = regex.search(r"(?r)\d", text)
@@ -104,7 +119,7 @@ def _read(text: str, *, as_math: bool = False) -> Value:
     if not as_math and _is_prose(text):
         return parse(text, parsing_timeout=None)
     text = text.strip().removesuffix(".").strip("* \n").removesuffix(".")
-    text = regex.sub(r"^\\[(\[]|\\[)\]]$", "", text)
+    text = regex.sub(r"(?<!\\)(?:\\[][()]|\$\$)", "", text).strip()
     text = regex.sub(r"^-?\d+(?:\.\d+)?[eE][-+]?\d{1,3}$", lambda found: f"{Decimal(found[0]):f}", text)
     text = regex.sub(r"^(-?\d+) (\d+)/(\d+)$", r"\1\\frac{\2}{\3}", text)
     if regex.fullmatch(r"-?\d{1,3}(?: \d{3})+", text):
