@@ -139,3 +139,16 @@ def test_nothing_outlives_a_caller_that_is_killed(tmp_path):
         finally:
             caller.kill()
     eventually(lambda: not left())
+
+
+@pytest.mark.parametrize(
+    ("body", "prompt", "told"),
+    [
+        ("[len(each[0]['content']) for each in completions]", "Q", "a completion is a string where"),
+        ("[len(each.strip()) for each in completions]", [{"role": "user", "content": "Q"}], "a list with one message"),
+        ("lambda completions: [1]", "Q", "returned a function. Make that at the top level"),
+    ],
+)
+def test_the_usual_slips_with_a_function_from_elsewhere_are_explained(body, prompt, told):
+    with pytest.raises(PrefloopError, match=told):
+        scored(python(f"def f(completions): return {body}"), [reply("a", prompt)])

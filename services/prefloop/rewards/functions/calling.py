@@ -101,6 +101,8 @@ class _Logs:
 
 
 def _scores(returned: Any, count: int) -> list[float | None]:
+    if callable(returned):
+        raise Misfit("returned a function. Make that at the top level, like `score = get_reward(…)`, and name it.")
     is_scalar = not isinstance(returned, Iterable) or getattr(returned, "ndim", None) == 0
     if is_scalar or isinstance(returned, str | bytes | Mapping | set):
         raise Misfit(f"returned {reprlib.repr(returned)}. Return a list with one number for each completion.")

@@ -16,6 +16,15 @@ Trial = Callable[[Sequence[Reply], float], object]
 
 _SEARCH_SECONDS = 20
 _OWN_FRAME = re.compile(rf'^  File "{MODULE}\.py", line (\d+), in .*$(?!\n    )', re.MULTILINE)
+_WRONG_FORM = re.compile(
+    r"^TypeError: (string indices must|expected string or bytes-like object, got 'list')"
+    r"|^AttributeError: 'list' object has no attribute '(l?r?strip|lower|split|splitlines|find|(start|end)swith)'",
+    re.MULTILINE,
+)
+_FORMS = (
+    "As in TRL, a completion is a string where its row's prompt is one, and otherwise a list with one message, whose "
+    'text is `completion[0]["content"]`.'
+)
 _AGAIN = "A resumed job runs the same code, so resume if the cause has passed, or else"
 _REMEDIES = {
     "raise": f"{_AGAIN} correct it and submit again. Return None for a reply that cannot be scored.",
@@ -59,6 +68,8 @@ def explain(field: str, spec: RewardSpec, failure: Failure, culprits: Sequence[R
         parts = [f"Loading {name} {failure.what}. {_loading_remedy(field, spec, failure)}"]
     if failure.stack:
         parts.append(_with_source_lines(failure.stack, spec.python.source if spec.python else ""))
+    if culprits and _WRONG_FORM.search(failure.stack):
+        parts.append(_FORMS)
     if failure.printed:
         parts.append(f"The last that it printed:\n{failure.printed}")
     return RewardFailed("\n".join(parts))
