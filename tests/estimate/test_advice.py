@@ -1,8 +1,13 @@
+from dataclasses import replace
+
 import pytest
 
 from prefloop.estimate.fitting import changed
 from prefloop.estimate.job import read_job
+from prefloop.estimate.loads import Batching
 from prefloop.estimate.report import estimate
+from prefloop.estimate.rows import KnownRows
+from prefloop.rendering.tokens import Tokens
 from prefloop.spec.kinds import parse_spec
 from prefloop.spec.records import Device
 from prefloop.storage.sources import resolve_model
@@ -40,6 +45,19 @@ def test_every_remedy_fits_and_none_of_its_changes_is_needless(job, kind):
         for left_out in remedy.changes.keys() - {"model.lora"}:  # quantisation is refused without it
             fewer = {field: value for field, value in remedy.changes.items() if field != left_out}
             assert not estimate(changed(asked, fewer), device).fits
+
+
+def test_large_groups_are_simulated_only_as_far_as_they_fill_micro_batches(job, monkeypatch):
+    rewards, generation = [{"rule": "regex", "pattern": "a"}], {"max_new_tokens": 16}
+    asked = job("grpo", LORA, rewards=rewards, generation=generation, train={"batch_size": 64}, grpo={"group_size": 64})
+    steps = [[(Tokens((row,) * (1000 - row - step), 1000 - row - step),) for row in range(64)] for step in range(8)]
+    cut, sizes = Batching.cut, []
+    monkeypatch.setattr(Batching, "cut", lambda self, updates: sizes.extend(map(len, updates)) or cut(self, updates))
+
+    loads = replace(asked, rows=KnownRows(steps)).training_loads("flex")
+
+    assert sum(sizes) < 10 * 64
+    assert any(load.follows and load.tokens > 0.9 * asked.budget for load in loads)
 
 
 def test_a_change_that_keeps_the_result_comes_before_one_that_does_not(job):

@@ -1,7 +1,8 @@
 """A job as an estimate sees it: its spec, its models' configs and what is known of its rows."""
 
+from bisect import bisect
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import accumulate, chain, islice
 from typing import NamedTuple
 
 from prefloop.checks.fields import under
@@ -150,7 +151,7 @@ class Job:
             lengths = known * -(-most // len(known)) if rows is None or repeats else known
             own = sorted(lengths, reverse=True)[: most : spec.resources.devices]
             group = self.work.replies_per_prompt if repeats else self.work.evaluated_replies
-            asked = (Asked(prompt, length) for prompt, length in enumerate(own) for _ in range(group))
+            asked = chain.from_iterable([Asked(prompt, length)] * group for prompt, length in enumerate(own))
             found.append(list(islice(asked, max(ROWS_IN_MEMORY, len(own)))))
         return found
 
@@ -166,7 +167,8 @@ class Job:
         if steps is None or (generation and size * group * reply > _MOST_SIMULATED_TOKENS):
             return batching.assumed(size * group, texts, length, reply)
         if (key := (use, batching, length)) not in self.rows.loads:
-            size, steps = size * group, [[row for row in step for _ in range(group)] for step in steps]
+            if group > 1:
+                size, steps = _in_groups(steps, size, group, reply, room=2 * self.budget * batching.devices)
             fitted = [[self._fitted(row, place, length, texts) for place, row in enumerate(step)] for step in steps]
             updates = [step[start : start + size] for step in fitted for start in range(0, len(step), size)]
             self.rows.loads[key] = batching.cut(updates)
@@ -183,6 +185,21 @@ class Job:
         added = texts * len(row) // self.texts_per_row - len(given)  # a reward model's label is half a pair
         marks = range(-1 - place * texts, -1 - place * texts - added, -1)
         return (*given, *(Tokens(prompt + (mark,) * reply, len(prompt)) for mark in marks))
+
+
+def _in_groups(steps: list[list[Texts]], size: int, group: int, reply: int, room: int) -> tuple[int, list[list[Texts]]]:
+    """An update's size in replies, and each prompt once for each of its replies.
+
+    Beyond `room` tokens, more would fill no larger micro-batch, so a step that has more is cut to its longest prompts.
+    """
+    group, found = min(group, room // reply + 1), []
+    for step in sorted(steps, key=lambda step: -max((len(row[0].ids) for row in step), default=0)):
+        longest = sorted(step, key=lambda row: -len(row[0].ids))
+        fitting = bisect(list(accumulate(len(row[0].ids) + group * reply for row in longest)), room)
+        found.append([row for row in (step if fitting == len(step) else longest[: fitting + 1]) for _ in range(group)])
+        if fitting < len(step):
+            break
+    return size * group, found
 
 
 def _prompt(text: Tokens) -> tuple[int, ...]:

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from prefloop.checks.models import sampling
 from prefloop.estimate.job import Asked, Job
 from prefloop.estimate.loads import PACKED, Load
 from prefloop.estimate.network import FLOAT32, HeldNetwork
-from prefloop.modeling.limits import GRADIENTS_PER_BUCKET, Room, chunk_rows, fill_slots
+from prefloop.modeling.limits import GRADIENTS_PER_BUCKET, Room, Slots, chunk_rows, fill_slots
 from prefloop.spec.estimate import MemoryParts, Phase
 from prefloop.spec.jobs import TrainingJob
 
@@ -159,23 +160,36 @@ def _sampling(job: Job, network: HeldNetwork, prompts: list[Asked]) -> Iterator[
     generation, model = sampling(job.spec), network.model
     assert generation is not None
     room = Room.of(job.budget, model.vocabulary, "cuda" if network.on_gpu else "cpu")
-    batch = _in_slots if network.attention in PACKED else _padded_batch
     weights = {"weights": _without_gradients(network, model.layers) + network.adapter_weights * network.computing}
+    if network.attention in PACKED:
+        for filling in _fillings(room, tuple(prompts), generation.max_new_tokens):
+            yield from (weights | parts for parts in _in_slots(network, *filling))
+        return
     while prompts:
-        rows, moments = batch(network, room, prompts, generation.max_new_tokens)
+        rows, moments = _padded_batch(network, room, prompts, generation.max_new_tokens)
         yield from (weights | parts for parts in moments)
         prompts = prompts[rows:]
 
 
-def _in_slots(network: HeldNetwork, room: Room, prompts: list[Asked], new_tokens: int) -> tuple[int, list[Parts]]:
+@lru_cache(maxsize=64)  # advice asks for the same ones again and again
+def _fillings(room: Room, prompts: tuple[Asked, ...], new_tokens: int) -> frozenset[tuple[int, Slots, int]]:
+    """Each time that the slots are filled: the number of replies, their slots, and the tokens of one prompt pass."""
+    found = set()
+    while prompts:
+        rows, slots = fill_slots(((*each, new_tokens) for each in prompts), room.holds)
+        tokens = min(sum(each.length for each in set(prompts[:rows])), max(room.budget, prompts[0].length))
+        found.add((rows, slots, tokens))
+        prompts = prompts[rows:]
+    return frozenset(found)
+
+
+def _in_slots(network: HeldNetwork, rows: int, slots: Slots, tokens: int) -> list[Parts]:
     model = network.model
-    rows, slots = fill_slots(((*each, new_tokens) for each in prompts), room.holds)
     cache = {"cache": slots.tokens * model.layers * 2 * model.key_width * network.computing}
-    tokens = min(sum(each.length for each in set(prompts[:rows])), max(room.budget, prompts[0].length))
     working = network.working_bytes(Load(tokens, 0, tokens, tokens, 0, 0), backward=False)
     scores = 3 * rows * model.heads * (slots.prompt_tokens + slots.reply_tokens) * FLOAT32
     logits = rows * model.vocabulary * 2 * FLOAT32
-    return rows, [cache | {"activations": max(working, scores)}, cache | {"logits": logits}]
+    return [cache | {"activations": max(working, scores)}, cache | {"logits": logits}]
 
 
 def _padded_batch(network: HeldNetwork, room: Room, prompts: list[Asked], new_tokens: int) -> tuple[int, list[Parts]]:
