@@ -38,7 +38,10 @@ def test_in_a_mix_of_tasks_each_function_scores_its_own_and_gets_a_column_that_t
     sources = [store_rows(settings, [{"prompt": f"A {task}", task: 1}]) for task in ("sum", "poem")]
     body = "return [None if mine is None else place for place, mine in enumerate(columns[{!r}])]"
     rewards = [function(settings, body.format(task), name=task) for task in ("sum", "poem")]
-    job = train(settings, grpo_spec(settings, data={"train": sources}, rewards=rewards, train={"batch_size": 1}))
+    data, rewards = {"train": sources, "eval": sources[0]}, [*rewards, LETTERS | {"weight": 0, "normalize": True}]
+    # Calibration, and here evaluation too, have one reply to each prompt.
+    job = train(settings, grpo_spec(settings, data=data, rewards=rewards, train={"batch_size": 1}, grpo={"pass_k": 1}))
+    assert job.result["reward_missing_share"] == 0 and not job.events("scores_missing")
     assert job.curve("train/reward") == {1: 1.5, 2: 1.5} and job.curve("train/updates") == {1: 1, 2: 1}
     assert sorted(job.curve("train/reward/sum/missing_share").values()) == [0, 1]
 
@@ -67,6 +70,7 @@ def test_a_reward_that_scores_nothing_trains_nothing_and_says_so(settings, make)
     nothing = [function(settings, "return [None] * len(completions)")]
     job = train(settings, make(settings, rewards=nothing))
     assert job.curve("train/updates") == {1: 0, 2: 0} and "rewards.0" in job.events("scores_missing")[0].message
+    assert not job.events("constant_reward") and not job.curve("train/flat_group_share")
     with pytest.raises(Unavailable, match=r"No reply to the eval prompts has a score\. rewards\.0"):
         train(settings, make(settings, rewards=nothing, data={"eval_fraction": 0.3}))
 

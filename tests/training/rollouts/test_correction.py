@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 import pytest
 import torch
 
+from prefloop_worker.training.kinds.grpo.objective import GrpoObjective
 from prefloop_worker.training.rollouts.collector import capped_ratios
 from prefloop_worker.training.rollouts.engine import LocalEngine
+from tests.support.grpo import grpo_spec
 from tests.support.ppo import ppo_spec, stops_often
 from tests.support.training import attempt, train
 
@@ -50,6 +52,30 @@ def test_each_token_counts_in_the_loss_by_its_own_capped_ratio(settings, tmp_pat
     assert metrics["log_prob_gap"] == pytest.approx(sum(share * gap for share, gap in gaps), abs=1e-4)
     assert metrics["capped_fraction"] == pytest.approx(shares[1]) and job.events("log_prob_gap")
     assert metrics["clip_fraction"] == 0 and metrics["entropy"] == pytest.approx(expected["entropy"], abs=1e-4)
+
+
+def test_a_single_grpo_update_corrects_alike_without_a_second_pass_over_the_replies(settings, tmp_path, monkeypatch):
+    model, generation = {"base": stops_often(tmp_path / "model")}, {"max_new_tokens": 3}
+    spec = grpo_spec(settings, model=model, generation=generation, train={"batch_size": 8}, grpo={"group_size": 2})
+
+    def step():
+        job, passes = attempt(settings, spec), []
+        grpo = job.objective()
+        grpo.collector = replace(grpo.collector, engine=Skewed(grpo.context, grpo.network, grpo.spec.generation))
+        measure = grpo.context.map
+        grpo.context.map = lambda *arguments: passes.append(1) or measure(*arguments)
+        grpo.optimizer.schedule(1, 2)
+        return grpo.step(1), len(passes), job
+
+    once, passes, job = step()
+    monkeypatch.setattr(GrpoObjective, "_measures_in_update", False)
+    twice, more_passes, _ = step()
+
+    assert (passes, more_passes) == (0, 1) and 0 < once["flat_group_share"] < 1
+    for name in ("loss", "grad_norm", "clip_fraction", "update_kl"):
+        assert once[name] == pytest.approx(twice[name], abs=1e-5)
+    # Of the replies that were learnt from, and not thinned by the others.
+    assert once["log_prob_gap"] == pytest.approx(twice["log_prob_gap"], rel=0.15) and job.events("log_prob_gap")
 
 
 def test_the_local_engine_honours_stop_strings_in_rollouts_and_evaluation_and_names_its_path_once(settings):

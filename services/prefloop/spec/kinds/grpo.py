@@ -10,6 +10,20 @@ from prefloop.spec.jobs import RolloutJob
 Scale = Literal["group", "batch", "none"]
 
 _MOST_EPISODES = 1_000_000
+_FROM_TRL = {
+    "beta": "grpo.kl_coef",
+    "epsilon": "grpo.clip_range",
+    "epsilon_high": "grpo.clip_high",
+    "mask_truncated_completions": "grpo.drop_unfinished",
+    "max_completion_length": "generation.max_new_tokens",
+    "num_generations": "grpo.group_size",
+    "num_generations_eval": "grpo.pass_k",
+    "num_iterations": "grpo.epochs",
+    "scale_rewards": "grpo.scale",
+    "steps_per_generation": "grpo.minibatch_size",
+    "temperature": "generation.temperature",
+    "use_vllm": "generation.engine",
+}
 
 
 class GrpoOptions(Strict):
@@ -38,6 +52,14 @@ class GrpoOptions(Strict):
     @property
     def evaluated_replies(self) -> int:
         return self.pass_k or self.group_size
+
+    @classmethod
+    def _remedy_for(cls, unknown: str) -> str:
+        if unknown == "loss_type":
+            return "The loss is always TRL's `dapo`. Remove this."
+        if unknown in _FROM_TRL:
+            return f"That is TRL's name. Use `{_FROM_TRL[unknown]}`."
+        return super()._remedy_for(unknown)
 
     @model_validator(mode="after")
     def _check_minibatch(self) -> Self:

@@ -54,7 +54,7 @@ def test_the_penalty_has_the_value_and_the_gradient_of_the_true_kl():
 def test_a_reward_that_skips_a_whole_group_does_not_apply_and_any_other_gap_leaves_the_reply_out(combine, both):
     weighted = table([1, 2, 2, 2, NAN, NAN], [NAN, NAN, 3, NAN, NAN, NAN])
     torch.testing.assert_close(combined(weighted, combine, 2), table(1, 2, both, NAN, NAN, NAN), equal_nan=True)
-    assert combined(weighted, combine, 1).isnan().tolist() == [True, True, False, True, True, True]
+    assert combined(weighted, combine, None).isnan().tolist() == [True, True, False, True, True, True]
 
 
 def test_pass_rates_count_replies_and_prompts_and_skip_what_has_no_score():

@@ -72,6 +72,12 @@ def test_flat_groups_cost_no_update_and_earn_a_warning_that_a_resume_keeps_count
     assert same_tensors(first.weights(), job.weights()) and not job.curve("train/grad_norm")
 
 
+def test_a_short_runs_warning_ends_when_rewards_differ_in_further_training(settings):
+    first = train(settings, grpo_spec(settings, rewards=[NEVER]))
+    further = first.resumed(spec=grpo_spec(settings, train={"max_steps": 6}), stop_after=3)
+    assert first.events("constant_reward") and further.events("reward_varies")
+
+
 def test_with_a_kl_term_flat_groups_are_still_pulled_back(settings):
     job = train(settings, grpo_spec(settings, rewards=[NEVER], grpo={"kl_coef": 0.1}))
     assert job.curve("train/updates") == {1: 1, 2: 1} and job.curve("train/policy_loss") == {1: 0, 2: 0}
@@ -110,6 +116,12 @@ def test_a_spec_that_cannot_work_names_its_field(settings, sections, field):
     with pytest.raises(SpecError) as raised:
         parse_spec(grpo_spec(settings, **sections))
     assert raised.value.param == field
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [("beta", "kl_coef"), ("epsilon", "clip_range"), ("loss_type", "dapo")])
+def test_an_option_by_trls_name_is_told_its_own(settings, theirs, ours):
+    with pytest.raises(SpecError, match=ours):
+        parse_spec(grpo_spec(settings, grpo={theirs: 1}))
 
 
 @pytest.mark.slow

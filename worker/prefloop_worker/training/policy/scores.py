@@ -88,14 +88,14 @@ def missing_share(scores: Tensor) -> float:
     return scores.isnan().double().mean().item()
 
 
-def combined(weighted: Tensor, combine: Combine, group_size: int) -> Tensor:
+def combined(weighted: Tensor, combine: Combine, group_size: int | None) -> Tensor:
     """From [rewards, replies] to [replies]. A reply that lacks a score has no total, since 0 would be a made-up one.
 
-    But a reward that scores none of a group's replies does not apply to that prompt, as in a mix of tasks, and leaving
-    it out favours none of them.
+    But where there are groups, a reward that scores none of a group's replies does not apply to that prompt, as in a
+    mix of tasks, and leaving it out favours none of them.
     """
-    unscored = weighted.isnan().unflatten(1, (-1, group_size)).all(2).repeat_interleave(group_size, 1)
-    if group_size > 1:
+    if group_size:
+        unscored = weighted.isnan().unflatten(1, (-1, group_size)).all(2).repeat_interleave(group_size, 1)
         weighted = weighted.masked_fill(unscored & ~unscored.all(0), 0.0 if combine == "sum" else math.inf)
     return weighted.sum(0) if combine == "sum" else weighted.amin(0)
 

@@ -38,9 +38,18 @@ _MOST_MISSING = 0.2
 class Rewards:
     """All ranks call every method."""
 
-    def __init__(self, context: Context, specs: Iterable[tuple[str, RewardSpec]], combine: Combine = "sum") -> None:
+    def __init__(
+        self,
+        context: Context,
+        specs: Iterable[tuple[str, RewardSpec]],
+        combine: Combine = "sum",
+        *,
+        by_prompt: bool = False,
+    ) -> None:
+        """`by_prompt` lets a reward apply to only some prompts, for a kind that compares replies to one prompt."""
         self.context = context
         self._combine = combine
+        self._by_prompt = by_prompt
         self.members = [build_reward(field, spec, context.settings) for field, spec in specs]
         for reward in self.members:
             context.cleanup.callback(reward.close)
@@ -146,7 +155,7 @@ class Rewards:
 
     def total(self, parts: Mapping[str, Tensor], group_size: int) -> Tensor:
         weighted = torch.stack([reward.spec.weight * parts[reward.name] for reward in self._counted])
-        return combined(weighted, self._combine, group_size)
+        return combined(weighted, self._combine, group_size if self._by_prompt else None)
 
     def why_missing(self, scores: Scores) -> str:
         reward = max(self._counted, key=lambda reward: missing_share(scores.parts[reward.name]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -20,6 +20,7 @@ from prefloop_worker.training.policy.scoring import Rewards
 from prefloop_worker.training.rollouts.engine import Engine
 
 RATIO_CAP = 2.0
+GAP_METRICS = ("log_prob_gap", "capped_fraction")
 
 _CALIBRATION_EPISODES = 64
 _MOST_CAPPED = 0.02
@@ -32,6 +33,12 @@ def capped_ratios(log_probs: Tensor, engine_log_probs: Tensor) -> Tensor:
     For each token, since a product over a reply falls towards 0 as the reply gets longer.
     """
     return (log_probs - engine_log_probs).exp().clamp(max=RATIO_CAP)
+
+
+def gap_terms(log_probs: Tensor, engine_log_probs: Tensor) -> dict[str, Tensor]:
+    """For each token: how far apart the two are, and whether its ratio is capped. Their means are `GAP_METRICS`."""
+    capped = capped_ratios(log_probs, engine_log_probs) == RATIO_CAP
+    return dict(zip(GAP_METRICS, [(log_probs - engine_log_probs).abs(), capped.float()], strict=True))
 
 
 class PromptStream:
@@ -62,9 +69,9 @@ class Rollout:
     values: Tensor
     """All 0 without a critic."""
     engine_log_probs: Tensor | None
-    """Those with which the tokens were drawn, where they are not exactly the training forward's `log_probs`."""
+    """Those with which the tokens were drawn, where the training forward has computed `log_probs` again."""
 
-    @property
+    @cached_property
     def corrections(self) -> Tensor:
         """Each token's weight in the policy's loss."""
         drawn = self.log_probs if self.engine_log_probs is None else self.engine_log_probs
@@ -92,10 +99,8 @@ class Rollout:
     def gap_metrics(self) -> dict[str, float]:
         if self.engine_log_probs is None:
             return {}
-        return {
-            "log_prob_gap": (self.log_probs - self.engine_log_probs)[self.mask].abs().mean().item(),
-            "capped_fraction": (self.corrections[self.mask] == RATIO_CAP).float().mean().item(),
-        }
+        terms = gap_terms(self.log_probs[self.mask], self.engine_log_probs[self.mask])
+        return {name: term.mean().item() for name, term in terms.items()}
 
 
 @dataclass(frozen=True)
@@ -120,12 +125,14 @@ class Collector:
             sampled = gather_replies(context, self.policy.renderer, batch, self.generation, chunks, [])
             self.rewards.score(sampled.replies, calibrate=True)
 
-    def collect(self, prompts: PromptBatch, seed: tuple[int, Stream, int]) -> Rollout:
+    def collect(self, prompts: PromptBatch, seed: tuple[int, Stream, int], *, as_drawn: bool = False) -> Rollout:
         """For the step with which `seed` ends, from the weights that the step before it left.
 
         The rewards work on each chunk of replies while the next is sampled, and while the other networks run.
+        `as_drawn` keeps the engine's log-probs, exact or not, for a caller that gets the trainer's in its update.
         """
         context, engine = self.context, self.engine
+        as_drawn |= engine.exact
         engine.update(self.policy, version=seed[-1] - 1)
         with self.rewards.scoring(group_size=prompts.group_size) as scoring:
             chunks = engine.sample(prompts.tokens, prompts.seeds(seed))
@@ -133,7 +140,7 @@ class Collector:
             texts = sampled.texts
             drawn = _padded([torch.column_stack([s.log_probs, s.entropy, s.values]) for s in sampled.samples])
             # Where the engine's rounding differs, it would move the first update's ratios away from 1.
-            log_probs, entropy, values = (drawn if engine.exact else self._training_forward(texts)).unbind(2)
+            log_probs, entropy, values = (drawn if as_drawn else self._training_forward(texts)).unbind(2)
             if self.value_model:
                 values = _padded(self.value_model(texts))
             reference_log_probs = None
@@ -141,9 +148,9 @@ class Collector:
                 reference_log_probs = _padded(self.reference.log_probs(context, texts, self.generation.temperature))
             scores = scoring.result()
         mask = _padded([torch.ones(text.reply_length, dtype=torch.bool) for text in texts])
-        engine_log_probs = None if engine.exact else drawn[:, :, 0]
+        engine_log_probs = None if as_drawn else drawn[:, :, 0]
         rollout = Rollout(sampled, scores, mask, log_probs, reference_log_probs, entropy, values, engine_log_probs)
-        self._watch_gap(rollout.gap_metrics())
+        self.watch_gap(rollout.gap_metrics())
         return rollout
 
     def _training_forward(self, texts: Sequence[Tokens]) -> Tensor:
@@ -158,12 +165,12 @@ class Collector:
 
         return _padded(self.context.map(self.policy, [[text] for text in texts], compute))
 
-    def _watch_gap(self, metrics: dict[str, float]) -> None:
+    def watch_gap(self, metrics: dict[str, float]) -> None:
         if (capped := metrics.get("capped_fraction", 0.0)) > _MOST_CAPPED:
             self.context.report.warn_once(
                 "log_prob_gap",
                 f"The engine's log-probs are {metrics['log_prob_gap']:.3g} nats a token from the trainer's, and for "
                 f"{capped:.0%} of tokens that is too far to be corrected in full. Raise `generation.temperature`, or "
                 "try another `model.dtype`.",
-                **metrics,
+                **{name: metrics[name] for name in GAP_METRICS},
             )

@@ -23,7 +23,8 @@ Spec = TypeVar("Spec", bound=RolloutJob)
 
 class RolloutObjective(PolicyObjective[Spec]):
     def __init__(self, context: Context, spec: Spec, evaluated: Groups | None = None) -> None:
-        self.rewards = Rewards(context, (each for each in spec.reward_specs() if each[0] != "judge"), spec.combine)
+        trained_on = (each for each in spec.reward_specs() if each[0] != "judge")
+        self.rewards = Rewards(context, trained_on, spec.combine, by_prompt=evaluated is not None)
         super().__init__(context, spec, self.rewards, evaluated)
 
     def read_data(self) -> None:
@@ -50,12 +51,12 @@ class RolloutObjective(PolicyObjective[Spec]):
     def close(self) -> None:
         self.collector.engine.close()
 
-    def collect(self, step: int, group_size: int = 1) -> Rollout:
+    def collect(self, step: int, group_size: int = 1, *, as_drawn: bool = False) -> Rollout:
         """The step's prompts, each with `group_size` replies in a row."""
         size, seed = self.spec.train.batch_size, self.spec.train.seed
         self.rewards.set_progress(step - 1, self.total_steps)
         prompts = self.prompts.take((step - 1) * size, size).repeated(group_size)
-        return self.collector.collect(prompts, (seed, Stream.ROLLOUT, step))
+        return self.collector.collect(prompts, (seed, Stream.ROLLOUT, step), as_drawn=as_drawn)
 
     def show(self, step: int, rollout: Rollout, episodes: range, numbers: dict[str, Tensor]) -> None:
         """Save these episodes as a table, with their rewards and the algorithm's own `numbers`."""

@@ -70,8 +70,8 @@ def _starting_model(context: Context, spec: EvaluateJob, base: StartingModel, po
 def _size_and_interval(metrics: dict[str, float], name: str, prompts: int) -> dict[str, float]:
     """Each prompt has one reply, so the comparisons are independent and need no resampling."""
     rate = metrics.get(f"{name}/judge_win_rate", metrics.get("judge_win_rate"))
-    if rate is None:
+    compared = metrics.get(f"{name}/judge_compared", metrics.get("judge_compared"))
+    if rate is None or not compared:
         return {"prompts": prompts}
-    compared = metrics.get(f"{name}/judge_compared", metrics.get("judge_compared", prompts))
     interval = wilson_interval(rate, int(compared))
     return {"prompts": prompts, "judge_win_rate_low": interval.low, "judge_win_rate_high": interval.high}

@@ -170,7 +170,7 @@ class VllmEngine:
                     raise Down("ended a reply before its stop token or its limit")
 
     def _as_sample(self, prompt: Tokens, completion: Completion) -> Sample | None:
-        """Its entropy and values are 0. None for a reply that has not ended."""
+        """Its values are 0, and its entropy is -log p, which is right on average. None for an unended reply."""
         limit = self._generation.max_new_tokens
         end = find_end(self._renderer, prompt.ids, completion.ids[:limit], self._generation.stop)
         length = end.length if end else limit
@@ -178,7 +178,7 @@ class VllmEngine:
             return None
         text = replace(prompt, ids=(*prompt.ids, *completion.ids[:length]), reply_start=len(prompt.ids))
         log_probs, zeros = torch.tensor(completion.log_probs[:length]), torch.zeros(length)
-        return Sample(text, end is not None, log_probs, zeros, zeros, end.stop if end else None)
+        return Sample(text, end is not None, log_probs, -log_probs, zeros, end.stop if end else None)
 
 
 def _fits_as_adapter(policy: Policy, launch: VllmLaunch) -> bool:
