@@ -17,6 +17,23 @@ from prefloop.storage.manifest import read_manifest
 from tests.support.jobs import event_codes, fail, publish, save_checkpoint, start, submit
 
 
+def test_a_rewards_code_and_rubric_do_not_leave_with_the_model(store):
+    code = {"python": {"source": "def score(**_): return ['hidden test']", "function": "score"}}
+    lease = start(
+        store,
+        kind="grpo",
+        name="bot",
+        rewards=[code],
+        judge={"url": "http://a/v1", "llm": "m", "rubric": "hidden rule"},
+    )
+    save_checkpoint(store, lease, 10)
+    fail(store, lease)
+    publish_checkpoint(store, lease.job_id)
+    for name in ("README.md", "prefloop.json"):
+        text = (store.layout.model_version("bot", 1) / name).read_text()
+        assert "hidden" not in text and text.count("withheld") == 2
+
+
 def test_a_failed_jobs_best_checkpoint_is_published_once_and_outlives_the_job(store):
     lease = start(store, name="rm", data={"train": {"hub": "x`|y"}}, wandb={"run_name": "```"})
     source = checkpoint_model(save_checkpoint(store, lease, 10, best_step=10))

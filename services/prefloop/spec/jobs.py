@@ -1,7 +1,8 @@
 """What the specs of all job kinds share."""
 
+import hashlib
 from collections.abc import Iterator
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -85,6 +86,19 @@ class JobSpec(Strict):
             yield f"rewards.{index}", reward
         if judge := getattr(self, "judge", None):
             yield "judge", judge
+
+    def for_outsiders(self) -> dict[str, Any]:
+        """For a model's card and other services. A reward's code and rubric may be private, and become digests."""
+        spec = self.model_copy(deep=True)
+        for _, reward in spec.reward_specs():
+            if reward.python:
+                reward.python.source = _digest(reward.python.source)
+            reward.rubric = reward.rubric and _digest(reward.rubric)
+        return spec.model_dump(mode="json")
+
+
+def _digest(text: str) -> str:
+    return f"[withheld; SHA-256 {hashlib.sha256(text.encode()).hexdigest()}]"
 
 
 class TrainingJob(JobSpec):

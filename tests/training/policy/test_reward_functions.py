@@ -75,6 +75,17 @@ def test_a_reward_that_scores_nothing_trains_nothing_and_says_so(settings, make)
         train(settings, make(settings, rewards=nothing, data={"eval_fraction": 0.3}))
 
 
+def test_a_reward_that_never_applies_is_a_warning_though_the_others_score(settings):
+    rewards = [LETTERS, function(settings, "return [None] * len(completions)")]
+    spec = grpo_spec(settings, rewards=rewards, grpo={"group_size": 64}, generation={"max_new_tokens": 1})
+    assert not train(settings, spec, stop_after=1).events("scores_missing")
+    assert "rewards.1 gave none for 100%" in train(settings, spec).events("scores_missing")[0].message
+
+    data = {"train": store_rows(settings, [{"prompt": "Who?", "answer": "nobody at all"}])}
+    spec = grpo_spec(settings, data=data, rewards=[LETTERS, {"rule": "math", "column": "answer"}])
+    assert "rewards.1" in train(settings, spec, stop_after=1).events("scores_missing")[0].message
+
+
 def test_a_judge_with_gaps_is_compared_on_the_prompts_that_it_scored_across_a_resume(settings):
     rows = [{"prompt": f"Q{number}", "completion": " fine", "number": number} for number in range(6)]
     judge = function(settings, "return [number if number % 2 else None for number in columns['number']]")

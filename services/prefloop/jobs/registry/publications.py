@@ -101,7 +101,7 @@ def reserve_version(
             created_at=Now(),
         )
         row = connection.execute(new.returning(model_versions)).one()
-    provenance = Provenance.model_validate(row._asdict() | row.lineage | {"spec": spec.model_dump(mode="json")})
+    provenance = Provenance.model_validate(row._asdict() | row.lineage | {"spec": spec.for_outsiders()})
     manifest = manifest.model_copy(update={"metrics": row.metrics, "provenance": provenance})
     return Reservation(name, row.version, source, store.layout.model_version(name, row.version), manifest)
 

@@ -128,7 +128,7 @@ class WandbMirror:
             id=task.job_id,
             resume="allow",
             job_type=task.spec.kind,
-            config=task.spec.model_dump(mode="json"),
+            config=task.spec.for_outsiders(),
             allow_val_change=True,  # a resumed job may have more steps
             mode=mode,
             dir=self._attempt.path,

@@ -33,6 +33,7 @@ from prefloop_worker.training.policy.scores import (
 
 _POLL_SECONDS = 0.25
 _MOST_MISSING = 0.2
+_REPLIES_BEFORE_IDLE = 256
 
 
 class Rewards:
@@ -55,6 +56,8 @@ class Rewards:
             context.cleanup.callback(reward.close)
         self.counts: dict[str, dict[str, float]] = {reward.field: {} for reward in self.members}
         """What each has counted in the whole job, such as a judge's tokens."""
+        self._idle = {reward.name: 0 for reward in self.members}
+        """For each that has yet to give a score, the replies that it has had."""
 
     def connect(self, renderer: Renderer) -> None:
         """Check each reward, and pin those that `restore` has not. The main rank decides, and the others follow it."""
@@ -157,8 +160,24 @@ class Rewards:
         weighted = torch.stack([reward.spec.weight * parts[reward.name] for reward in self._counted])
         return combined(weighted, self._combine, group_size if self._by_prompt else None)
 
-    def why_missing(self, scores: Scores) -> str:
-        reward = max(self._counted, key=lambda reward: missing_share(scores.parts[reward.name]))
+    def watch_missing(self, scores: Scores) -> None:
+        """A function may skip the rows of other tasks. For any other reward, a missing score is a failure."""
+        warn = partial(self.context.report.warn_once, "scores_missing")
+        if (share := missing_share(scores.total)) > _MOST_MISSING:
+            warn(f"{share:.0%} of a batch's replies had no score, and are left out. {self.why_missing(scores)}")
+        for reward in self.members:
+            share = missing_share(scores.parts[reward.name])
+            if share < 1:
+                self._idle.pop(reward.name, None)
+            elif reward.name in self._idle:
+                self._idle[reward.name] += len(scores.total)
+            is_function = reward.spec.source in ("python", "trl")
+            if self._idle.get(reward.name, 0) >= _REPLIES_BEFORE_IDLE or (share > _MOST_MISSING and not is_function):
+                warn(f"A reward is giving few scores, or none. {self.why_missing(scores, reward)}")
+
+    def why_missing(self, scores: Scores, reward: Reward | None = None) -> str:
+        """Left out, `reward` is the one with the most gaps."""
+        reward = reward or max(self._counted, key=lambda reward: missing_share(scores.parts[reward.name]))
         raw = scores.raw[reward.name]
         reason = raw.notes["reason"][raw.scores.index(None)] if "reason" in raw.notes else None
         said = f" For one of them it gave {str(reason)[:200]!r}." if reason else ""
@@ -227,7 +246,7 @@ class Scoring:
         parts = rewards.normalized({name: as_tensor(each.scores) for name, each in raw.items()}, calibrate=calibrate)
         seconds = {name: max(busy_seconds(rank[name]) for rank in ranks) for name in own}
         scores = Scores(rewards.total(parts, self._group_size), parts, raw, seconds)
-        self._watch_missing(scores)
+        rewards.watch_missing(scores)
         return scores
 
     def _account(self, reward: Reward, raw: RawScores) -> None:
@@ -239,14 +258,6 @@ class Scoring:
                 f"{reward.field}: {raw.replies_cut} replies were too long for {reward.pinned}, which did not read all "
                 "of them. Lower `generation.max_new_tokens`, or use a model with a longer window.",
                 replies=raw.replies_cut,
-            )
-
-    def _watch_missing(self, scores: Scores) -> None:
-        if (share := missing_share(scores.total)) > _MOST_MISSING:
-            self._rewards.context.report.warn_once(
-                "scores_missing",
-                f"{share:.0%} of a batch's replies had no score, and are left out. {self._rewards.why_missing(scores)}",
-                share=share,
             )
 
 
