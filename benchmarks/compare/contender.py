@@ -31,7 +31,7 @@ def run_contender(module: str, plan: Plan, python: str = sys.executable) -> list
         from prefloop.machine import cpu_training_variables  # a peer's environment may lack Prefloop
 
         environment |= cpu_training_variables(environment)
-        if plan.terms.work in ("ppo", "grpo"):
+        if plan.terms.work == "ppo":
             environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if plan.terms.device == "cuda":  # transformers' Trainer would spread over all of them
         environment["CUDA_VISIBLE_DEVICES"] = environment.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]

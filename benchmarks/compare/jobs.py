@@ -1,6 +1,5 @@
 """Running Prefloop's real trainer in this process, with a stopwatch in place of its supervisor."""
 
-import gc
 import math
 import uuid
 from collections.abc import Callable
@@ -42,7 +41,7 @@ class TimedJob:
     """When the first step began, and when each ended."""
 
     def run(self) -> "TimedJob":
-        gc.collect()  # an earlier job's model must not count towards this one's memory
+        machine.release_memory()
         task = Task(job_id=self.job_id, attempt=1, spec=parse_spec(self.spec), resume_from=self.resume_from)
         run(task, self, self.settings)
         return self

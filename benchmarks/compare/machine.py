@@ -1,5 +1,7 @@
 """Clocks, peak memory and the machine's best matmul rate."""
 
+import ctypes
+import gc
 import platform
 import re
 import time
@@ -35,6 +37,12 @@ def describe() -> str:
 def peak_rss_bytes(pid: int | str = "self") -> int:
     """Unlike `ru_maxrss`, this does not start from the peak of the process that started this one."""
     return 1024 * int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
+def release_memory() -> None:
+    """An earlier run's model and activations must not count towards the next one's memory."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 def peak_memory_bytes() -> int:

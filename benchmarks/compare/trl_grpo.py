@@ -1,6 +1,5 @@
 """The peer of `grpo`: TRL's GRPOTrainer, on Prefloop's prompt ids and with the same reward function."""
 
-import gc
 from statistics import fmean
 from typing import Any
 
@@ -79,5 +78,5 @@ def _steps(plan: Plan, rows: list[Row], setting: Setting, steps: int) -> Result:
 
 def measure(plan: Plan) -> list[Result]:
     _steps(plan, [Row(texts=[plan.terms.rows[0].texts[0][:8]])], plan.settings[0], 1)
-    gc.collect()  # the warm-up's model must not count towards the memory
+    machine.release_memory()
     return [_steps(plan, plan.terms.rows, setting, plan.runs) for setting in plan.settings]

@@ -130,8 +130,9 @@ def trainer_environment(settings: Settings, spec: JobSpec, devices: list[Device]
     environment[_OUTSIDE_KEYS] = ",".join(f"{url}={key}" for url, key in settings.keys_by_url().items() if url in named)
     if any(map(is_gpu, devices)):
         return environment
-    if any(spec.reward_specs()):
+    if spec.vllm_devices() or any(reward.source in ("model", "llm") for _, reward in spec.reward_specs()):
         # Threads that spin while they wait take the cores from a reward server or a vLLM on the same machine.
+        # Without one they should spin: waking them for each small matmul can double the time of sampling.
         environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     return environment | cpu_training_variables(environment)
 
