@@ -17,7 +17,7 @@ import sys
 from pathlib import Path
 from typing import get_args
 
-from benchmarks.compare.plan import GRPO_GROUP, WARM_UP_ROWS, WITH_REFERENCE_CACHE, BenchmarkError, Work
+from benchmarks.compare.plan import GRPO_GROUP, GRPO_SAMPLING, WARM_UP_ROWS, WITH_REFERENCE_CACHE, BenchmarkError, Work
 from prefloop.errors import PrefloopError
 
 
@@ -55,6 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--token-budget", type=positive, help="Prefloop's micro-batch. Default: its own default.")
     add("--peer-python", type=_program, help="The interpreter of the peer's environment. Default: this one.")
     add("--peer-batches", type=_batches, default=[], help="Run a trainer at just these, such as 1,8, with no trial.")
+    add("--peer-sampling", choices=GRPO_SAMPLING, help="grpo: let TRL sample in just this way. Default: each.")
     add("--results", type=Path, help="Keep each result in this folder, and show those that it holds already.")
     add("--only", choices=["prefloop", "peer"], help="Measure one side, and take the other from --results.")
     add("--profile", action="store_true", help="Also print torch's top operators for one more run of Prefloop.")
@@ -76,6 +77,7 @@ def _check(arguments: argparse.Namespace) -> None:
         f"--peer-batches must divide the group of {GRPO_GROUP}.": (
             work == "grpo" and any(GRPO_GROUP % batch for batch in arguments.peer_batches)
         ),
+        "--peer-sampling is for grpo.": arguments.peer_sampling and work != "grpo",
         "--lora-rank cannot be negative.": arguments.lora_rank < 0,
         f"--rows must be at least {WARM_UP_ROWS}.": arguments.rows < WARM_UP_ROWS,
     }

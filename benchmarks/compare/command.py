@@ -100,7 +100,9 @@ def _measure(plan: Plan, shape: Shape, store: ResultStore, arguments: Namespace)
         store.save_prefloop(comparison.prefloop)
     if arguments.only != "prefloop":
         python = arguments.peer_python or sys.executable
-        for result in measure_peer(plan, shape, python, arguments.peer_batches, comparison.notes):
+        for result in measure_peer(
+            plan, shape, python, arguments.peer_batches, arguments.peer_sampling, comparison.notes
+        ):
             store.save_peer(result)
     comparison.peers = store.peers()
     if not comparison.peers:

@@ -9,11 +9,10 @@ from benchmarks.compare.flops import Shape, peer_memory_bytes
 from benchmarks.compare.plain_route import IN_THREADS, IN_TURN
 from benchmarks.compare.plan import (
     CLIENTS,
-    GROUP_BY_GROUP,
     GRPO_GROUP,
+    GRPO_SAMPLING,
     PACKING,
     PADDING_FREE,
-    PAGED,
     PPO_MINIBATCH,
     PRECOMPUTED,
     WITH_REFERENCE_CACHE,
@@ -39,16 +38,19 @@ _TRIAL_ROWS = 4
 _USUAL_BATCH = 8
 
 
-def measure_peer(plan: Plan, shape: Shape, python: str, batches: list[int], notes: list[str]) -> Iterator[Result]:
+def measure_peer(
+    plan: Plan, shape: Shape, python: str, batches: list[int], sampling: str | None, notes: list[str]
+) -> Iterator[Result]:
     """One result for each of `batches` or, without any, for the trial's winner and for TRL's default batch."""
     terms = plan.terms
-    if batches:
+    if terms.work == "grpo":
+        # How it samples depends on the whole step, so a trial picks only the batch.
+        sizes = batches or [_best_setting(plan, _candidates(terms, shape), python).batch]
+        options = [GRPO_SAMPLING[sampling]] if sampling else GRPO_SAMPLING.values()
+        settings = [Setting(batch=batch, option=option) for batch in sizes for option in options]
+    elif batches:
         option = PRECOMPUTED if terms.epochs > 1 else None
         settings = [Setting(batch=batch, option=option) for batch in batches]
-    elif terms.work == "grpo":
-        # How it samples depends on the whole step, so a trial picks only the batch.
-        batch = _best_setting(plan, _candidates(terms, shape), python).batch
-        settings = [Setting(batch=batch, option=option) for option in (None, GROUP_BY_GROUP, PAGED)]
     else:
         settings = [_best_setting(plan, _candidates(terms, shape), python)]
         if terms.work == "sft" and settings[0] != Setting(batch=1):

@@ -31,6 +31,7 @@ PPO_MINIBATCH = 16
 GRPO_GROUP = 8
 GRPO_NEW_TOKENS = 64
 GROUP_BY_GROUP, PAGED = "sampling one group at a time", "continuous batching"
+GRPO_SAMPLING = {"step": None, "group": GROUP_BY_GROUP, "paged": PAGED}
 
 
 class Row(BaseModel):

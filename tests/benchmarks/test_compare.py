@@ -53,9 +53,10 @@ def test_grpo_takes_the_same_groups_on_both_sides(tmp_path, capsys):
     file = tmp_path / "pairs.jsonl"
     file.write_text(json_lines(pair_rows(8)))
     model = str(tiny_model(tmp_path / "model"))
-    main(["grpo", str(file), "--model", model, "--rows", "2", "--runs", "1", "--peer-batches", "4"])
+    peer = ["--peer-batches", "4", "--peer-sampling", "group"]
+    main(["grpo", str(file), "--model", model, "--rows", "2", "--runs", "1", *peer])
     table = capsys.readouterr().out
-    assert "2 groups" in table and "batch 4 |" in table and "× |" in table
+    assert "2 groups" in table and "batch 4, sampling one group at a time |" in table and "× |" in table
 
 
 def terms_of(work, model, rows):
