@@ -121,7 +121,7 @@ def test_published_models_are_pinned_at_the_first_attempt(store):
     spec = seen(store, job_id)["task"]["spec"]
     assert [spec["model"]["base"], *(reward["model"] for reward in spec["rewards"])] == ["rm@1", "a/b", "rm@1"]
     assert seen(store, job_id)["environment"]["OMP_WAIT_POLICY"] == os.environ.get("OMP_WAIT_POLICY", "PASSIVE")
-    alone = run_to_end(store, submit(store, kind="grpo", rewards=[{"rule": "json"}]).id).id
+    alone = run_to_end(store, submit(store, kind="grpo", name="finish", rewards=[{"rule": "json"}]).id).id
     assert seen(store, alone)["environment"].get("OMP_WAIT_POLICY") == os.environ.get("OMP_WAIT_POLICY")
 
     error = run_to_end(store, submit(store, model={"base": "rm@9"}).id).error
