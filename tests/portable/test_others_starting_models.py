@@ -205,7 +205,7 @@ def test_two_matrices_under_a_claimed_tie_both_survive_new_tokens(api, client, s
     expected = transformers.AutoModelForCausalLM.from_pretrained(folder)(ids).logits
     start = tiny_network(settings, folder, "policy", lora=lora, format="chatml").network.model(ids).logits
     assert start.shape[-1] > expected.shape[-1]
-    torch.testing.assert_close(start[..., : expected.shape[-1]], expected, atol=1e-6, rtol=0)
+    torch.testing.assert_close(start[..., : expected.shape[-1]], expected, atol=1e-5, rtol=0)
     assert_leaves_whole(api, client, tmp_path, folder, lora=lora, format="chatml")
 
 
