@@ -6,6 +6,7 @@ ppo           32 prompts of 300 to 500 tokens, replies of 128, and 2 epochs in m
 sampling      8 such prompts with 8 replies each, and no training
 sft           16 conversations a step: a prompt of 300 to 500 tokens, and a reply of 500 to 900
 dpo           8 pairs a step: a prompt of 600 to 1,000 tokens and replies of 200 to 400, with the reference's pass
+grpo          8 prompts of 600 to 1,000 tokens with 8 replies of 128 each, and one update, with no KL term
 """
 
 import argparse
@@ -21,7 +22,7 @@ from pathlib import Path
 from benchmarks.compare.__main__ import positive
 from benchmarks.compare.plan import BenchmarkError
 from benchmarks.gpu import table
-from benchmarks.gpu.plan import CONTENDERS, SAMPLED_WORKS, SIZES, USUAL_WORKS, WORKS, Machine, Plan, Result
+from benchmarks.gpu.plan import CONTENDERS, NOT_IN_TRL, SIZES, USUAL_WORKS, WORKS, Machine, Plan, Result
 from benchmarks.gpu.schedule import measure_rows
 from prefloop.files import write_file
 
@@ -52,9 +53,7 @@ def _rows(works: list[str], contenders: list[str] | None) -> list[tuple[str, str
     if not has_trl and "trl" in (contenders or ()):
         raise BenchmarkError("--contenders: TRL is not installed. It comes with Prefloop's `dev` extra.")
     names = [name for name in CONTENDERS if name in (contenders or ["prefloop", "stock", *["trl"] * has_trl])]
-    rows = [
-        (work, name) for work in dict.fromkeys(works) for name in names if name != "trl" or work not in SAMPLED_WORKS
-    ]
+    rows = [(work, name) for work in dict.fromkeys(works) for name in names if name != "trl" or work not in NOT_IN_TRL]
     if not rows:
         raise BenchmarkError(
             "--contenders: TRL has no PPO, and samples as `stock` does. Name another contender, or another --work."

@@ -20,6 +20,7 @@ PEER_SETTINGS = {
     "ppo": [PeerSetting(8), PeerSetting(4), PeerSetting(8, checkpointing=True)],
     "sampling": [PeerSetting(64), PeerSetting(32)],
     "sft": [PeerSetting(4), PeerSetting(2), PeerSetting(4, checkpointing=True)],
+    "grpo": [PeerSetting(4), PeerSetting(2), PeerSetting(4, checkpointing=True)],
     "dpo": [PeerSetting(2), PeerSetting(1), PeerSetting(2, checkpointing=True)],
 }
 """A peer runs at the first that fits in memory. Each first one gives a pass 4,000 tokens or more, to fill a GPU."""

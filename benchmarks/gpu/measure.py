@@ -37,7 +37,9 @@ def _ways_to_run(plan: Plan, work: str, name: str, rows: list[Row]) -> list[Call
         return [partial(PrefloopSide, plan, work, "auto" if name == "prefloop" else "sdpa")]
     side: Any = StockSampling if work == "sampling" else StockSide
     if name == "trl":
-        from benchmarks.gpu.trl_side import TrlSide as side
+        from benchmarks.gpu import trl_side
+
+        side = trl_side.TrlGrpoSide if work == "grpo" else trl_side.TrlSide
     return [partial(side, plan, workload.terms_of(plan, work, rows), setting) for setting in PEER_SETTINGS[work]]
 
 

@@ -5,12 +5,15 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from benchmarks.compare.plan import GRPO_GROUP
+
 USUAL_WORKS = ("reward-model", "kto", "ppo", "sampling")
 """Those that the default time limit is made for."""
-WORKS = (*USUAL_WORKS, "sft", "dpo")
-SAMPLED_WORKS = ("ppo", "sampling")
-SAMPLES_A_PROMPT = 8
-"""In `sampling`."""
+WORKS = (*USUAL_WORKS, "sft", "dpo", "grpo")
+SAMPLES_A_PROMPT = {"ppo": 1, "sampling": 8, "grpo": GRPO_GROUP}
+"""In the works that sample. A step has a row for each reply, and a prompt's rows stand together."""
+NOT_IN_TRL = ("ppo", "sampling")
+NEW_TOKENS = 128
 CONTENDERS = {
     "prefloop": "Prefloop as it comes",
     "stock": "transformers and peft in a plain loop",
@@ -20,13 +23,14 @@ CONTENDERS = {
     "stock-cudnn": "`stock` with cuDNN's attention allowed, as it is by default in torch",
 }
 LORA_RANK = 16
-ROWS_A_STEP = {"reward-model": 4, "kto": 16, "ppo": 32, "sampling": 8, "sft": 16, "dpo": 8}
+ROWS_A_STEP = {"reward-model": 4, "kto": 16, "ppo": 32, "sampling": 8, "sft": 16, "dpo": 8, "grpo": 8}
 LENGTHS = {
     "reward-model": ((3000, 3500), (300, 590)),
     "kto": ((600, 1000), (200, 400)),
-    **dict.fromkeys(SAMPLED_WORKS, ((300, 500), (128, 128))),
+    **dict.fromkeys(("ppo", "sampling"), ((300, 500), (NEW_TOKENS, NEW_TOKENS))),
     "sft": ((300, 500), (500, 900)),
     "dpo": ((600, 1000), (200, 400)),
+    "grpo": ((600, 1000), (NEW_TOKENS, NEW_TOKENS)),
 }
 """The fewest and the most tokens in a prompt, and in a reply."""
 MAX_LENGTH = 4096
@@ -79,7 +83,7 @@ class Machine(BaseModel):
 class Step(BaseModel):
     seconds: float
     dataset_tokens: int
-    """Each text in full, and in PPO each prompt with its reply: the same for every contender."""
+    """Each text in full, and each sampled reply with its prompt: the same for every contender."""
     computed_tokens: int
     """What entered the model in all forward passes, padding included."""
     needed_flops: float

@@ -1,15 +1,16 @@
 """Prefloop's side: the steps of an ordinary job, without its checkpoints."""
 
+import inspect
 import math
 from pkgutil import resolve_name
 from typing import Any
 
-from benchmarks.compare import machine
+from benchmarks.compare import checksum, machine
 from benchmarks.compare.jobs import TimedJob, local_settings
-from benchmarks.compare.plan import LEARNING_RATE, PPO_EPOCHS, PPO_MINIBATCH, WITH_REFERENCE_CACHE, Row
+from benchmarks.compare.plan import GRPO_GROUP, LEARNING_RATE, PPO_EPOCHS, PPO_MINIBATCH, WITH_REFERENCE_CACHE, Row
 from benchmarks.compare.samples import as_row
 from benchmarks.gpu.contender import Timing
-from benchmarks.gpu.plan import LORA_RANK, MAX_LENGTH, ROWS_A_STEP, SAMPLED_WORKS, SAMPLES_A_PROMPT, Plan
+from benchmarks.gpu.plan import LORA_RANK, MAX_LENGTH, ROWS_A_STEP, SAMPLES_A_PROMPT, Plan
 from benchmarks.gpu.workload import dataset_rows, new_tokens
 from prefloop.modeling.sampling.choice import choose_decoding
 from prefloop.modeling.sampling.sampler import Sampler
@@ -24,10 +25,8 @@ from prefloop_worker.training.core.models import find_starting_model
 
 
 def _objective(plan: Plan, work: str, attention: str = "auto") -> Any:
-    settings, kind = (
-        local_settings(plan.scratch, plan.model),
-        "ppo" if work in SAMPLED_WORKS else work.replace("-", "_"),
-    )
+    settings = local_settings(plan.scratch, plan.model, allow_reward_code=True)
+    kind = "ppo" if work == "sampling" else work.replace("-", "_")
     dataset = stored_rows(settings, work.replace("-", ""), dataset_rows(plan, work))
     train = {"batch_size": ROWS_A_STEP[work], "learning_rate": LEARNING_RATE, "token_budget": plan.token_budget}
     spec: dict[str, Any] = {
@@ -36,9 +35,13 @@ def _objective(plan: Plan, work: str, attention: str = "auto") -> Any:
         "data": {"train": dataset, "eval_fraction": 0, "max_length": MAX_LENGTH, "long_rows": "error"},
         "train": train | {"schedule": "constant"},
     }
+    if work in SAMPLES_A_PROMPT:
+        spec["generation"] = {"max_new_tokens": new_tokens(plan)}
+    if kind == "grpo":
+        spec["rewards"] = [{"python": {"source": inspect.getsource(checksum), "function": "checksum"}}]
+        spec["grpo"] = {"group_size": GRPO_GROUP}
     if kind == "ppo":
         spec["rewards"] = [{"rule": "regex", "pattern": "[02468a-m]$"}]
-        spec["generation"] = {"max_new_tokens": new_tokens(plan)}
         spec["ppo"] = {"epochs": PPO_EPOCHS, "minibatch_size": PPO_MINIBATCH}
     job = TimedJob(settings, spec)
     task = Task(job_id=job.job_id, attempt=1, spec=parse_spec(spec))
@@ -56,9 +59,9 @@ def rows_of_each_step(plan: Plan, work: str) -> list[list[Row]]:
         return as_row(rows[index], label=work != "kto" or bool(rows.labels[index]), spans=work in ("sft", "dpo"))
 
     def step(number: int) -> list[Row]:
-        if work in SAMPLED_WORKS:
+        if work in SAMPLES_A_PROMPT:
             prompts = objective.prompts.take((number - 1) * size, size).tokens
-            return [Row(texts=[list(text.ids)]) for text in prompts] * (SAMPLES_A_PROMPT if work == "sampling" else 1)
+            return [Row(texts=[list(text.ids)]) for text in prompts for _ in range(SAMPLES_A_PROMPT[work])]
         return [row(index) for index in objective.batches[number]]
 
     return [sorted(step(number), key=lambda row: row.longest) for number in range(1, objective.total_steps + 1)]
@@ -73,7 +76,7 @@ class PrefloopSide:
         self.trained_weights = sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
         path = f"packed, {network.attention}" if network.packed else "plain"
         fallbacks = list(network.fallbacks)
-        if work in SAMPLED_WORKS:
+        if work in SAMPLES_A_PROMPT:
             decoding = choose_decoding(network)
             path, fallbacks = f"{path}, {decoding.way}", [*fallbacks, *filter(None, [decoding.fallback])]
         self.setting = " ".join([f"{path}, budget {self._objective.context.token_budget:,}", *fallbacks])

@@ -15,11 +15,12 @@ from torch.nn.functional import cross_entropy, logsigmoid
 from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.compare import machine, models
-from benchmarks.compare.plan import LEARNING_RATE, PPO_EPOCHS, PPO_MINIBATCH, Row, Terms
+from benchmarks.compare.plan import GRPO_GROUP, LEARNING_RATE, PPO_EPOCHS, PPO_MINIBATCH, Row, Terms
 from benchmarks.gpu.contender import PeerSetting, Timing
 from benchmarks.gpu.plan import Plan
 from benchmarks.gpu.workload import new_tokens
 from prefloop.spec.kinds.ppo import PpoOptions
+from prefloop_worker.training.kinds.grpo.algorithm import group_advantages
 from prefloop_worker.training.kinds.kto.loss import ClassWeights, kto_losses
 from prefloop_worker.training.kinds.ppo import algorithm
 from prefloop_worker.training.rollouts.clipping import policy_loss
@@ -119,6 +120,18 @@ class StockSide:
                     value = algorithm.value_loss(new_values, values[batch], returns[batch], options.value_clip_range)
                     ((policy + options.value_coef * value.losses).mean(1).sum() / len(minibatch)).backward()
                 self._update()
+        return replies.numel()
+
+    def _grpo(self, rows: list[Row]) -> int:
+        """In a rollout's only update every ratio is 1, so the loss needs no earlier log-probs."""
+        prompts = [row.texts[0] for row in rows]
+        replies = self._sample(prompts)
+        episodes = list(zip(prompts, replies.tolist(), strict=True))
+        advantages = group_advantages(replies.float().mean(1).view(-1, GRPO_GROUP), "group").view(-1, 1)
+        for batch in self._batches(range(len(rows))):
+            log_probs = self._reply_tokens([episodes[index] for index in batch])[0].view(len(batch), -1)
+            (-(advantages[batch] * log_probs).sum() / replies.numel()).backward()
+        self._update()
         return replies.numel()
 
     def _sample(self, prompts: list[list[int]]) -> Tensor:

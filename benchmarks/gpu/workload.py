@@ -10,9 +10,27 @@ import torch
 from pydantic import TypeAdapter
 
 from benchmarks.compare import machine
-from benchmarks.compare.flops import Shape, episodes, kto_flops, likelihood_flops, ppo_flops, reward_model_flops
-from benchmarks.compare.plan import BenchmarkError, Row, Terms
-from benchmarks.gpu.plan import LENGTHS, LORA_RANK, MAX_LENGTH, ROWS_A_STEP, SAMPLED_WORKS, SIZES, Machine, Plan
+from benchmarks.compare.flops import (
+    Shape,
+    episodes,
+    grpo_flops,
+    kto_flops,
+    likelihood_flops,
+    ppo_flops,
+    reward_model_flops,
+)
+from benchmarks.compare.plan import GRPO_GROUP, BenchmarkError, Row, Terms
+from benchmarks.gpu.plan import (
+    LENGTHS,
+    LORA_RANK,
+    MAX_LENGTH,
+    NEW_TOKENS,
+    ROWS_A_STEP,
+    SAMPLES_A_PROMPT,
+    SIZES,
+    Machine,
+    Plan,
+)
 from prefloop.files import write_record
 from prefloop.modeling.precision import choose_dtype, default_device, dtype_name
 from prefloop_worker.doctor.samples import random_model, save_with_tokenizer
@@ -38,7 +56,7 @@ def make_model(plan: Plan) -> None:
 
 
 def new_tokens(plan: Plan) -> int:
-    return LENGTHS["ppo"][1][1] // SIZES[plan.size].shortening
+    return NEW_TOKENS // SIZES[plan.size].shortening
 
 
 def dataset_rows(plan: Plan, work: str) -> list[dict[str, Any]]:
@@ -51,7 +69,7 @@ def dataset_rows(plan: Plan, work: str) -> list[dict[str, Any]]:
     def row(number: int) -> dict[str, Any]:
         if work in ("reward-model", "dpo"):
             return {"prompt": text(prompt), "chosen": text(reply), "rejected": text(reply)}
-        if work in SAMPLED_WORKS:
+        if work in SAMPLES_A_PROMPT:
             return {"prompt": text(prompt)}
         return {"prompt": text(prompt), "completion": text(reply), "label": work == "sft" or number % 2 == 0}
 
@@ -61,7 +79,7 @@ def dataset_rows(plan: Plan, work: str) -> list[dict[str, Any]]:
 def terms_of(plan: Plan, work: Any, rows: list[Row]) -> Terms:
     device = default_device()
     return Terms(
-        work="ppo" if work in SAMPLED_WORKS else work,
+        work="ppo" if work == "sampling" else work,
         model=str(plan.model),
         revision=None,
         machine="",
@@ -79,6 +97,8 @@ def needed_flops(work: str, rows: list[Row], shape: Shape, reply_tokens: float) 
         return shape.forward(episodes(texts, round(reply_tokens / len(rows))), reply_tokens)
     if work == "ppo":
         return ppo_flops(texts, shape, round(reply_tokens / len(rows)), critic=False)
+    if work == "grpo":
+        return grpo_flops(texts[::GRPO_GROUP], shape, round(reply_tokens / len(rows)))
     if work in ("sft", "dpo"):
         return likelihood_flops(rows, shape, 1, reference=work == "dpo")
     return kto_flops(rows, shape, 1, MAX_LENGTH) if work == "kto" else reward_model_flops(texts, shape)

@@ -9,7 +9,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks.gpu import measure, workload
 from benchmarks.gpu.__main__ import main
-from benchmarks.gpu.plan import SAMPLED_WORKS, WORKS, Plan
+from benchmarks.gpu.plan import NOT_IN_TRL, SAMPLES_A_PROMPT, WORKS, Plan
 from benchmarks.gpu.schedule import measure_rows
 from benchmarks.gpu.table import peak_tflops
 
@@ -33,19 +33,19 @@ def test_a_card_is_known_by_its_whole_name():
 
 @pytest.mark.slow
 def test_all_sides_take_the_same_steps_and_train_as_many_weights(tmp_path, capsys):
-    options = ["--size=tiny", "--steps=2", "--peak-tflops=1", "--profile", "--json", str(tmp_path / "out.json")]
+    options = ["--size=tiny", "--steps=2", "--peak-tflops=1", "--json", str(tmp_path / "out.json")]
     main([*options, "--work", *WORKS])
 
     printed, rows = capsys.readouterr().out, json.loads((tmp_path / "out.json").read_text())["rows"]
     expected = [(work, side) for work in WORKS for side in ("prefloop", "stock")]
-    expected += [(work, "trl") for work in WORKS if work not in SAMPLED_WORKS]
+    expected += [(work, "trl") for work in WORKS if work not in NOT_IN_TRL]
     assert [(row["work"], row["contender"]) for row in rows] == expected
     for row in rows:
         own = next(each for each in rows if each["work"] == row["work"])
         assert row["trained_weights"] == own["trained_weights"] > 0
-        assert len(row["steps"]) == 2 and row["warm_up_seconds"] > 0 and "aten::" in row["profile"]
+        assert len(row["steps"]) == 2 and row["warm_up_seconds"] > 0
         for step, own_step in zip(row["steps"], own["steps"], strict=True):
-            ended_early = 6 * (row["work"] in SAMPLED_WORKS)  # Prefloop ends a reply at EOS
+            ended_early = 6 * (row["work"] in SAMPLES_A_PROMPT)  # Prefloop ends a reply at EOS
             assert step["dataset_tokens"] == pytest.approx(own_step["dataset_tokens"], abs=ended_early)
             assert step["computed_tokens"] > own_step["computed_tokens"] or row is own
         seconds = sum(step["seconds"] for step in row["steps"])
@@ -54,6 +54,14 @@ def test_all_sides_take_the_same_steps_and_train_as_many_weights(tmp_path, capsy
         )
         assert row["milliseconds_a_token"] == (pytest.approx(1000 * seconds / 8) if row["work"] == "sampling" else None)
         assert f"| {row['work']} | {row['contender']} | {row['dataset_tokens_a_second']:,.0f} |" in printed
+
+
+@pytest.mark.slow
+def test_a_profile_is_printed_under_its_row(capsys):
+    main(["--size=tiny", "--steps=1", "--work=sampling", "--contenders=prefloop", "--profile"])
+
+    _, profile, _ = capsys.readouterr().out.split("| sampling | prefloop |")
+    assert "aten::" in profile
 
 
 FAULTS = """
