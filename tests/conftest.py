@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from prefloop.importing import importing_libraries
 from prefloop.settings import Settings
 
 pytest_plugins = ["tests.support.browser", "tests.support.hub", "tests.support.rendering"]
@@ -12,6 +13,12 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 for name in [name for name in os.environ if name.startswith("PREFLOOP_")]:
     del os.environ[name]
 Settings.model_config["env_file"] = None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with importing_libraries():
+        return (yield)
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from prefloop.importing import importing_libraries
 from prefloop.settings import Settings
 from prefloop_worker.protocol import Report, Task
-from tests.support.training import Attempt
 
 _REPORTS = TypeAdapter(list[Report])
 
@@ -31,6 +31,9 @@ def run_on_ranks(attempts, ranks=2, module=__name__):
 
 
 def run_plan(plan):
+    with importing_libraries():
+        from tests.support.training import Attempt
+
     document = json.loads(plan.read_text())
     settings = Settings(**document["settings"])
     for index, (task, stop_after) in enumerate(document["tasks"]):

@@ -13,6 +13,7 @@ Unlike vLLM it refuses a field that it does not know.
 """
 
 import argparse
+import gc
 import json
 import multiprocessing
 import os
@@ -70,6 +71,7 @@ def parse_flags():
 
 class Core:
     def __init__(self, flags):
+        gc.disable()  # it lives for seconds, most of which go to imports
         import transformers
 
         self.flags, self.adapters, self.first_logits = flags, {}, {}

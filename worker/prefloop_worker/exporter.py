@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from prefloop.errors import PrefloopError
+from prefloop.importing import importing_libraries
 from prefloop.rendering.pretrained import first_sentence
 from prefloop.settings import Settings
 from prefloop.storage.sources import resolve_model
@@ -24,8 +25,9 @@ def main() -> None:
     with suppress(OSError):  # if memory runs out, the kernel is to end this rather than a run in training
         Path("/proc/self/oom_score_adj").write_text("1000")
     try:
-        from prefloop.modeling.export import export_model
-        from prefloop.modeling.loading.weights import quiet_libraries
+        with importing_libraries():
+            from prefloop.modeling.export import export_model
+            from prefloop.modeling.loading.weights import quiet_libraries
 
         quiet_libraries()
         settings = Settings()

@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from prefloop.importing import importing_libraries
 from prefloop.logs import configure_logging, job_context
 from prefloop.settings import Settings
 from prefloop_worker.failures import describe_failure
@@ -82,7 +83,8 @@ def main(run: Run) -> NoReturn:
 
 
 def _train(task: Task, link: Link, settings: Settings) -> None:
-    from prefloop_worker.training.run import run
+    with importing_libraries():
+        from prefloop_worker.training.run import run
 
     run(task, link, settings)
 
