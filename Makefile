@@ -14,8 +14,9 @@ up: $(INSTALLED)  ## the API, a worker and the reward server
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadfile
 
+# By default xdist keeps files of few tests for the end, and here those take longest.
 test-slow: $(INSTALLED)  ## faults, several processes, browser, packaging
-	$(BIN)/pytest -m slow -n 2 --dist loadfile
+	$(BIN)/pytest -m slow -n 2 --dist loadfile --no-loadscope-reorder
 
 test-floors: $(FLOORS)/.installed  ## short jobs on the lowest versions that pyproject.toml allows
 	$(FLOORS)/bin/pytest --noconftest -m floors tests/deployment/test_floors.py
