@@ -1,5 +1,6 @@
 """Running Prefloop's real trainer in this process, with a stopwatch in place of its supervisor."""
 
+import inspect
 import math
 import uuid
 from collections.abc import Callable
@@ -10,7 +11,8 @@ from typing import Any
 
 from safetensors import safe_open
 
-from benchmarks.compare import machine
+from benchmarks.compare import checksum, machine
+from benchmarks.compare.plan import GRPO_GROUP
 from prefloop.settings import Settings
 from prefloop.spec.kinds import parse_spec
 from prefloop.storage.layout import Layout
@@ -25,6 +27,14 @@ def local_settings(home: Path, *models: str | Path, **values: Any) -> Settings:
 
 def model_name(name: str) -> str:
     return str(Path(name).resolve()) if Path(name).is_dir() else name
+
+
+def grpo_fields(new_tokens: int) -> dict[str, Any]:
+    return {
+        "rewards": [{"python": {"source": inspect.getsource(checksum), "function": "checksum"}}],
+        "generation": {"max_new_tokens": new_tokens},
+        "grpo": {"group_size": GRPO_GROUP},
+    }
 
 
 @dataclass

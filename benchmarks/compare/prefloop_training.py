@@ -1,6 +1,5 @@
 """Prefloop's side of the trainers' works: ordinary jobs, in which one step takes the whole sample."""
 
-import inspect
 import logging
 from contextlib import nullcontext
 from dataclasses import replace
@@ -9,10 +8,9 @@ from typing import Any
 
 import psutil
 
-from benchmarks.compare import checksum, machine, servers
-from benchmarks.compare.jobs import TimedJob, local_settings
+from benchmarks.compare import machine, servers
+from benchmarks.compare.jobs import TimedJob, grpo_fields, local_settings
 from benchmarks.compare.plan import (
-    GRPO_GROUP,
     GRPO_NEW_TOKENS,
     LEARNING_RATE,
     MAX_LENGTH,
@@ -86,11 +84,7 @@ def _spec(plan: Plan, dataset: str, rows: int) -> dict[str, Any]:
         "train": train | {"schedule": "constant", "max_steps": _NEVER, "save_every": _NEVER},
     }
     if terms.work == "grpo":
-        return spec | {
-            "rewards": [{"python": {"source": inspect.getsource(checksum), "function": "checksum"}}],
-            "generation": {"max_new_tokens": GRPO_NEW_TOKENS},
-            "grpo": {"group_size": GRPO_GROUP},
-        }
+        return spec | grpo_fields(GRPO_NEW_TOKENS)
     if terms.work != "ppo":
         return spec
     return spec | {

@@ -1,13 +1,12 @@
 """Prefloop's side: the steps of an ordinary job, without its checkpoints."""
 
-import inspect
 import math
 from pkgutil import resolve_name
 from typing import Any
 
-from benchmarks.compare import checksum, machine
-from benchmarks.compare.jobs import TimedJob, local_settings
-from benchmarks.compare.plan import GRPO_GROUP, LEARNING_RATE, PPO_EPOCHS, PPO_MINIBATCH, WITH_REFERENCE_CACHE, Row
+from benchmarks.compare import machine
+from benchmarks.compare.jobs import TimedJob, grpo_fields, local_settings
+from benchmarks.compare.plan import LEARNING_RATE, PPO_EPOCHS, PPO_MINIBATCH, WITH_REFERENCE_CACHE, Row
 from benchmarks.compare.samples import as_row
 from benchmarks.gpu.contender import Timing
 from benchmarks.gpu.plan import LORA_RANK, MAX_LENGTH, ROWS_A_STEP, SAMPLES_A_PROMPT, Plan
@@ -35,13 +34,11 @@ def _objective(plan: Plan, work: str, attention: str = "auto") -> Any:
         "data": {"train": dataset, "eval_fraction": 0, "max_length": MAX_LENGTH, "long_rows": "error"},
         "train": train | {"schedule": "constant"},
     }
-    if work in SAMPLES_A_PROMPT:
-        spec["generation"] = {"max_new_tokens": new_tokens(plan)}
     if kind == "grpo":
-        spec["rewards"] = [{"python": {"source": inspect.getsource(checksum), "function": "checksum"}}]
-        spec["grpo"] = {"group_size": GRPO_GROUP}
+        spec |= grpo_fields(new_tokens(plan))
     if kind == "ppo":
         spec["rewards"] = [{"rule": "regex", "pattern": "[02468a-m]$"}]
+        spec["generation"] = {"max_new_tokens": new_tokens(plan)}
         spec["ppo"] = {"epochs": PPO_EPOCHS, "minibatch_size": PPO_MINIBATCH}
     job = TimedJob(settings, spec)
     task = Task(job_id=job.job_id, attempt=1, spec=parse_spec(spec))
