@@ -57,11 +57,14 @@ def test_all_sides_take_the_same_steps_and_train_as_many_weights(tmp_path, capsy
 
 
 @pytest.mark.slow
-def test_a_profile_is_printed_under_its_row(capsys):
-    main(["--size=tiny", "--steps=1", "--work=sampling", "--contenders=prefloop", "--profile"])
+def test_each_sides_profile_is_kept_and_printed_under_its_row(tmp_path, capsys):
+    main(["--size=tiny", "--steps=1", "--work", "sampling", "sft", "--profile", "--json", str(tmp_path / "out.json")])
 
-    _, profile, _ = capsys.readouterr().out.split("| sampling | prefloop |")
-    assert "aten::" in profile
+    printed, rows = capsys.readouterr().out, json.loads((tmp_path / "out.json").read_text())["rows"]
+    assert {row["contender"] for row in rows} == {"prefloop", "stock", "trl"}
+    for row in rows:
+        _, below, _ = printed.split(f"| {row['work']} | {row['contender']} |")
+        assert "aten::" in row["profile"] and row["profile"] in below
 
 
 FAULTS = """
