@@ -16,13 +16,14 @@ from prefloop.serving.app import base_app
 from prefloop.spec.documents import MAX_SPEC_BYTES
 from prefloop_api.dashboard.routes import add_dashboard, dashboard_role
 from prefloop_api.openapi import DESCRIPTION, spec_components
-from prefloop_api.routes import datasets, job_outputs, jobs, models, operations
+from prefloop_api.rounds.preparing import preparing_rounds
+from prefloop_api.routes import aliases, datasets, feedback, job_outputs, jobs, models, operations, rounds
 from prefloop_api.routes.operations import StoreCollector
 from prefloop_api.settings import ApiSettings
 
 # Room for the multipart headers and the options, around a file that is exactly at the limit.
 _FORM_BYTES = 64 * 2**10
-_TRIAL_PATH = re.compile(r"/v1/models/[^/]+/rank")
+_SCORING_PATH = re.compile(r"/v1/models/[^/]+/rank|/v1/datasets/[^/]+/audit")
 
 
 def create_app(settings: ApiSettings) -> FastAPI:
@@ -42,16 +43,17 @@ def create_app(settings: ApiSettings) -> FastAPI:
     app.state.store = store
     app.state.rewards = RewardClient(settings.reward_url, settings.api_key_text, retries=1)
     app.state.registry.register(StoreCollector(store))
-    for module in (datasets, jobs, job_outputs, models, operations):
+    for module in (datasets, jobs, job_outputs, models, aliases, feedback, rounds, operations):
         app.include_router(module.router)
     add_dashboard(app)
     return app
 
 
 def _required_role(method: str, path: str) -> Role:
-    if (role := dashboard_role(method, path)) is not None:
-        return role
-    return Role.READ if method in ("GET", "HEAD") or _TRIAL_PATH.fullmatch(path) else Role.ADMIN
+    for own_rule in (dashboard_role, feedback.required_role, rounds.required_role):
+        if (role := own_rule(method, path)) is not None:
+            return role
+    return Role.READ if method in ("GET", "HEAD") or _SCORING_PATH.fullmatch(path) else Role.ADMIN
 
 
 def _check_ready(store: Store) -> None:
@@ -63,5 +65,5 @@ def _check_ready(store: Store) -> None:
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    with closing(app.state.store), app.state.rewards, reconciling(app.state.store):
+    with closing(app.state.store), app.state.rewards, reconciling(app.state.store), preparing_rounds(app):
         yield

@@ -40,6 +40,8 @@ _COMMANDS = {
     "score": _Command("score", "score", "Use a model"),
     "chat": _Command("chat", "chat", "Use a model"),
     "generate": _Command("generate", "generate", "Use a model", "models"),
+    "feedback": _Command("feedback", "app", "Gather feedback"),
+    "rounds": _Command("rounds", "app", "Gather feedback"),
 }
 
 

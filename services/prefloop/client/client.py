@@ -1,21 +1,22 @@
 """The client of the API and the reward server."""
 
 import os
-import string
-import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar, Unpack
-from urllib.parse import quote
+from typing import Any, Self, Unpack
 
 import httpx
 
+from prefloop.client.aliases import AliasCalls
+from prefloop.client.calls import once, record_id
 from prefloop.client.chat import ChatOptions, MessagesLike
 from prefloop.client.downloads import unpack
+from prefloop.client.feedback import FeedbackCalls
 from prefloop.client.following import JobFailed, follow_job, follow_log, read_update
 from prefloop.client.progress import show_progress
+from prefloop.client.rounds import RoundCalls
 from prefloop.client.scoring import InputLike, PromptLike, ReplyLike, RewardClient, ScoreOptions
 from prefloop.client.specs import SpecLike, load_spec, with_dataset_ids
 from prefloop.client.transport import ClientSettings, NoAnswer, Transport, path
@@ -40,13 +41,11 @@ from prefloop.spec.records import (
 )
 from prefloop.spec.scoring import RankResponse, ScoreResponse
 
-Item = TypeVar("Item")
-
 # Reading an upload, rendering a preview or copying a checkpoint takes as long as its size demands.
 _UNHURRIED = httpx.Timeout(None, connect=10)
 
 
-class Client:
+class Client(AliasCalls, FeedbackCalls, RoundCalls):
     """Addresses and the key default to PREFLOOP_URL, PREFLOOP_REWARD_URL and PREFLOOP_API_KEY.
 
     A call that meets a busy or absent server is tried `retries` more times, where that cannot do a thing twice.
@@ -77,21 +76,21 @@ class Client:
         """Upload a file, a list of dicts or a `datasets.Dataset`. `options` are intake options, such as `columns`."""
         fields = form_fields(options) | ({"name": name} if name else {})
         with open_data(data) as file:
-            form = {"files": {"file": file}, "data": fields, "headers": _once(idempotency_key)}
+            form = {"files": {"file": file}, "data": fields, "headers": once(idempotency_key)}
             return self._api.call("POST", path("datasets"), Dataset, timeout=_UNHURRIED, **form)
 
     def list_datasets(self, *, limit: int | None = None) -> list[Dataset]:
         return self._list(path("datasets"), Dataset, limit)
 
     def get_dataset(self, dataset: str | Dataset) -> Dataset:
-        return self._api.call("GET", path("datasets", _id(dataset)), Dataset)
+        return self._api.call("GET", path("datasets", record_id(dataset)), Dataset)
 
     def rows(self, dataset: str | Dataset, *, limit: int | None = None) -> list[dict[str, Any]]:
         """Canonical rows, each with its `id` and its `line` in the uploaded file."""
-        return self._list(path("datasets", _id(dataset), "rows"), dict[str, Any], limit)
+        return self._list(path("datasets", record_id(dataset), "rows"), dict[str, Any], limit)
 
     def delete_dataset(self, dataset: str | Dataset) -> None:
-        self._api.send("DELETE", path("datasets", _id(dataset)), repeatable=False)
+        self._api.send("DELETE", path("datasets", record_id(dataset)), repeatable=False)
 
     # Jobs
 
@@ -105,7 +104,7 @@ class Client:
     ) -> Job:
         """Queue a job from a dict or a YAML or JSON file, first uploading any local data that it names."""
         with self._uploaded(spec, after, idempotency_key, on_upload, keep=True) as document:
-            return self._api.call("POST", path("jobs"), Job, body=document, headers=_once(idempotency_key))
+            return self._api.call("POST", path("jobs"), Job, body=document, headers=once(idempotency_key))
 
     def dry_run(
         self, spec: SpecLike, *, after: Sequence[str | Job] = (), on_upload: Callable[[Dataset], None] | None = None
@@ -119,7 +118,7 @@ class Client:
         self, job: str | Job, *, progress: bool = True, timeout_seconds: float | None = None, check: bool = True
     ) -> Job:
         """The job once it has ended. With `check`, one that did not succeed raises `JobFailed`."""
-        updates = follow_job(self._api, _id(job), timeout_seconds=timeout_seconds)
+        updates = follow_job(self._api, record_id(job), timeout_seconds=timeout_seconds)
         ended = show_progress(updates) if progress else deque(updates, maxlen=1)[0].job
         if check and ended.status != "succeeded":
             raise JobFailed(ended)
@@ -127,11 +126,15 @@ class Client:
 
     def events(self, job: str | Job, *, after: int = 0, follow: bool = False) -> Iterator[JobEvent]:
         """The events so far or, with `follow`, each as it comes until the job ends."""
-        updates = follow_job(self._api, _id(job), after=after) if follow else [read_update(self._api, _id(job), after)]
+        updates = (
+            follow_job(self._api, record_id(job), after=after)
+            if follow
+            else [read_update(self._api, record_id(job), after)]
+        )
         return (event for update in updates for event in update.events)
 
     def list_warnings(self, job: str | Job) -> list[JobEvent]:
-        return self._list(path("jobs", _id(job), "warnings"), JobEvent)
+        return self._list(path("jobs", record_id(job), "warnings"), JobEvent)
 
     def list_jobs(
         self,
@@ -145,38 +148,40 @@ class Client:
         return self._list(path("jobs"), Job, limit, status=status, kind=kind, name=name)
 
     def get_job(self, job: str | Job) -> Job:
-        return self._api.call("GET", path("jobs", _id(job)), Job)
+        return self._api.call("GET", path("jobs", record_id(job)), Job)
 
     def metrics(self, job: str | Job, *names: str, max_points: int | None = None) -> dict[str, MetricSeries]:
         """The named curves, or all: whole, unless `max_points` thins them."""
         params = {"name": names, "max_points": max_points or 0}
-        page = self._api.call("GET", path("jobs", _id(job), "metrics"), Page[MetricSeries], params=params)
+        page = self._api.call("GET", path("jobs", record_id(job), "metrics"), Page[MetricSeries], params=params)
         return {series.name: series for series in page.data}
 
     def logs(self, job: str | Job) -> str:
-        return "".join(follow_log(self._api, _id(job), to_the_end=False))
+        return "".join(follow_log(self._api, record_id(job), to_the_end=False))
 
     def follow_logs(self, job: str | Job) -> Iterator[str]:
         """Pieces of the log as they are written, until the job ends."""
-        return follow_log(self._api, _id(job), to_the_end=True)
+        return follow_log(self._api, record_id(job), to_the_end=True)
 
     def list_artifacts(self, job: str | Job) -> list[Artifact]:
-        return self._list(path("jobs", _id(job), "artifacts"), Artifact)
+        return self._list(path("jobs", record_id(job), "artifacts"), Artifact)
 
     def read_artifact(self, job: str | Job, name: str) -> bytes:
         """A PNG plot, or a JSON table."""
-        return self._api.send("GET", path("jobs", _id(job), "artifacts", name)).content
+        return self._api.send("GET", path("jobs", record_id(job), "artifacts", name)).content
 
     def list_checkpoints(self, job: str | Job) -> list[Checkpoint]:
-        return self._list(path("jobs", _id(job), "checkpoints"), Checkpoint)
+        return self._list(path("jobs", record_id(job), "checkpoints"), Checkpoint)
 
     def publish(self, job: str | Job, *, step: int | None = None, name: str | None = None) -> ModelVersion:
         """Publish a kept checkpoint: by default the best, under the job's name."""
         body = {"step": step, "name": name}
-        return self._api.call("POST", path("jobs", _id(job), "publish"), ModelVersion, body=body, timeout=_UNHURRIED)
+        return self._api.call(
+            "POST", path("jobs", record_id(job), "publish"), ModelVersion, body=body, timeout=_UNHURRIED
+        )
 
     def cancel(self, job: str | Job) -> Job:
-        return self._api.call("POST", path("jobs", _id(job), "cancel"), Job)
+        return self._api.call("POST", path("jobs", record_id(job), "cancel"), Job)
 
     def resume(
         self,
@@ -188,10 +193,10 @@ class Client:
         strategy: str | None = None,
     ) -> Job:
         body = {"max_steps": max_steps, "from_step": from_step, "devices": devices, "strategy": strategy}
-        return self._api.call("POST", path("jobs", _id(job), "resume"), Job, body=body, repeatable=False)
+        return self._api.call("POST", path("jobs", record_id(job), "resume"), Job, body=body, repeatable=False)
 
     def delete_job(self, job: str | Job) -> None:
-        self._api.send("DELETE", path("jobs", _id(job)), repeatable=False)
+        self._api.send("DELETE", path("jobs", record_id(job)), repeatable=False)
 
     def list_workers(self) -> list[Worker]:
         return self._list(path("workers"), Worker)
@@ -267,18 +272,6 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _list(self, route: str, item: type[Item], limit: int | None = None, **filters: str | None) -> list[Item]:
-        items: list[Any] = []
-        while limit is None or len(items) < limit:
-            last = items[-1] if items else {"id": None}
-            after = last["id"] if isinstance(last, dict) else last.id
-            params = filters | {"after": after, "limit": min(limit - len(items), 1000) if limit else 1000}
-            page = self._api.call("GET", route, Page[item], params=params)  # type: ignore[valid-type]
-            items += page.data
-            if not page.has_more:
-                break
-        return items
-
     @contextmanager
     def _uploaded(
         self,
@@ -290,7 +283,7 @@ class Client:
         keep: bool,
     ) -> Iterator[dict[str, Any]]:
         """The spec with its local data uploaded. The uploads are deleted again unless a job may have been made."""
-        document, folder = load_spec(spec, [_id(job) for job in after])
+        document, folder = load_spec(spec, [record_id(job) for job in after])
         uploads: list[Dataset] = []
 
         def upload(local: LocalData) -> str:
@@ -311,11 +304,3 @@ class Client:
             for dataset in [] if keep else uploads:
                 with suppress(PrefloopError):
                     self.delete_dataset(dataset)
-
-
-def _id(record: str | Job | Dataset) -> str:
-    return record if isinstance(record, str) else record.id
-
-
-def _once(key: str | None) -> dict[str, str]:
-    return {"Idempotency-Key": quote(key or uuid.uuid4().hex, safe=string.punctuation + " ").strip()}

@@ -18,12 +18,15 @@ from prefloop.settings import is_loopback
 
 
 class Role(IntEnum):
-    """Each role can do all that the ones before it can."""
-
     PUBLIC = 0
-    SCORE = 1
-    READ = 2
-    ADMIN = 3
+    RATE = 1
+    SCORE = 2
+    READ = 3
+    ADMIN = 4
+
+    def covers(self, needed: "Role") -> bool:
+        """Each role can do all that the ones before it can, except that rating changes something."""
+        return self in (Role.RATE, Role.ADMIN) if needed is Role.RATE else self >= needed
 
 
 # The weakest role that may use a method on a path.
@@ -31,7 +34,7 @@ RequiredRole = Callable[[str, str], Role]
 
 _HEALTH_PATHS = ("/healthz", "/readyz")
 _DOCS_PATHS = ("/docs", "/openapi.json")
-_KEY_NAMES = {Role.SCORE: "score-only", Role.READ: "read-only", Role.ADMIN: "admin"}
+_KEY_NAMES = {Role.RATE: "rating", Role.SCORE: "score-only", Role.READ: "read-only", Role.ADMIN: "admin"}
 
 
 def caller_role(request: Request) -> Role:
@@ -71,7 +74,7 @@ class AccessMiddleware:
         key = _presented_key(scheme.lower(), credentials.strip())
         role = self._role_of(key)
         needed = self._needed(scope.get("method", "GET"), scope["path"])
-        if role >= needed:
+        if role.covers(needed):
             return role
         if role is not Role.PUBLIC:
             raise Forbidden(f"The {_KEY_NAMES[role]} key cannot do this. Use the {_KEY_NAMES[needed]} key.")
@@ -93,6 +96,7 @@ class AccessMiddleware:
 
 def key_digests(settings: ServerSettings) -> dict[Role, bytes]:
     keys = {Role.ADMIN: settings.api_key, Role.READ: settings.read_key, Role.SCORE: settings.score_key}
+    keys[Role.RATE] = settings.rate_key
     digests = {role: hashlib.sha256(key.get_secret_value().encode()).digest() for role, key in keys.items() if key}
     if digests and Role.ADMIN not in digests:
         raise InvalidInput("PREFLOOP_READ_KEY and PREFLOOP_SCORE_KEY need an admin key too. Set PREFLOOP_API_KEY.")

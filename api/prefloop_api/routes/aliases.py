@@ -1,0 +1,5 @@
+"""Aliases."""
+
+from fastapi import APIRouter
+
+router = APIRouter(prefix="/v1", tags=["aliases"])

@@ -1,0 +1,11 @@
+"""Rounds."""
+
+from fastapi import APIRouter
+
+from prefloop.serving.access import Role
+
+router = APIRouter(prefix="/v1", tags=["rounds"])
+
+
+def required_role(method: str, path: str) -> Role | None:
+    return None

@@ -1,0 +1,5 @@
+"""`prefloop feedback`"""
+
+import typer
+
+app = typer.Typer(help="Feedback.", no_args_is_help=True)

@@ -1,0 +1,7 @@
+"""The client's methods for feedback."""
+
+from prefloop.client.calls import Calls
+
+
+class FeedbackCalls(Calls):
+    pass

@@ -1,0 +1,7 @@
+"""The client's methods for rating rounds."""
+
+from prefloop.client.calls import Calls
+
+
+class RoundCalls(Calls):
+    pass
