@@ -9,6 +9,7 @@ from pathlib import Path
 
 from prefloop.errors import Forbidden, InvalidInput, ModelError, NotFound, PrefloopError
 from prefloop.spec.base import NAME_PATTERN
+from prefloop.storage.aliases import read_aliases
 from prefloop.storage.layout import Layout
 from prefloop.storage.model_source import ModelSource
 from prefloop.storage.sources import find_folder, find_published, folder_source, is_folder_name, resolve_model
@@ -27,11 +28,14 @@ def is_published_policy(source: ModelSource) -> bool:
 
 
 def published_policies(settings: RewardServerSettings) -> Iterator[tuple[str, ModelSource]]:
-    """Each name that means a policy: a model's bare one, and then its versions', newest first."""
+    """Each name that means a policy: a model's bare one, its aliases', and then its versions', newest first."""
     layout = Layout(settings.artifact_dir)
     for model in sorted(folder.name for folder in layout.root.glob("models/*")):
         versions = layout.model_versions(model) if re.fullmatch(NAME_PATTERN, model) else []
-        for name in (model, *(f"{model}@{version}" for version in reversed(versions))):
+        aliases: list[str] = []
+        with suppress(PrefloopError, ValueError, OSError):
+            aliases = sorted(read_aliases(layout, model))
+        for name in (model, *(f"{model}@{each}" for each in [*aliases, *reversed(versions)])):
             with suppress(PrefloopError, ValueError, OSError):  # a damaged version must not hide the others
                 if (source := find_published(name, settings)) and is_published_policy(source):
                     yield name, source
@@ -40,8 +44,9 @@ def published_policies(settings: RewardServerSettings) -> Iterator[tuple[str, Mo
 class Catalog:
     """Used from the event loop only.
 
-    A published name is looked up afresh for each request, so a new version is served at once. A hub id keeps the
-    commit that it first resolved to: scores do not change under a client, and do not wait for the hub.
+    A published name is looked up afresh for each request, so a new version or a moved alias is served at once.
+    A hub id keeps the commit that it first resolved to: scores do not change under a client, and do not wait for
+    the hub.
     """
 
     def __init__(self, settings: RewardServerSettings) -> None:
@@ -134,7 +139,7 @@ class Catalog:
         model, revision = _split_revision(name)
         if revision is not None and (find_published(model, self._settings) or find_folder(model, self._settings)):
             raise NotFound(
-                f"{model} has no version {revision}. Use a version number, or leave it out for the newest.",
+                f"{model} has no version {revision}. Use a version number or an alias, or leave it out for the newest.",
                 param="model",
                 code="model_not_found",
             )

@@ -7,7 +7,7 @@ from fastapi.responses import EventSourceResponse, FileResponse, PlainTextRespon
 
 from prefloop.jobs.queue import checkpoints, events, metrics, outputs, queries, warnings
 from prefloop.jobs.registry import publications
-from prefloop.spec.records import Artifact, Checkpoint, JobEvent, MetricSeries, ModelVersion, Page, PublishRequest
+from prefloop.spec.records import Artifact, Checkpoint, JobEvent, MetricSeries, Page, Publication, PublishRequest
 from prefloop_api.dependencies import CurrentStore, Limit
 from prefloop_api.event_stream import stream_events
 
@@ -86,7 +86,7 @@ def list_checkpoints(store: CurrentStore, job_id: str) -> Page[Checkpoint]:
 
 
 @router.post("/publish", status_code=201)
-def publish_checkpoint(store: CurrentStore, job_id: str, body: PublishRequest | None = None) -> ModelVersion:
+def publish_checkpoint(store: CurrentStore, job_id: str, body: PublishRequest | None = None) -> Publication:
     """Publish a kept checkpoint, whatever the job's status. Asking again returns the same version."""
     body = body or PublishRequest()
     return publications.publish_checkpoint(store, job_id, body.step, name=body.name)

@@ -18,7 +18,7 @@ from prefloop_api.dependencies import After, CurrentStore, Limit
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
 
-Reference = Annotated[str, Path(description="`name`, or `name@version`.", examples=["helpful-rm"])]
+Reference = Annotated[str, Path(description="`name`, `name@version` or `name@alias`.", examples=["helpful-rm"])]
 
 
 @router.get("")
@@ -80,5 +80,5 @@ def try_reward_model(request: Request, store: CurrentStore, name: Reference, bod
 
 @router.delete("/{name}", status_code=204)
 def delete_model(store: CurrentStore, name: Reference) -> None:
-    """Delete `name@version`, or every version of `name`. Refused while a job or another model's adapters need one."""
+    """Delete `name@version`, or every version of `name`. Refused while an alias, a job or an adapter needs one."""
     versions.delete_model(store, name)

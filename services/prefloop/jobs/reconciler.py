@@ -14,6 +14,7 @@ from prefloop.jobs.queue.endings import end_cancelled, retry
 from prefloop.jobs.queue.leases import NO_LEASE
 from prefloop.jobs.queue.needs import VLLM_DEVICES, devices_taken, fits
 from prefloop.jobs.queue.queries import CLAIMABLE, QUEUE_ORDER
+from prefloop.jobs.registry.aliases import write_alias_files
 from prefloop.jobs.registry.publications import confirm_written_versions
 from prefloop.jobs.registry.pushes import requeue_lost_pushes
 from prefloop.jobs.store import Store
@@ -47,6 +48,7 @@ def reconcile(store: Store) -> None:
         _expire_leases(store, connection)
         _enforce_cancels(connection)
         confirm_written_versions(store, connection)
+        write_alias_files(store, connection)
         requeue_lost_pushes(store, connection)
         forgotten = Now() - store.settings.lease_seconds - FORGET_WORKER_SECONDS
         connection.execute(delete(workers).where(workers.c.seen_at < forgotten))

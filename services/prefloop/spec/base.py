@@ -11,11 +11,13 @@ from pydantic_core import PydanticCustomError
 from prefloop.errors import InvalidInput
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,95}"
-MODEL_REFERENCE = re.compile(rf"({NAME_PATTERN})(?:@([0-9]{{1,9}}))?")
-"""`name` or `name@version`, with a group for each part."""
+ALIAS_PATTERN = r"[A-Za-z][A-Za-z0-9._-]{0,63}"
+MODEL_REFERENCE = re.compile(rf"({NAME_PATTERN})(?:@(?:([0-9]{{1,9}})|({ALIAS_PATTERN})))?")
+"""`name`, `name@version` or `name@alias`, with a group for each of the three parts."""
 Validated = TypeVar("Validated", bound=BaseModel)
 
 Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
+AliasName = Annotated[str, Field(pattern=f"^{ALIAS_PATTERN}$")]
 Count = Annotated[int, Field(ge=1, le=1_000_000_000)]
 
 
@@ -94,4 +96,6 @@ def _sentence(error: Mapping[str, Any]) -> str:
         return "Write this as a mapping of fields, like {field: value}."
     if error["type"] == "string_pattern_mismatch" and NAME_PATTERN in error["ctx"]["pattern"]:
         return "Use up to 96 letters, digits, dots, dashes and underscores, starting with a letter or digit."
+    if error["type"] == "string_pattern_mismatch" and ALIAS_PATTERN in error["ctx"]["pattern"]:
+        return "Use up to 64 letters, digits, dots, dashes and underscores, starting with a letter."
     return str(error["msg"]).removeprefix("Value error, ").rstrip(".") + ("" if error["msg"].endswith("?") else ".")

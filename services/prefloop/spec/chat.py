@@ -95,7 +95,7 @@ class ChatRequest(Strict, TemplateInputs):
     )
 
     model: ModelName
-    """A published policy: `name` or `name@version`."""
+    """A published policy: `name`, `name@version` or `name@alias`."""
     messages: list[ChatMessage] = Field(min_length=1)
     """Content is text, or a list of text parts. The role `developer` means `system`."""
     n: int = Field(1, ge=1, le=MAX_REPLIES)

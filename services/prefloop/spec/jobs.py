@@ -10,7 +10,16 @@ from prefloop.spec.base import Name, Strict, field_error
 from prefloop.spec.data import EvaluationData, HubDataset, TrainingData
 from prefloop.spec.model import ModelSpec
 from prefloop.spec.rewards import Combine, RewardSpec
-from prefloop.spec.train import EvaluationSpec, GenerationSpec, HubPushSpec, ResourcesSpec, TrainSpec, WandbSpec
+from prefloop.spec.train import (
+    EvaluationSpec,
+    GenerationSpec,
+    HubPushSpec,
+    NotifySpec,
+    PromoteSpec,
+    ResourcesSpec,
+    TrainSpec,
+    WandbSpec,
+)
 
 TrainedTurns = Literal["reply", "assistant", "last"]
 """The assistant's turns that a policy learns from: those of a row's replies or, with only its good reply, all or the
@@ -36,6 +45,8 @@ class JobSpec(Strict):
     """After running this long the job saves a checkpoint and fails, and can be resumed."""
     wandb: WandbSpec | None = None
     """Mirror the job to Weights & Biases."""
+    notify: NotifySpec | None = None
+    """Send a webhook."""
 
     @model_validator(mode="after")
     def _name_after_kind(self) -> Self:
@@ -89,7 +100,7 @@ class JobSpec(Strict):
 
     def for_outsiders(self) -> dict[str, Any]:
         """For a model's card and other services. A reward's code and rubric may be private, and become digests."""
-        spec = self.model_copy(deep=True)
+        spec = self.model_copy(update={"notify": None}, deep=True)  # a chat tool's URL is a key to its channel
         for _, reward in spec.reward_specs():
             if reward.python:
                 reward.python.source = _digest(reward.python.source)
@@ -108,6 +119,12 @@ class TrainingJob(JobSpec):
     """The optimizer, the schedule and the checkpoints."""
     push_to_hub: HubPushSpec | None = None
     """Also push the published model to the Hugging Face Hub."""
+    promote: PromoteSpec | None = None
+    """Move an alias to the published model."""
+
+    @property
+    def is_gated(self) -> bool:
+        return self.promote is not None and self.promote.when == "better"
 
     def _set_train_defaults(self, *, lora_rate: float, full_rate: float, **defaults: object) -> None:
         defaults["learning_rate"] = lora_rate if self.model.lora else full_rate
@@ -122,6 +139,11 @@ class TrainingJob(JobSpec):
     def _check_training(self) -> Self:
         if self.train.early_stopping and not self.data.evaluates:
             raise field_error("train.early_stopping", "This needs evaluation. Set `data.eval` or `data.eval_fraction`.")
+        if self.is_gated and not self.data.evaluates:
+            raise field_error(
+                "promote.when",
+                "`better` needs held-out data to compare on. Set `data.eval` or `data.eval_fraction`, or use `always`.",
+            )
         if self.model.quantization and self.model.lora is None:
             raise field_error("model.quantization", "Quantised weights cannot be trained. Add `lora`, or remove this.")
         if self.model.quantization and self.resources.strategy == "fsdp":
@@ -139,6 +161,8 @@ class PolicyJob(TrainingJob):
     def _check_sampling(self) -> Self:
         if self.judge and not self.data.evaluates:
             raise field_error("judge", "A judge needs held-out prompts. Set `data.eval` or `data.eval_fraction`.")
+        if self.is_gated and not any(self.reward_specs()):
+            raise field_error("promote.when", "`better` needs a `judge` to compare replies. Add one, or use `always`.")
         only_evaluates = self.prompt_sampling() is None
         if only_evaluates:
             self.generation.require_local()

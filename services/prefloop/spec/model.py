@@ -33,7 +33,8 @@ class LoraSpec(Strict):
 
 class ModelSpec(Strict):
     base: ModelName
-    """A hub id, a published model (`name` or `name@version`), or a folder under PREFLOOP_MODEL_DIRS."""
+    """A hub id, a published model (`name`, `name@version` or `name@alias`), or a folder under
+    PREFLOOP_MODEL_DIRS."""
     revision: Revision | None = None
     """A hub branch, tag or commit. The commit that it resolves to is recorded in the manifest."""
     tokenizer: ModelName | None = None

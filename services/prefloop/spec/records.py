@@ -46,10 +46,24 @@ class JobError(Described):
     param: str | None = None
 
 
+class Promotion(Described):
+    alias: str
+    """As name@alias."""
+    moved: bool
+    holder: str | None
+    """The version that had the alias when this was decided."""
+    message: str
+    """Why it moved, or did not."""
+    metrics: dict[str, float] = {}
+    """Of the comparison with the holder, if there was one."""
+
+
 class JobResult(Described):
     model: str | None
     """The published version, as name@version. An `evaluate` job publishes none."""
     metrics: dict[str, float]
+    promotion: Promotion | None = None
+    """What came of the spec's `promote`."""
 
 
 class Waiting(Described):
@@ -122,12 +136,15 @@ class Artifact(Described):
 
 class Lineage(Described):
     job_id: str
+    job_kind: str | None = None
     step: int
     base: str
     """A hub id, a published version or a folder."""
     base_origin: Literal["hub", "published", "folder"]
     base_revision: str | None
     datasets: list[str]
+    feedback: dict[str, str] = {}
+    """For each feedback collection, which of `datasets` is its snapshot."""
     reward_models: list[str]
 
 
@@ -140,6 +157,12 @@ class HubPush(Described):
     error: str | None
 
 
+class Headline(Described):
+    name: str
+    label: str
+    value: float
+
+
 class ModelVersion(Described):
     id: str
     """name@version."""
@@ -147,10 +170,20 @@ class ModelVersion(Described):
     version: int
     kind: ModelKind
     weights: Literal["lora", "full"]
+    aliases: list[str] = []
     metrics: dict[str, float]
+    headline: Headline | None = None
+    """The most telling of `metrics`, for its job's kind."""
     lineage: Lineage
     hub_push: HubPush | None
     created_at: datetime
+
+
+class Publication(ModelVersion):
+    is_new: bool = True
+    """False where the checkpoint already was this version, so that nothing has changed."""
+    newest: str | None = None
+    """The version that the bare name means."""
 
 
 class Model(Described):

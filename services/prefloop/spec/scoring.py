@@ -102,8 +102,8 @@ ScoreInput = Annotated[
 
 class ScoringOptions(Strict):
     model: ModelName | None = None
-    """A published model (`name` or `name@version`), a hub model (`id` or `id@revision`), or a folder under
-    PREFLOOP_MODEL_DIRS. Left out: the server's default model."""
+    """A published model (`name`, `name@version` or `name@alias`), a hub model (`id` or `id@revision`), or a folder
+    under PREFLOOP_MODEL_DIRS. Left out: the server's default model."""
     label: Label | None = None
     """The classifier output to return, by name. Required where the model has several."""
     normalize: bool = False

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from prefloop.spec.base import Count, Strict, field_error
+from prefloop.spec.base import AliasName, Count, Strict, field_error
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
@@ -107,6 +107,19 @@ class HubPushSpec(Strict):
     """Whether the repository is private. It is created so, and one that exists and differs is refused."""
     merged: bool = False
     """Push a LoRA model as full weights, merged into its base."""
+
+
+class PromoteSpec(Strict):
+    alias: AliasName
+    """The alias of the job's `name` that is to move to its new version."""
+    when: Literal["better", "always"] = "better"
+    """`better` first compares the version with the alias's holder on the job's held-out data, and moves the alias only
+    if the interval excludes a tie, or if there is no holder."""
+
+
+class NotifySpec(Strict):
+    url: str = Field(pattern=r"^https?://[^@\s#]+$", max_length=2000)
+    """Gets a signed POST when the job ends, warns or promotes. Needs the operator's PREFLOOP_ALLOWED_NOTIFY_URLS."""
 
 
 class GenerationSpec(Strict):

@@ -2,6 +2,7 @@
 
 datasets/<id>/
 models/<name>/<version>/                    a model folder: manifest, weights, tokenizer
+models/<name>/aliases.json                  the version of each alias
 jobs/<id>/cache/                            hub rows and token ids, shared by the job's attempts
 jobs/<id>/attempt-<n>/trainer.log
 jobs/<id>/attempt-<n>/artifacts/            plots and tables
@@ -58,6 +59,9 @@ class Layout:
     def model_versions(self, name: str) -> list[int]:
         """The published versions of a model, oldest first."""
         return sorted(int(path.name) for path in self.model(name).glob("[0-9]*") if path.name.isdigit())
+
+    def aliases(self, name: str) -> Path:
+        return self.model(name) / "aliases.json"
 
     def job(self, job_id: str) -> Path:
         return self.root / "jobs" / _segment(job_id)

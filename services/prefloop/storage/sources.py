@@ -10,6 +10,7 @@ from prefloop.errors import Forbidden, ModelError, NotFound
 from prefloop.settings import Settings
 from prefloop.spec.base import MODEL_REFERENCE, NAME_PATTERN
 from prefloop.storage import hub
+from prefloop.storage.aliases import no_such_alias, read_aliases
 from prefloop.storage.layout import Layout
 from prefloop.storage.manifest import MANIFEST_FILE, BaseRef, read_manifest
 from prefloop.storage.model_source import (
@@ -24,15 +25,20 @@ _MOST_ADAPTERS = 64
 
 
 def find_published(name: str, settings: Settings) -> ModelSource | None:
-    """The version that `name` or `name@version` means now, or None if no published model has that name."""
+    """The version that `name`, `name@version` or `name@alias` means now, or None if no published model has that name."""
     match = MODEL_REFERENCE.fullmatch(name)
     if match is None:
         return None
     layout = Layout(settings.artifact_dir)
     versions = layout.model_versions(match[1])
-    if not versions and match[2] is None:
+    if not versions and match[2] is None:  # what looks like an alias may be a hub model's branch
         return None
     version = int(match[2]) if match[2] else versions[-1]
+    if alias := match[3]:
+        aliases = read_aliases(layout, match[1])
+        if alias not in aliases:
+            raise no_such_alias(match[1], alias, sorted(aliases))
+        version = aliases[alias]
     if version not in versions:
         known = f"Its versions are {', '.join(map(str, versions))}." if versions else "See `prefloop models list`."
         raise NotFound(f"The model {name} is not published. {known}", code="model_not_found")
@@ -164,6 +170,11 @@ def _folder_or_hub(
     _check_trust(name, trust_remote_code, settings)
     if folder:
         return folder_source(folder, trust_remote_code=trust_remote_code, marks=marks)
+    if "@" in name:
+        raise NotFound(
+            f"The model {name} is not published. See `prefloop models list`. A hub model's branch is no part of its name.",
+            code="model_not_found",
+        )
     ref = BaseRef(origin="hub", name=name, revision=revision, trust_remote_code=trust_remote_code)
     return _hub_source(ref, settings, marks)
 

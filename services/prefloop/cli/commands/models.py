@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from prefloop.cli.commands import aliases
 from prefloop.cli.commands.local import export
 from prefloop.cli.commands.remote import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.output import JsonFlag, out, print_fields, print_json, print_list
@@ -16,7 +17,7 @@ from prefloop.terminal import plain
 
 app = typer.Typer(help="Published models.", no_args_is_help=True)
 
-ModelReference = Annotated[str, typer.Argument(metavar="MODEL", help="`name`, or `name@version`.")]
+ModelReference = Annotated[str, typer.Argument(metavar="MODEL", help="`name`, `name@version` or `name@alias`.")]
 
 
 @app.command("list")
@@ -28,8 +29,10 @@ def list_models(
     """List every published version."""
     with connect() as client:
         versions = client.list_models(kind=kind, limit=limit or None)
-    columns = ("Model", "Kind", "Base", "Accuracy", "Created")
-    rows = ((one.id, one.kind, one.lineage.base, one.metrics.get("accuracy"), one.created_at) for one in versions)
+    columns = ("Model", "Aliases", "Kind", "Base", "Result", "Created")
+    rows = (
+        (one.id, ", ".join(one.aliases), one.kind, one.lineage.base, _result(one), one.created_at) for one in versions
+    )
     print_list(
         versions, columns, rows, empty="No models. A training job publishes one when it succeeds.", as_json=as_json
     )
@@ -48,7 +51,8 @@ def show(model: ModelReference, as_json: JsonFlag = False) -> None:
         print_fields(_fields(version))
 
 
-app.command()(export)
+for command in (aliases.alias, aliases.rollback, aliases.history, aliases.unalias, export):
+    app.command()(command)
 
 
 @app.command()
@@ -93,15 +97,21 @@ def delete(model: ModelReference, yes: Yes = False) -> None:
         client.delete_model(model)
 
 
+def _result(version: ModelVersion) -> str | None:
+    return f"{version.headline.label} {version.headline.value:.3g}" if version.headline else None
+
+
 def _fields(version: ModelVersion) -> dict[str, object]:
     lineage, hub = version.lineage, version.hub_push
     return {
         "Model": version.id,
+        "Aliases": ", ".join(version.aliases),
         "Kind": f"{version.kind} ({version.weights})",
         "Base": lineage.base,
         "Revision": lineage.base_revision,
         "Job": f"{lineage.job_id}, step {lineage.step}",
         "Datasets": ", ".join(lineage.datasets),
+        "Feedback": ", ".join(f"{name} as {snapshot}" for name, snapshot in lineage.feedback.items()),
         "Rewards": ", ".join(lineage.reward_models),
         "Hub": hub and (hub.url or f"{hub.repo}: {hub.status}. {hub.error or ''}"),
         "Created": version.created_at,

@@ -191,6 +191,33 @@ model_versions = Table(
     Index(None, "push_status"),
 )
 
+# `is_written` is false until the model's alias file agrees. Until then a removed alias keeps a row, with no version.
+aliases = Table(
+    "aliases",
+    metadata,
+    Column("name", AnyText, primary_key=True),
+    Column("alias", AnyText, primary_key=True),
+    Column("version", Integer),
+    Column("is_written", Boolean, nullable=False),
+    Index(None, "is_written"),
+)
+
+# Only ever added to.
+alias_moves = Table(
+    "alias_moves",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", AnyText, nullable=False),
+    Column("alias", AnyText, nullable=False),
+    Column("version", Integer),
+    Column("previous", Integer),
+    Column("cause", AnyText, nullable=False),
+    Column("reason", AnyText),
+    Column("job_id", AnyText),
+    Column("created_at", Double, nullable=False),
+    Index(None, "name", "alias", "id"),
+)
+
 workers = Table(
     "workers",
     metadata,

@@ -18,10 +18,10 @@ from prefloop.jobs.queue.checkpoints import checkpoint_folder, checkpoint_rows
 from prefloop.jobs.queue.events import add_event
 from prefloop.jobs.queue.needs import pinned_spec
 from prefloop.jobs.queue.queries import job_row
-from prefloop.jobs.registry.versions import version_id, version_record, version_rows
+from prefloop.jobs.registry.versions import version_id, version_records, version_rows
 from prefloop.jobs.store import Store
 from prefloop.spec.jobs import JobSpec
-from prefloop.spec.records import Lineage, ModelVersion
+from prefloop.spec.records import Lineage, Publication
 from prefloop.storage.layout import checkpoint_model
 from prefloop.storage.manifest import Manifest, Provenance, read_manifest, write_manifest
 from prefloop.storage.model_card import CARD_FILE, model_card
@@ -36,6 +36,7 @@ class Reservation:
     source: Path
     destination: Path
     manifest: Manifest
+    is_new: bool
 
     @property
     def id(self) -> str:
@@ -56,8 +57,11 @@ class Reservation:
                 raise
 
 
-def publish_checkpoint(store: Store, job_id: str, step: int | None = None, *, name: str | None = None) -> ModelVersion:
-    """Publish a kept checkpoint: by default the best, or else the newest. Asking again returns the same version."""
+def publish_checkpoint(store: Store, job_id: str, step: int | None = None, *, name: str | None = None) -> Publication:
+    """Publish a kept checkpoint: by default the best, or else the newest. No alias moves.
+
+    Asking again returns the same version, and says so.
+    """
     with store.database.write() as connection:
         reservation = reserve_version(store, connection, job_row(connection, job_id, lock=True), step, name=name)
     try:
@@ -68,7 +72,9 @@ def publish_checkpoint(store: Store, job_id: str, step: int | None = None, *, na
         raise Conflict(message, code="publish_failed") from error
     with store.database.write() as connection:
         confirm_version(connection, reservation.name, reservation.version)
-        return version_record(version_rows(connection, reservation.id)[0])
+        version = version_records(connection, version_rows(connection, reservation.id))[0]
+        newest = version_id(version_rows(connection, reservation.name)[0])
+    return Publication(**dict(version), is_new=reservation.is_new, newest=newest)
 
 
 def reserve_version(
@@ -103,7 +109,8 @@ def reserve_version(
         row = connection.execute(new.returning(model_versions)).one()
     provenance = Provenance.model_validate(row._asdict() | row.lineage | {"spec": spec.for_outsiders()})
     manifest = manifest.model_copy(update={"metrics": row.metrics, "provenance": provenance})
-    return Reservation(name, row.version, source, store.layout.model_version(name, row.version), manifest)
+    destination = store.layout.model_version(name, row.version)
+    return Reservation(name, row.version, source, destination, manifest, is_new=row.status == "reserved")
 
 
 def confirm_version(connection: Connection, name: str, version: int) -> None:
@@ -163,6 +170,7 @@ def _lineage(job_id: str, step: int, spec: JobSpec, manifest: Manifest) -> Linea
     rewards = [reward.model for field, reward in spec.reward_specs() if reward.model and field != "judge"]
     return Lineage(
         job_id=job_id,
+        job_kind=spec.kind,
         step=step,
         base=manifest.base.name,
         base_origin=manifest.base.origin,

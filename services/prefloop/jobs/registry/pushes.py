@@ -8,7 +8,7 @@ from prefloop.errors import Conflict, InvalidInput
 from prefloop.jobs.db.database import Now
 from prefloop.jobs.db.tables import model_versions, workers
 from prefloop.jobs.queue.events import add_event
-from prefloop.jobs.registry.versions import version_id, version_record, version_rows
+from prefloop.jobs.registry.versions import version_id, version_records, version_rows
 from prefloop.jobs.store import Store
 from prefloop.logs import redact
 from prefloop.spec.records import ModelVersion
@@ -33,7 +33,7 @@ def request_push(store: Store, reference: str, target: HubPushSpec | None = None
             raise InvalidInput("repo: This version has not been pushed before. Name a repository.", param="repo")
         target = target or HubPushSpec(repo=row.push_repo, private=row.push_private, merged=bool(row.push_merged))
         queue_push(connection, row.name, row.version, target)
-        return version_record(version_rows(connection, version_id(row))[0])
+        return version_records(connection, version_rows(connection, version_id(row)))[0]
 
 
 def queue_push(connection: Connection, name: str, version: int, target: HubPushSpec) -> None:
@@ -51,7 +51,7 @@ def claim_push(store: Store, worker_id: str) -> ModelVersion | None:
             return None
         claim = update(model_versions).filter_by(name=row.name, version=row.version)
         claim = claim.values(push_status="running", push_worker_id=worker_id)
-        return version_record(connection.execute(claim.returning(model_versions)).one())
+        return version_records(connection, connection.execute(claim.returning(model_versions)).all())[0]
 
 
 def finish_push(store: Store, version: ModelVersion, worker_id: str, outcome: Pushed | str) -> None:

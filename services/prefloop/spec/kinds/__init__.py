@@ -27,6 +27,8 @@ class Figure:
     """A metric of the job's result."""
     label: str
     remark: str | None = None
+    better: Literal["higher", "lower"] | None = "higher"
+    """None for a figure that only describes."""
 
 
 @dataclass(frozen=True)
@@ -74,21 +76,21 @@ class Kind:
     """From its spec, for the estimate of its memory."""
 
 
-LOSS = Figure("loss", "Loss")
+LOSS = Figure("loss", "Loss", better="lower")
 AUC = Figure("auc", "AUC")
 REWARD_MODEL_FIGURES = [
     AUC,
     Figure("accuracy", "Accuracy"),
-    Figure("length_baseline", "Length baseline", "always picking the longer reply"),
-    Figure("ece", "Calibration error", "0 is perfect"),
+    Figure("length_baseline", "Length baseline", "always picking the longer reply", None),
+    Figure("ece", "Calibration error", "0 is perfect", "lower"),
     LOSS,
 ]
 JUDGE_WIN_RATE = Figure("judge_win_rate", "Judge win rate", "against the starting model")
 WIN_RATE = Figure("win_rate", "Reward win rate", "against the starting model")
 JUDGE = Figure("judge", "Judge")
 JUDGED = [JUDGE_WIN_RATE, JUDGE]
-KL = Figure("kl", "KL", "nats a reply from the start")
-REPLY_LENGTH = Figure("reply_length", "Reply length")
+KL = Figure("kl", "KL", "nats a reply from the start", None)
+REPLY_LENGTH = Figure("reply_length", "Reply length", better=None)
 
 OVERFITTING = "A held-out loss that turns upwards means overfitting."
 KL_CHART = Chart("KL from the starting model", "Nats a reply. It should grow smoothly, then level off.", both("kl"))
@@ -220,7 +222,7 @@ KINDS = {
             Figure("accuracy", "Accuracy"),
             Figure("reward_margin", "Reward margin"),
             KL,
-            Figure("length_drift", "Length drift", "tokens a reply, against the starting model"),
+            Figure("length_drift", "Length drift", "tokens a reply, against the starting model", None),
         ],
         charts=[
             Chart("Accuracy", "How often the chosen reply has gained more than the rejected one.", both("accuracy")),
@@ -288,7 +290,15 @@ KINDS = {
         makes=None,
         title="Evaluation",
         summary="Test a reward model on pairs or thumbs or, with a judge, a policy.",
-        figures=[*REWARD_MODEL_FIGURES, *JUDGED, KL, REPLY_LENGTH],
+        figures=[
+            Figure("accuracy_gain", "Accuracy gain", "over the baseline"),
+            Figure("win_rate", "Win rate", "against the baseline"),
+            Figure("controlled_win_rate", "Win rate at equal length"),
+            *REWARD_MODEL_FIGURES,
+            *JUDGED,
+            KL,
+            REPLY_LENGTH,
+        ],
     ),
 }
 
@@ -298,6 +308,12 @@ if TYPE_CHECKING:
 else:
     JobKind = Literal[*KINDS]
     AnyJobSpec = Annotated[Union[*(kind.spec for kind in KINDS.values())], Field(discriminator="kind")]
+
+
+def headline(kind: str, metrics: Mapping[str, float]) -> Figure | None:
+    """The figure by which results of this kind are ranked. None where nothing was evaluated."""
+    figures = KINDS[kind].figures if kind in KINDS else []
+    return next((figure for figure in figures if figure.better and figure.name in metrics), None)
 
 
 def dataset_kinds(spec: JobSpec) -> tuple[DatasetKind, ...]:

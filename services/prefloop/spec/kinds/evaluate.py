@@ -1,5 +1,6 @@
 """The spec of an `evaluate` job."""
 
+from collections.abc import Iterator
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -7,7 +8,7 @@ from pydantic import Field, model_validator
 from prefloop.spec.base import Name, field_error
 from prefloop.spec.data import EvaluationData
 from prefloop.spec.jobs import JobSpec
-from prefloop.spec.model import ModelSpec
+from prefloop.spec.model import ModelName, ModelSpec
 from prefloop.spec.rewards import RewardSpec
 from prefloop.spec.train import EvaluationSpec, GenerationSpec
 
@@ -23,11 +24,14 @@ _ONLY_FOR_TRAINING = {
 
 class EvaluateJob(JobSpec):
     kind: Literal["evaluate"]
-    """Evaluate a reward model on pairs or labels or, given a `judge`, a policy against its starting model."""
+    """Evaluate a reward model on pairs or labels or, given a `judge`, a policy."""
     name: Name = "evaluate"
     """The job's name. Nothing is published."""
     model: ModelSpec
     """The model to evaluate, and how to load it."""
+    baseline: ModelName | None = None
+    """A model of the same kind to compare it with, on the same rows. It is named like `model.base`, and reads text in
+    its own way. Left out: a policy's starting model."""
     data: EvaluationData
     """The data to evaluate on."""
     label: str | None = Field(None, max_length=200)
@@ -67,6 +71,11 @@ class EvaluateJob(JobSpec):
             )
             raise field_error("resources.strategy", f"{reason} Use `ddp`.")
         return self
+
+    def named_models(self) -> Iterator[tuple[str, str]]:
+        yield from super().named_models()
+        if self.baseline:
+            yield "baseline", self.baseline
 
     def prompt_sampling(self) -> GenerationSpec | None:
         return self.generation if self.judge else None

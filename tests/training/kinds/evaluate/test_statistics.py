@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from prefloop.data.tally import count_words
-from prefloop_worker.training.core.intervals import share_interval
+from prefloop.intervals import share_interval
 from prefloop_worker.training.kinds.reward_model import statistics
 from prefloop_worker.training.kinds.reward_model.plots import calibration_figure, gap_figure, png
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from prefloop.intervals import share_interval, wilson_interval
 from prefloop.spec.rewards import RewardSpec
-from prefloop_worker.training.core.intervals import share_interval, wilson_interval
 from prefloop_worker.training.policy.scores import Scores, as_tensor
 
 

@@ -1,13 +1,13 @@
 """Evaluating a policy: a judge's score for its replies, and their win rate against its starting model's."""
 
 from prefloop.errors import NotFound
+from prefloop.intervals import wilson_interval
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.loading.inference import load_policy
 from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop.storage.sources import resolve_base
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource
-from prefloop_worker.training.core.intervals import wilson_interval
 from prefloop_worker.training.core.models import (
     StartingModel,
     find_finished_model,

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from prefloop_worker.training.core.intervals import wilson_interval
+from prefloop.intervals import wilson_interval
 from prefloop_worker.training.kinds.reward_model.statistics import (
     CalibrationBin,
     Floats,

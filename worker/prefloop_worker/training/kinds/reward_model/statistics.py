@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from prefloop_worker.training.core.intervals import Floats
+from prefloop.intervals import Floats
 
 FEW_PROMPTS = 30
 """Below this many prompts a resampled interval covers the truth less often than it claims."""

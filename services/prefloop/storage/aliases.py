@@ -1,0 +1,31 @@
+"""A model's aliases as a file, for the services that have no database. The database holds the record."""
+
+from pydantic import BaseModel
+
+from prefloop.errors import NotFound
+from prefloop.files import read_record, write_record
+from prefloop.storage.layout import Layout
+
+
+class _Aliases(BaseModel):
+    format_version: int = 1
+    versions: dict[str, int]
+
+
+def read_aliases(layout: Layout, name: str) -> dict[str, int]:
+    try:
+        return read_record(layout.aliases(name), _Aliases).versions
+    except FileNotFoundError:
+        return {}
+
+
+def write_aliases(layout: Layout, name: str, versions: dict[str, int]) -> None:
+    write_record(layout.aliases(name), _Aliases(versions=versions))
+
+
+def no_such_alias(name: str, alias: str, known: list[str]) -> NotFound:
+    others = f"Its aliases are {', '.join(known)}. " if known else ""
+    return NotFound(
+        f"{name} has no alias {alias}. {others}`prefloop models alias {name}@VERSION {alias}` makes it.",
+        code="model_not_found",
+    )
