@@ -9,8 +9,10 @@ from fastapi.responses import FileResponse
 from prefloop.data.limits import Limits
 from prefloop.jobs.registry import datasets
 from prefloop.jobs.store import Store
+from prefloop.spec.audit import AuditPage, AuditRequest
 from prefloop.spec.records import Dataset, Page
 from prefloop.storage.datasets import StoredDataset
+from prefloop_api.audit import audit_page
 from prefloop_api.dependencies import After, CurrentStore, IdempotencyKey, Limit
 from prefloop_api.openapi import UPLOAD_BODY
 from prefloop_api.uploads import Upload, read_form, reporting_full_disk, store_upload
@@ -68,6 +70,12 @@ def download_dataset(store: CurrentStore, dataset_id: str) -> FileResponse:
     """All canonical rows, as JSON Lines."""
     rows = _stored(store, dataset_id).rows_file
     return FileResponse(rows, media_type="application/jsonl", filename=f"{dataset_id}.jsonl")
+
+
+@router.post("/{dataset_id}/audit")
+def audit_dataset(request: Request, store: CurrentStore, dataset_id: str, body: AuditRequest) -> AuditPage:
+    """Score a page of pairs or labels with a published reward model, to find the labels that it contradicts."""
+    return audit_page(store, request.app.state.rewards, _stored(store, dataset_id), body)
 
 
 @router.delete("/{dataset_id}", status_code=204)

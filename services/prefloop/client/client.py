@@ -1,35 +1,38 @@
 """The client of the API and the reward server."""
 
+import hashlib
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, Self, Unpack
 
-import httpx
-
 from prefloop.client.aliases import AliasCalls
-from prefloop.client.calls import once, record_id
+from prefloop.client.audit import audit_pages, summarize
+from prefloop.client.calls import record_id
 from prefloop.client.chat import ChatOptions, MessagesLike
+from prefloop.client.comparison import Comparison, compare
 from prefloop.client.downloads import unpack
 from prefloop.client.feedback import FeedbackCalls
 from prefloop.client.following import JobFailed, follow_job, follow_log, read_update
 from prefloop.client.progress import show_progress
 from prefloop.client.rounds import RoundCalls
 from prefloop.client.scoring import InputLike, PromptLike, ReplyLike, RewardClient, ScoreOptions
-from prefloop.client.specs import SpecLike, load_spec, with_dataset_ids
-from prefloop.client.transport import ClientSettings, NoAnswer, Transport, path
+from prefloop.client.submitting import UNHURRIED, OnUpload, SubmitCalls
+from prefloop.client.transport import ClientSettings, Transport, path
 from prefloop.client.trl import RewardFunction
-from prefloop.client.uploads import Data, LocalData, form_fields, open_data
-from prefloop.errors import InvalidInput, PrefloopError
+from prefloop.client.uploads import Data
+from prefloop.errors import InvalidInput, NotFound, PrefloopError
 from prefloop.files import require_free_folder
+from prefloop.spec.audit import Audit, AuditPage
 from prefloop.spec.chat import ChatChunk, ChatCompletion
 from prefloop.spec.records import (
     Artifact,
     Checkpoint,
     Dataset,
-    DryRun,
     Job,
     JobEvent,
     JobStatus,
@@ -37,15 +40,13 @@ from prefloop.spec.records import (
     Model,
     ModelVersion,
     Page,
+    Publication,
     Worker,
 )
 from prefloop.spec.scoring import RankResponse, ScoreResponse
 
-# Reading an upload, rendering a preview or copying a checkpoint takes as long as its size demands.
-_UNHURRIED = httpx.Timeout(None, connect=10)
 
-
-class Client(AliasCalls, FeedbackCalls, RoundCalls):
+class Client(SubmitCalls, AliasCalls, FeedbackCalls, RoundCalls):
     """Addresses and the key default to PREFLOOP_URL, PREFLOOP_REWARD_URL and PREFLOOP_API_KEY.
 
     A call that meets a busy or absent server is tried `retries` more times, where that cannot do a thing twice.
@@ -70,15 +71,6 @@ class Client(AliasCalls, FeedbackCalls, RoundCalls):
 
     # Datasets
 
-    def upload(
-        self, data: Data, *, name: str | None = None, idempotency_key: str | None = None, **options: Any
-    ) -> Dataset:
-        """Upload a file, a list of dicts or a `datasets.Dataset`. `options` are intake options, such as `columns`."""
-        fields = form_fields(options) | ({"name": name} if name else {})
-        with open_data(data) as file:
-            form = {"files": {"file": file}, "data": fields, "headers": once(idempotency_key)}
-            return self._api.call("POST", path("datasets"), Dataset, timeout=_UNHURRIED, **form)
-
     def list_datasets(self, *, limit: int | None = None) -> list[Dataset]:
         return self._list(path("datasets"), Dataset, limit)
 
@@ -89,30 +81,37 @@ class Client(AliasCalls, FeedbackCalls, RoundCalls):
         """Canonical rows, each with its `id` and its `line` in the uploaded file."""
         return self._list(path("datasets", record_id(dataset), "rows"), dict[str, Any], limit)
 
-    def delete_dataset(self, dataset: str | Dataset) -> None:
-        self._api.send("DELETE", path("datasets", record_id(dataset)), repeatable=False)
+    def audit(
+        self,
+        dataset: Dataset | Data,
+        model: str,
+        *,
+        limit: int | None = 100,
+        on_page: Callable[[AuditPage], None] | None = None,
+        on_upload: OnUpload = None,
+        **options: Any,
+    ) -> Audit:
+        """The `limit` pairs or labels that a published reward model contradicts most firmly.
+
+        Local data is uploaded with the intake `options`, and deleted again.
+        """
+        if limit is not None and limit < 1:
+            raise InvalidInput("limit: Give 1 or more, or None for all.", param="limit")
+        if isinstance(dataset, Dataset) or (isinstance(dataset, str) and re.fullmatch(r"ds_[0-9A-Za-z]+", dataset)):
+            for name in options:
+                raise InvalidInput(f"{name}: This is for reading a file, and a dataset has been read. Remove it.")
+            return summarize(audit_pages(self._api, record_id(dataset), model), limit, on_page)
+        version = self.get_version(model)  # a mistyped name is found before a long upload
+        uploaded = self.upload(dataset, **options)
+        try:
+            if on_upload:
+                on_upload(uploaded)
+            return self.audit(uploaded, version.id, limit=limit, on_page=on_page)
+        finally:
+            with suppress(PrefloopError):
+                self.delete_dataset(uploaded)
 
     # Jobs
-
-    def submit(
-        self,
-        spec: SpecLike,
-        *,
-        after: Sequence[str | Job] = (),
-        idempotency_key: str | None = None,
-        on_upload: Callable[[Dataset], None] | None = None,
-    ) -> Job:
-        """Queue a job from a dict or a YAML or JSON file, first uploading any local data that it names."""
-        with self._uploaded(spec, after, idempotency_key, on_upload, keep=True) as document:
-            return self._api.call("POST", path("jobs"), Job, body=document, headers=once(idempotency_key))
-
-    def dry_run(
-        self, spec: SpecLike, *, after: Sequence[str | Job] = (), on_upload: Callable[[Dataset], None] | None = None
-    ) -> DryRun:
-        """Check a spec and show what the model would see. It leaves nothing on the server."""
-        with self._uploaded(spec, after, None, on_upload, keep=False) as document:
-            params = {"dry_run": True}
-            return self._api.call("POST", path("jobs"), DryRun, body=document, params=params, timeout=_UNHURRIED)
 
     def wait(
         self, job: str | Job, *, progress: bool = True, timeout_seconds: float | None = None, check: bool = True
@@ -150,6 +149,12 @@ class Client(AliasCalls, FeedbackCalls, RoundCalls):
     def get_job(self, job: str | Job) -> Job:
         return self._api.call("GET", path("jobs", record_id(job)), Job)
 
+    def compare_jobs(self, jobs: Sequence[str | Job]) -> Comparison:
+        """The fields in which their specs differ, their results as of now, and which is best."""
+        ids = dict.fromkeys(map(record_id, [jobs] if isinstance(jobs, str) else jobs))
+        digest = cache(self._rows_digest)
+        return compare([self.get_job(each) for each in ids], lambda datasets: len(set(map(digest, datasets))) == 1)
+
     def metrics(self, job: str | Job, *names: str, max_points: int | None = None) -> dict[str, MetricSeries]:
         """The named curves, or all: whole, unless `max_points` thins them."""
         params = {"name": names, "max_points": max_points or 0}
@@ -173,11 +178,11 @@ class Client(AliasCalls, FeedbackCalls, RoundCalls):
     def list_checkpoints(self, job: str | Job) -> list[Checkpoint]:
         return self._list(path("jobs", record_id(job), "checkpoints"), Checkpoint)
 
-    def publish(self, job: str | Job, *, step: int | None = None, name: str | None = None) -> ModelVersion:
+    def publish(self, job: str | Job, *, step: int | None = None, name: str | None = None) -> Publication:
         """Publish a kept checkpoint: by default the best, under the job's name."""
         body = {"step": step, "name": name}
         return self._api.call(
-            "POST", path("jobs", record_id(job), "publish"), ModelVersion, body=body, timeout=_UNHURRIED
+            "POST", path("jobs", record_id(job), "publish"), Publication, body=body, timeout=UNHURRIED
         )
 
     def cancel(self, job: str | Job) -> Job:
@@ -272,35 +277,11 @@ class Client(AliasCalls, FeedbackCalls, RoundCalls):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    @contextmanager
-    def _uploaded(
-        self,
-        spec: SpecLike,
-        after: Sequence[str | Job],
-        key: str | None,
-        on_upload: Callable[[Dataset], None] | None,
-        *,
-        keep: bool,
-    ) -> Iterator[dict[str, Any]]:
-        """The spec with its local data uploaded. The uploads are deleted again unless a job may have been made."""
-        document, folder = load_spec(spec, [record_id(job) for job in after])
-        uploads: list[Dataset] = []
-
-        def upload(local: LocalData) -> str:
-            # With the caller's key, a repeated call finds the same datasets, and so sends the very same spec.
-            upload_key = key and f"{key[:240]}/data-{len(uploads)}"
-            uploads.append(self.upload(local.data, idempotency_key=upload_key, **local.options))
-            if on_upload:
-                on_upload(uploads[-1])
-            return uploads[-1].id
-
-        try:
-            yield with_dataset_ids(document, folder, upload)
-        except PrefloopError as error:
-            # Under the caller's key, the datasets may belong to a job that an earlier call made.
-            keep = keep and (isinstance(error, NoAnswer) or key is not None)
-            raise
-        finally:
-            for dataset in [] if keep else uploads:
-                with suppress(PrefloopError):
-                    self.delete_dataset(dataset)
+    def _rows_digest(self, dataset_id: str) -> str:
+        """A deleted dataset equals only itself."""
+        digest = hashlib.sha256()
+        with suppress(NotFound), self._api.stream(path("datasets", dataset_id, "download")) as response:
+            for chunk in response.iter_bytes():
+                digest.update(chunk)
+            return digest.hexdigest()
+        return dataset_id

@@ -4,9 +4,11 @@ from typing import Annotated, Any
 
 import typer
 
+from prefloop.cli.commands.audit_report import print_audit, scoring_progress
 from prefloop.cli.commands.data_report import print_report
 from prefloop.cli.commands.intake_flags import File, intake_options, with_intake_flags
 from prefloop.cli.commands.remote import Limit, Yes, confirm_deletion, connect
+from prefloop.cli.commands.submit_report import report_upload
 from prefloop.cli.output import JsonFlag, print_json, print_list
 from prefloop.spec.records import Dataset
 from prefloop.terminal import plain
@@ -45,6 +47,22 @@ def upload(
     options = intake_options(flags).model_dump(exclude_defaults=True)
     with connect() as client:
         (print_json if as_json else _print_dataset)(client.upload(file, name=name, **options))
+
+
+@app.command()
+@with_intake_flags
+def audit(
+    dataset: Annotated[str, typer.Argument(metavar="DATASET", help="A dataset's id, or a file of pairs or thumbs.")],
+    model: Annotated[str, typer.Option(help="A published reward model.")],
+    limit: Limit = 20,
+    as_json: JsonFlag = False,
+    **flags: Any,
+) -> None:
+    """List the labels that a reward model contradicts most firmly, which are the likeliest to be wrong."""
+    options = intake_options(flags).model_dump(exclude_defaults=True)
+    with connect() as client, scoring_progress() as advance:
+        found = client.audit(dataset, model, limit=limit or None, on_page=advance, on_upload=report_upload, **options)
+    (print_json if as_json else print_audit)(found)
 
 
 @app.command()

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from prefloop.cli.commands.comparison_report import print_comparison
 from prefloop.cli.commands.remote import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json, print_list
 from prefloop.client import Client, JobFailed
@@ -61,6 +62,15 @@ def show(job_id: JobId, as_json: JsonFlag = False) -> None:
         }
         | _result(job)
     )
+
+
+@app.command()
+def compare(
+    job_ids: Annotated[list[str], typer.Argument(metavar="JOB...", help="The jobs' ids.")], as_json: JsonFlag = False
+) -> None:
+    """Show how jobs' specs and results differ, and mark the best."""
+    with connect() as client:
+        (print_json if as_json else print_comparison)(client.compare_jobs(job_ids))
 
 
 @app.command()
@@ -136,7 +146,15 @@ def publish(
     if as_json:
         print_json(version)
     else:
-        print(version.id)
+        print(version.id, flush=True)
+    if not version.is_new:
+        err.print(
+            f"This checkpoint was already published as {version.id}, so nothing has changed: `{version.name}` still "
+            f"means {version.newest}. To go back to a version, point an alias at it with `prefloop models alias "
+            f"{version.id} ALIAS`, or undo a move with `prefloop models rollback {version.name} ALIAS`.",
+            style="yellow",
+            soft_wrap=True,
+        )
 
 
 @app.command()
@@ -172,7 +190,8 @@ def _result(job: Job) -> dict[str, object]:
     metrics = job.result.metrics
     figures = {name: value for name, value in metrics.items() if name not in (ESTIMATED, PEAK, PEAK_RESIDENT)}
     memory = memory_sentence(metrics) if metrics.keys() & {PEAK, PEAK_RESIDENT} else None
-    return {"Model": job.result.model, "Memory": memory, **figures}
+    promotion = job.result.promotion and job.result.promotion.message
+    return {"Model": job.result.model, "Promotion": promotion, "Memory": memory, **figures}
 
 
 def workers(as_json: JsonFlag = False) -> None:

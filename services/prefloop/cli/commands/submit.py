@@ -1,94 +1,104 @@
 """`prefloop submit`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
-import yaml
 
-from prefloop.cli.commands.estimate_report import print_estimate
+from prefloop.cli.commands.comparison_report import print_comparison
 from prefloop.cli.commands.jobs import watch_to_the_end
 from prefloop.cli.commands.remote import connect
-from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json
-from prefloop.spec.preview import DatasetPreview
-from prefloop.spec.records import Dataset, DryRun
+from prefloop.cli.commands.submit_report import print_dry_run, print_sweep_dry_run, report_upload
+from prefloop.cli.output import JsonFlag, err, print_json
+from prefloop.client import Client
+from prefloop.client.grid import MOST_POINTS, Point, describe_point, grid_points
+from prefloop.errors import PrefloopError, SpecError
+from prefloop.spec.documents import read_document
+from prefloop.spec.records import Job
 from prefloop.terminal import plain
+
+SetFlag = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="PATH=VALUE", help="Change a field, like train.epochs=2. Repeatable."),
+]
+SweepFlag = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATH=A,B,C", help=f"Queue a job for each value. Repeatable, up to {MOST_POINTS} jobs."),
+]
 
 
 def submit(
     spec: Annotated[Path, typer.Argument(help="A YAML or JSON file. Paths in it are relative to its folder.")],
+    changes: SetFlag = None,
+    sweep: SweepFlag = None,
     wait: Annotated[bool, typer.Option("--wait", help="Follow the job, and fail if it does.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the text and the memory; queue nothing.")] = False,
     after: Annotated[list[str] | None, typer.Option(help="Start once this job has succeeded. Repeatable.")] = None,
     idempotency_key: Annotated[str | None, typer.Option(help="Repeating a submission with it makes one job.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Queue a job, uploading the local files that its spec names. Prints the job's id."""
+    """Queue a job or a sweep, uploading the local files that its spec names. Prints each job's id."""
+    grid, overrides = _read_fields("--sweep", sweep, "[{}]"), _read_fields("--set", changes, "{}")
+    options: dict[str, Any] = {"overrides": overrides, "after": after or (), "on_upload": report_upload}
     with connect() as client:
-        if dry_run:
-            checked = client.dry_run(spec, after=after or (), on_upload=_report_upload)
-            (print_json if as_json else _print_dry_run)(checked)
-            return
-        job = client.submit(spec, after=after or (), idempotency_key=idempotency_key, on_upload=_report_upload)
-        if not as_json:
-            print(job.id, flush=True)
-        if wait:
-            watch_to_the_end(client, job.id, as_json=as_json)
-        elif as_json:
-            print_json(job)
+        if dry_run and grid:
+            runs = client.dry_run_sweep(spec, grid, **options)
+            print_json(runs) if as_json else print_sweep_dry_run(grid_points(grid), runs)
+        elif dry_run:
+            (print_json if as_json else print_dry_run)(client.dry_run(spec, **options))
+        elif grid:
+            report = None if as_json else _report_queued
+            jobs = client.sweep(spec, grid, idempotency_key=idempotency_key, on_queued=report, **options)
+            _follow_sweep(client, jobs, wait=wait, as_json=as_json)
         else:
-            err.print(f"Follow it with: prefloop jobs watch {job.id}", style="dim", soft_wrap=True)
+            _follow(client, client.submit(spec, idempotency_key=idempotency_key, **options), wait=wait, as_json=as_json)
 
 
-def _report_upload(dataset: Dataset) -> None:
-    reasons = ", ".join(f"{skipped.count:,} {skipped.reason}" for skipped in dataset.skipped_by_reason)
-    left_out = f"; {dataset.skipped:,} left out ({reasons})" if dataset.skipped else ""
-    err.print(plain(f"{dataset.name}: {dataset.rows:,} {dataset.kind}{left_out}."), soft_wrap=True)
-    for note in dataset.notes:
-        err.print(plain(note), style="yellow", soft_wrap=True)
+def _read_fields(flag: str, assignments: list[str] | None, form: str) -> dict[str, Any]:
+    """Each value is put into `form`, and read as a spec would be."""
+    fields: dict[str, Any] = {}
+    for assignment in assignments or ():
+        path, _, text = (part.strip() for part in assignment.partition("="))
+        if not path or not text:
+            raise SpecError(f"{flag} {assignment:.80}: Write it as path=value. For no value, write null.")
+        if path in fields:
+            raise SpecError(f"{flag} {path:.80}: This is given twice. Give it once.")
+        try:
+            fields[path] = read_document(form.format(text).encode(errors="surrogateescape"))
+        except SpecError as error:
+            problem = error.message.replace("The spec is", "This is")
+            raise SpecError(f"{flag} {assignment:.80}: {problem} Text with punctuation goes in quotes.") from error
+    return fields
 
 
-def _print_dry_run(checked: DryRun) -> None:
-    out.print("The spec, with its defaults", style="bold")
-    print(plain(yaml.safe_dump(checked.spec, sort_keys=False, allow_unicode=True, default_flow_style=None)))
-    if preview := checked.preview:
-        print_fields(
-            {
-                "Model": preview.model,
-                "Revision": preview.revision,
-                "Format": preview.format,
-                "Max length": preview.max_length,
-                "New tokens": " ".join(preview.new_tokens),
-            }
-        )
-        for dataset in preview.datasets:
-            _print_dataset(dataset)
-    if checked.estimate:
-        out.print()
-        print_estimate(checked.estimate)
-        out.print()
-    for warning in checked.warnings:
-        out.print(f"Warning: {plain(warning)}", style="yellow", soft_wrap=True)
-    for each in checked.unchecked:
-        out.print(plain(f"Not checked: {each.field}: {each.reason}"), soft_wrap=True)
-    out.print("\nNothing was queued.")
+def _follow(client: Client, job: Job, *, wait: bool, as_json: bool) -> None:
+    if not as_json:
+        print(job.id, flush=True)
+    if wait:
+        watch_to_the_end(client, job.id, as_json=as_json)
+    elif as_json:
+        print_json(job)
+    else:
+        err.print(f"Follow it with: prefloop jobs watch {job.id}", style="dim", soft_wrap=True)
 
 
-def _print_dataset(dataset: DatasetPreview) -> None:
-    out.print(f"\n{dataset.field}", style="bold")
-    out.print(plain(dataset.summary), soft_wrap=True)
-    where = dataset.report.position if dataset.report else "line"
-    if dataset.report and dataset.report.long_lines:
-        lines = dataset.report.long_lines
-        out.print(f"Too long: {where} {', '.join(map(str, lines[:20]))}{', …' * (len(lines) > 20)}", soft_wrap=True)
-    for example in dataset.examples:
-        for text in example.texts:
-            cut = f", {text.prompt_cut + text.reply_cut} cut" if text.prompt_cut or text.reply_cut else ""
-            out.print(f"\n{where} {example.line}, {text.part} ({text.tokens} tokens{cut})", style="dim")
-            out.print(plain(text.prompt), end="", soft_wrap=True)
-            for stretch in text.stretches:  # marked, so that it shows without colour too
-                shown = f"⟦{stretch.text}⟧" if stretch.counts else stretch.text
-                out.print(plain(shown), style="green" if stretch.counts else None, end="", soft_wrap=True)
-            out.print("" if text.stretches else plain(text.reply), style="green", soft_wrap=True)
-    if any(text.stretches for example in dataset.examples for text in example.texts):
-        out.print("The loss falls on the tokens in ⟦ ⟧.", style="dim")
+def _report_queued(job: Job, point: Point) -> None:
+    print(job.id, flush=True)
+    err.print(plain(f"  {job.name}: {describe_point(point)}"), style="dim", soft_wrap=True)
+
+
+def _follow_sweep(client: Client, jobs: list[Job], *, wait: bool, as_json: bool) -> None:
+    command = f"prefloop jobs compare {' '.join(job.id for job in jobs)}"
+    try:
+        jobs = [client.wait(job, check=False) for job in jobs] if wait else jobs
+    except KeyboardInterrupt:
+        err.print(f"The jobs go on. To see how they stand: {command}", soft_wrap=True)
+        raise
+    if as_json:
+        print_json(jobs)
+    elif wait:
+        print_comparison(client.compare_jobs(jobs))
+    else:
+        err.print(f"Compare them with: {command}", style="dim", soft_wrap=True)
+    if wait and (failed := [job.id for job in jobs if job.status != "succeeded"]):
+        raise PrefloopError(f"{len(failed)} of {len(jobs)} jobs did not succeed: {' '.join(failed)}.")

@@ -1,0 +1,84 @@
+"""An audit's progress and findings, for the terminal."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.progress import MofNCompleteColumn, Progress
+
+from prefloop.cli.output import err, out, print_table
+from prefloop.spec.audit import Audit, AuditPage, Contradiction
+from prefloop.spec.rows import LabelRow, message_text, replies_of, reply_text
+from prefloop.terminal import plain
+
+_SHOWN_CHARACTERS = 100
+_SHOWN_LINES = 20
+_LINE_EVERY_SECONDS = 15
+
+
+@contextmanager
+def scoring_progress() -> Iterator[Callable[[AuditPage], None]]:
+    """A bar on stderr. In a log, it is a line now and then."""
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=err, transient=True, disable=not err.is_interactive) as bar:
+        task, last_printed = bar.add_task("Scoring", total=None), time.monotonic()
+
+        def advance(page: AuditPage) -> None:
+            nonlocal last_printed
+            bar.update(task, total=page.rows, advance=len(page.data))
+            if bar.disable and page.has_more and time.monotonic() - last_printed > _LINE_EVERY_SECONDS:
+                err.print(f"Scored {page.data[-1].id:,} of {page.rows:,} rows.")
+                last_printed = time.monotonic()
+
+        yield advance
+
+
+def print_audit(audit: Audit) -> None:
+    if audit.findings:
+        columns = (audit.position.capitalize(), "By", "Trained on", "Part", "Score", "Text")
+        print_table(columns, (row for finding in audit.findings for row in _table_rows(finding)))
+        out.print()
+    scored, listed = audit.rows - audit.unscored.count, len(audit.findings)
+    more = f" The firmest {listed:,} are listed; --limit 0 lists all." * (listed < audit.contradicted)
+    out.print(f"{audit.model} contradicts {audit.contradicted:,} of {scored:,} {audit.kind}.{more}", soft_wrap=True)
+    if audit.threshold is not None:
+        out.print(f"A score above {audit.threshold:.4g} counts as desirable.", soft_wrap=True)
+    if not audit.trained_on and not audit.unknown_training:
+        out.print("It was trained on none of their prompts.")
+    for caveat in _caveats(audit):
+        out.print(plain(caveat), style="yellow", soft_wrap=True)
+
+
+def _table_rows(finding: Contradiction) -> Iterator[tuple[object, ...]]:
+    row = finding.row
+    prompt = row.prompt if isinstance(row.prompt, str) else "".join(map(message_text, row.prompt[-1:]))
+    yield finding.line, finding.strength, "yes" if finding.trained_on else "no", "prompt", "", _shortened(prompt)
+    parts = ["desirable" if row.label else "undesirable"] if isinstance(row, LabelRow) else ["chosen", "rejected"]
+    for part, score, reply in zip(parts, finding.scores, replies_of(row), strict=True):
+        yield "", "", "", part, score, _shortened(reply_text(reply))
+
+
+def _shortened(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[: _SHOWN_CHARACTERS - 1]}…"
+
+
+def _caveats(audit: Audit) -> Iterator[str]:
+    if audit.trained_on:
+        yield (
+            f"It was trained on the prompts of {audit.trained_on:,} of the {audit.rows:,} rows, and hides any wrong "
+            "label that it has memorised. Audit with a model trained for one epoch at most, or on other prompts."
+        )
+    if audit.unknown_training:
+        yield (
+            f"It was trained on data that cannot be read any more ({', '.join(audit.unknown_training)}), so it may "
+            "have seen rows that are not marked."
+        )
+    if audit.prompts_cut or audit.responses_cut:
+        yield (
+            f"To fit the model, {audit.prompts_cut:,} replies were scored without their prompt's start, and "
+            f"{audit.responses_cut:,} without their own end."
+        )
+    if count := audit.unscored.count:
+        lines = ", ".join(map(str, audit.unscored.lines[:_SHOWN_LINES])) + ", …" * (count > _SHOWN_LINES)
+        yield f"{count:,} could not be scored, at {audit.position} {lines}. The first: {audit.unscored_reason}"
