@@ -14,6 +14,7 @@ from prefloop.logs import register_secrets
 from prefloop.serving.access import Role
 from prefloop.serving.app import base_app
 from prefloop.spec.documents import MAX_SPEC_BYTES
+from prefloop.spec.feedback import MAX_FEEDBACK_BYTES
 from prefloop_api.dashboard.routes import add_dashboard, dashboard_role
 from prefloop_api.openapi import DESCRIPTION, spec_components
 from prefloop_api.rounds.preparing import preparing_rounds
@@ -36,11 +37,16 @@ def create_app(settings: ApiSettings) -> FastAPI:
         description=DESCRIPTION,
         required_role=_required_role,
         check_ready=lambda: _check_ready(store),
-        body_limits={"/v1/datasets": settings.max_upload_bytes + _FORM_BYTES, "/v1/jobs": MAX_SPEC_BYTES},
+        body_limits={
+            "/v1/datasets": settings.max_upload_bytes + _FORM_BYTES,
+            "/v1/jobs": MAX_SPEC_BYTES,
+            "/v1/feedback/*": MAX_FEEDBACK_BYTES,
+        },
         more_schemas=spec_components,
         lifespan=_lifespan,
     )
     app.state.store = store
+    app.state.posting_turns = feedback.posting_turns(store)
     app.state.rewards = RewardClient(settings.reward_url, settings.api_key_text, retries=1)
     app.state.registry.register(StoreCollector(store))
     for module in (datasets, jobs, job_outputs, models, aliases, feedback, rounds, operations):

@@ -12,6 +12,7 @@ from prefloop.checks.rewards import check_reward_renderer
 from prefloop.checks.thinking import thinking_warning
 from prefloop.errors import DataError, PrefloopError
 from prefloop.estimate.rows import KnownRows, read_rows
+from prefloop.jobs.feedback.snapshots import Snapshots
 from prefloop.jobs.store import Store
 from prefloop.rendering.loading import find_tokenizer, load_renderer
 from prefloop.rendering.renderer import Renderer
@@ -57,8 +58,9 @@ class _Sample:
     has_transcripts: bool
 
 
-def dry_run(store: Store, spec: JobSpec) -> DryRun:
-    inspection = Inspection(store, spec, asks_hub=True, reading_seconds=READING_SECONDS / 2)
+def dry_run(store: Store, snapshots: Snapshots) -> DryRun:
+    spec = snapshots.spec
+    inspection = Inspection(store, snapshots, asks_hub=True, reading_seconds=READING_SECONDS / 2)
     inspection.run()
     start, preview = _preview(store, spec, inspection) or (None, None)
     if start and isinstance(spec, PpoJob) and spec.ppo.critic and not inspection.awaited(spec.ppo.critic):
@@ -88,19 +90,19 @@ def _preview(store: Store, spec: JobSpec, inspection: Inspection) -> tuple[Start
             return None
     with inspection.reading("model.base"):
         start = load_start(spec, store.settings)
-        return start, preview_job(spec, start, _datasets(store, spec), store.settings)
+        return start, preview_job(spec, start, _datasets(spec, inspection), store.settings)
     inspection.warnings.append("There is no preview, since the model's files cannot be fetched. Try again later.")
     return None
 
 
-def _datasets(store: Store, spec: JobSpec) -> dict[str, StoredDataset]:
-    return {field: StoredDataset(store.layout.dataset(id_)) for field, id_ in spec.datasets() if isinstance(id_, str)}
+def _datasets(spec: JobSpec, inspection: Inspection) -> dict[str, StoredDataset]:
+    return {field: inspection.dataset(field, id_) for field, id_ in spec.datasets() if isinstance(id_, str)}
 
 
 def _estimate(store: Store, spec: JobSpec, start: Start, preview: Preview, inspection: Inspection) -> Estimate | None:
     """What keeps a job from being estimated need not keep it from running."""
     try:
-        rows = read_rows(spec, _datasets(store, spec), start.renderer, MEASURING_SECONDS)
+        rows = read_rows(spec, _datasets(spec, inspection), start.renderer, MEASURING_SECONDS)
         _add_split(spec, preview, rows)
         estimate, warnings = estimate_for_workers(store, spec, start.source, rows)
     except PrefloopError as error:

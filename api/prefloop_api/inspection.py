@@ -17,6 +17,7 @@ from prefloop.checks.models import (
 )
 from prefloop.checks.rewards import check_reward_model, judge_warning, no_answer
 from prefloop.errors import ModelError, Unavailable
+from prefloop.jobs.feedback.snapshots import Snapshots
 from prefloop.jobs.registry.datasets import get_dataset
 from prefloop.jobs.store import Store
 from prefloop.rendering.limits import prompt_limit
@@ -29,6 +30,7 @@ from prefloop.spec.kinds.ppo import PpoJob
 from prefloop.spec.kinds.reward_model import RewardModelJob
 from prefloop.spec.preview import Unchecked
 from prefloop.spec.records import Job
+from prefloop.spec.report import DatasetReport
 from prefloop.spec.rows import LabelRow, PairRow, Row, prompt_key
 from prefloop.storage import hub
 from prefloop.storage.datasets import StoredDataset
@@ -43,7 +45,8 @@ _FEWEST_ROWS = 100
 class Inspection:
     """Raises what is certain to fail the job, and notes what it could not find out."""
 
-    def __init__(self, store: Store, spec: JobSpec, *, asks_hub: bool, reading_seconds: float) -> None:
+    def __init__(self, store: Store, snapshots: Snapshots, *, asks_hub: bool, reading_seconds: float) -> None:
+        spec, self.dataset = snapshots.spec, snapshots.dataset
         self._store, self._spec, self._settings = store, spec, store.settings
         self._asks_hub, self._reading_seconds = asks_hub, reading_seconds
         self._pinned: dict[str, str] = {}
@@ -152,12 +155,16 @@ class Inspection:
         if not isinstance(spec := self._spec, RewardModelJob):
             return
         desirable = undesirable = 0
-        for source, _ in spec.data.sources.values():
-            if not isinstance(source, str) or not (balance := get_dataset(self._store, source).class_balance):
+        for field, (source, _) in spec.data.sources.items():
+            if not isinstance(source, str) or not (balance := self._report(field, source).class_balance):
                 return  # it is not known to train on labels alone
             desirable, undesirable = desirable + balance.desirable, undesirable + balance.undesirable
         require_both_classes(desirable, undesirable)
         self.warnings += filter(None, [unused_options(spec)])
+
+    def _report(self, field: str, source: str) -> DatasetReport:
+        is_feedback = field in self._spec.data.feedback_sources()
+        return self.dataset(field, source).report if is_feedback else get_dataset(self._store, source)
 
     def _check_columns(self) -> None:
         spec, deadline = self._spec, time.monotonic() + self._reading_seconds
@@ -167,8 +174,7 @@ class Inspection:
                 if reward.column is None or not is_read:
                     continue
                 if isinstance(source, str):
-                    dataset = StoredDataset(self._store.layout.dataset(source))
-                    self._check_column(field, reward.column, name, dataset, deadline)
+                    self._check_column(field, reward.column, name, self.dataset(name, source), deadline)
                 else:
                     self.skip(f"{field}.column", f"{name} is a hub data set, whose columns are not known yet.")
 
@@ -194,9 +200,9 @@ class Inspection:
             self.warnings.append(f"{gap.message} The job fails if it comes to score that row.")
 
 
-def check_submission(store: Store, spec: JobSpec) -> None:
+def check_submission(store: Store, snapshots: Snapshots) -> None:
     """Quick, and never waits for the hub: it knows a hub model only from the cache."""
-    Inspection(store, spec, asks_hub=False, reading_seconds=0.1).run()
+    Inspection(store, snapshots, asks_hub=False, reading_seconds=0.1).run()
 
 
 def _first_of_each_prompt(spec: JobSpec, dataset: StoredDataset) -> Iterator[tuple[int, Row]]:

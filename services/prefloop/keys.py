@@ -1,5 +1,6 @@
 """The file of generated keys, which the services of one installation share."""
 
+import hmac
 import os
 import secrets
 import tempfile
@@ -16,6 +17,11 @@ class Keys(BaseModel):
     admin: str
     read: str
     score: str
+
+    @property
+    def rate(self) -> str:
+        """Derived one way from the admin key, so that a file from before there were rating keys has one too."""
+        return f"pl_rate_{hmac.digest(self.admin.encode(), b'rate', 'sha256')[:24].hex()}"
 
 
 def read_keys(path: Path) -> Keys | None:

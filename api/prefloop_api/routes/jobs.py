@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from prefloop.errors import InvalidInput
+from prefloop.jobs.feedback.snapshots import taking_snapshots
 from prefloop.jobs.queue import queries, transitions
 from prefloop.spec.documents import read_document
 from prefloop.spec.kinds import JobKind, parse_spec
@@ -16,6 +17,7 @@ from prefloop_api.inspection import check_submission
 from prefloop_api.openapi import SPEC_BODY
 from prefloop_api.release_1 import KNOWN_KINDS, FromRelease1, known_jobs
 from prefloop_api.spec_schema import spec_schema
+from prefloop_api.uploads import reporting_full_disk
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
 
@@ -46,11 +48,13 @@ def submit_job(
     spec = parse_spec(read_document(body))
     if only_check:
         response.status_code = 200
-        return dry_run(store, spec)
+        with reporting_full_disk(), taking_snapshots(store, spec) as snapshots:
+            return dry_run(store, snapshots)
     job = transitions.find_submitted(store, spec, key) if key else None
     if job is None:
-        check_submission(store, spec)
-        job = transitions.submit_job(store, spec, idempotency_key=key)
+        with reporting_full_disk(), taking_snapshots(store, spec) as snapshots:
+            check_submission(store, snapshots)
+            job = transitions.submit_job(store, snapshots.keep(), idempotency_key=key)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return job
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from prefloop.client.uploads import LocalData, find_local_data, form_fields, replace_local_data
 from prefloop.errors import NotFound, SpecError
-from prefloop.spec.data import MixedHubDataset
+from prefloop.spec.data import MixedFeedback, MixedHubDataset, is_collection_name
 from prefloop.spec.documents import MAX_SPEC_BYTES, read_document
 from prefloop.spec.kinds import parse_spec, require_mapping
 from prefloop.spec.reward_code import LONGEST_SOURCE
@@ -58,7 +58,17 @@ def with_dataset_ids(
 
         sources = [replace(place, source) for place, source in enumerate(mix["mix"])]
         spec = {**spec, "data": {**data, "train": {**mix, "mix": sources}}}
+    if isinstance(data, Mapping) and _names_a_collection(data.get("eval"), folder):
+        rest = {**spec, "data": {**spec["data"], "eval": None}}
+        rest = replace_local_data(rest, folder, upload, must_exist=must_exist)
+        return rest | {"data": rest["data"] | {"eval": data["eval"]}}
     return replace_local_data(spec, folder, upload, must_exist=must_exist)
+
+
+def _names_a_collection(held_out: Any, folder: Path) -> bool:
+    """`{feedback: week2.csv}` is an evaluation set named `feedback`, if there is such a file."""
+    name = held_out.get("feedback") if isinstance(held_out, Mapping) else None
+    return is_collection_name(name) and not (folder / str(name)).is_file()
 
 
 def _mix_of(train: Any) -> Mapping[str, Any] | None:
@@ -72,6 +82,8 @@ def _mix_of(train: Any) -> Mapping[str, Any] | None:
 
 
 def _names_a_source(entry: Any) -> bool:
+    if isinstance(entry, Mapping) and "feedback" in entry:  # which may also be a column of rows
+        return entry.keys() <= MixedFeedback.model_fields.keys()
     names = {"file", "hub", "dataset"}
     return (
         isinstance(entry, Mapping)

@@ -24,6 +24,7 @@ def local_job(path: Path, scratch: Path) -> Job:
     """Data files are read into `scratch`."""
     local = LocalSpec.read(path)
     spec, files, settings = local.spec, local.files, local.settings
+    feedback = spec.data.feedback_sources()
     try:
         with under("model.base"):
             source = resolve_model(local.base, settings, revision=spec.model.revision)
@@ -33,6 +34,8 @@ def local_job(path: Path, scratch: Path) -> Job:
     job = read_job(spec, source, find_critic(spec, settings), settings)
 
     def stored(field: str, name: str) -> StoredDataset | None:
+        if field in feedback:
+            return None
         if name not in files:
             return local.uploaded(name)
         data = files[name].data
@@ -40,7 +43,10 @@ def local_job(path: Path, scratch: Path) -> Job:
 
     rows = _rows(spec, source, settings, stored)
     absent = [each.data for each in files.values() if isinstance(each.data, Path) and not each.data.is_file()]
-    remarks = [*(f"There is no file {each}." for each in absent), rows.remark]
+    remarks = [f"There is no file {each}." for each in absent]
+    if feedback:
+        remarks.append("Feedback lies on the server, and `prefloop submit --dry-run` measures it.")
+    remarks.append(rows.remark)
     return replace(job, rows=replace(rows, remark=" ".join(remarks).strip()))
 
 

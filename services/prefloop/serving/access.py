@@ -95,13 +95,18 @@ class AccessMiddleware:
 
 
 def key_digests(settings: ServerSettings) -> dict[Role, bytes]:
-    keys = {Role.ADMIN: settings.api_key, Role.READ: settings.read_key, Role.SCORE: settings.score_key}
-    keys[Role.RATE] = settings.rate_key
+    keys = {
+        Role.ADMIN: settings.api_key,
+        Role.READ: settings.read_key,
+        Role.SCORE: settings.score_key,
+        Role.RATE: settings.rate_key,
+    }
+    weaker = "PREFLOOP_READ_KEY, PREFLOOP_SCORE_KEY and PREFLOOP_RATE_KEY"
     digests = {role: hashlib.sha256(key.get_secret_value().encode()).digest() for role, key in keys.items() if key}
     if digests and Role.ADMIN not in digests:
-        raise InvalidInput("PREFLOOP_READ_KEY and PREFLOOP_SCORE_KEY need an admin key too. Set PREFLOOP_API_KEY.")
+        raise InvalidInput(f"{weaker} need an admin key too. Set PREFLOOP_API_KEY.")
     if len(set(digests.values())) < len(digests):
-        raise InvalidInput("PREFLOOP_API_KEY, PREFLOOP_READ_KEY and PREFLOOP_SCORE_KEY must all differ.")
+        raise InvalidInput(f"PREFLOOP_API_KEY, {weaker} must all differ.")
     return digests
 
 

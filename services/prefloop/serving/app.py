@@ -39,7 +39,8 @@ def base_app(
     """An application with access control, limits, the error envelope, /healthz, /readyz and /metrics.
 
     `check_ready` raises `Unavailable` while the server cannot do its work. `body_limits` gives single paths a limit
-    other than `max_body_bytes`. `more_schemas` gives the OpenAPI schemas of bodies that routes read themselves.
+    other than `max_body_bytes`; a last segment of `*` stands for any.
+    `more_schemas` gives the OpenAPI schemas of bodies that routes read themselves.
     `app.state` holds `settings`, the Prometheus `registry`, and `draining`, an event that is set once
     the server has been told to stop.
     """

@@ -31,7 +31,8 @@ class LimitsMiddleware:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         headers = Headers(scope=scope)
-        limit = self._path_limits.get(scope["path"], self._max_body_bytes)
+        siblings_limit = self._path_limits.get(f"{scope['path'].rpartition('/')[0]}/*", self._max_body_bytes)
+        limit = self._path_limits.get(scope["path"], siblings_limit)
         length = headers.get("content-length", "")
         if length.isdecimal() and (len(length) > 18 or int(length) > limit):
             return await error_response(_too_large(limit))(scope, receive, send)
@@ -68,4 +69,4 @@ class _CheckedBody:
 
 
 def _too_large(limit: int) -> TooLarge:
-    return TooLarge(f"The request is larger than this server's limit of {limit:,} bytes. Send it in smaller parts.")
+    return TooLarge(f"The request is larger than this server's limit of {limit:,} bytes. Shorten or split it.")

@@ -17,3 +17,4 @@ class ServerSettings(Settings):
         super()._adopt(keys)
         self.read_key = self.read_key or SecretStr(keys.read)
         self.score_key = self.score_key or SecretStr(keys.score)
+        self.rate_key = self.rate_key or SecretStr(keys.rate)

@@ -1,19 +1,28 @@
 """The `data` section of a spec."""
 
 import re
-from typing import Annotated, Any, Literal, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
-from prefloop.spec.base import Count, Described, Name, Strict, suggest
+from prefloop.spec.base import NAME_PATTERN, Count, Described, Name, Strict, suggest
 from prefloop.spec.intake import IntakeOptions
 from prefloop.spec.model import ModelName, Revision
+from prefloop.spec.rows import optional
 
 LongRows = Literal["truncate", "drop", "error"]
 
+_DATASET_ID = re.compile(r"ds_[0-9A-Za-z]{1,64}")
+
+
+def is_collection_name(value: object) -> bool:
+    """Never a dataset's id, since `eval: {feedback: ds_…}` is an evaluation set that is named `feedback`."""
+    return isinstance(value, str) and bool(re.fullmatch(NAME_PATTERN, value)) and not _DATASET_ID.fullmatch(value)
+
 
 def _check_dataset_id(value: str) -> str:
-    if not re.fullmatch(r"ds_[0-9A-Za-z]{1,64}", value):
+    if not _DATASET_ID.fullmatch(value):
         raise ValueError(
             f"{value[:80]!r} is not a dataset id. Upload the file to POST /v1/datasets and give the id (ds_…), "
             "let `prefloop submit` upload it, or name a hub data set as {hub: owner/name}"
@@ -34,18 +43,36 @@ class HubDataset(IntakeOptions):
     """Read only this many rows from the start."""
 
 
+DatasetId = Annotated[str, AfterValidator(_check_dataset_id)]
+
+
+class FeedbackSource(Strict):
+    feedback: Name
+    """A feedback collection, which is read as it is when the job is submitted."""
+    snapshot: DatasetId | None = optional()
+    """The dataset that holds those rows. Each submission sets it anew; to read an old one, give its id alone."""
+
+
+def _is_feedback(value: Any) -> bool:
+    return isinstance(value, FeedbackSource) or (isinstance(value, dict) and "feedback" in value)
+
+
 def _source_tag(value: Any) -> str:
+    if _is_feedback(value):
+        return "<feedback>"
     return "<hub>" if isinstance(value, dict | HubDataset) else "<id>"
 
 
 def _sources_tag(value: Any) -> str:
-    hub_fields_only = isinstance(value, dict) and ("hub" in value or "split" in value)
-    return "<named>" if isinstance(value, dict) and not hub_fields_only else "<one>"
+    if not isinstance(value, dict) or "hub" in value or "split" in value:
+        return "<one>"
+    return "<one>" if is_collection_name(value.get("feedback")) else "<named>"
 
 
-DatasetId = Annotated[str, AfterValidator(_check_dataset_id)]
 DatasetSource = Annotated[
-    Annotated[DatasetId, Tag("<id>")] | Annotated[HubDataset, Tag("<hub>")],
+    Annotated[DatasetId, Tag("<id>")]
+    | Annotated[HubDataset, Tag("<hub>")]
+    | Annotated[FeedbackSource, Tag("<feedback>")],
     Discriminator(_source_tag),
 ]
 DatasetSources = Annotated[
@@ -68,14 +95,20 @@ class MixedDataset(Repeated):
     def _remedy_for(cls, unknown: str) -> str:
         if unknown == "file":
             return "Upload the file and give its id as `dataset`, or let `prefloop submit` upload it."
-        return suggest(unknown, ["dataset", "hub", "repeat"])
+        return suggest(unknown, ["dataset", "hub", "feedback", "repeat"])
 
 
 class MixedHubDataset(Repeated, HubDataset):
     pass
 
 
+class MixedFeedback(Repeated, FeedbackSource):
+    pass
+
+
 def _mixed_tag(value: Any) -> str:
+    if _is_feedback(value):
+        return "<feedback>"
     if isinstance(value, MixedHubDataset) or (isinstance(value, dict) and "hub" in value):
         return "<hub>"
     return "<dataset>" if isinstance(value, dict | MixedDataset) else "<id>"
@@ -84,7 +117,8 @@ def _mixed_tag(value: Any) -> str:
 MixedSource = Annotated[
     Annotated[DatasetId, Tag("<id>")]
     | Annotated[MixedDataset, Tag("<dataset>")]
-    | Annotated[MixedHubDataset, Tag("<hub>")],
+    | Annotated[MixedHubDataset, Tag("<hub>")]
+    | Annotated[MixedFeedback, Tag("<feedback>")],
     Discriminator(_mixed_tag),
 ]
 
@@ -140,6 +174,15 @@ class SourceCounts(Described):
         )
 
 
+_Entry = str | MixedDataset | HubDataset | FeedbackSource
+
+
+def _dataset_of(entry: _Entry) -> str | HubDataset:
+    if isinstance(entry, FeedbackSource):
+        return entry.snapshot or f"feedback:{entry.feedback}"  # before submission, a name that no dataset has
+    return entry.dataset if isinstance(entry, MixedDataset) else entry
+
+
 class _DataSpec(Strict):
     eval: DatasetSources | None = None
     """Held-out data: one dataset, or a map from names to several. The first one decides which checkpoint is best.
@@ -156,18 +199,34 @@ class _DataSpec(Strict):
         """The evaluation datasets by name. A single one is named `eval`."""
         if self.eval is None:
             return {}
-        return dict(self.eval) if isinstance(self.eval, dict) else {"eval": self.eval}
+        named = self.eval if isinstance(self.eval, dict) else {"eval": self.eval}
+        return {name: _dataset_of(entry) for name, entry in named.items()}
 
+    def feedback_sources(self) -> dict[str, FeedbackSource]:
+        """By the field that names each."""
+        return {field: entry for field, entry in self._entries() if isinstance(entry, FeedbackSource)}
 
-def _training_source(entry: str | MixedDataset | MixedHubDataset) -> TrainingSource:
-    if isinstance(entry, str):
-        return TrainingSource(entry)
-    return TrainingSource(entry.dataset if isinstance(entry, MixedDataset) else entry, entry.repeat)
+    def snapshots(self) -> dict[str, str]:
+        """The dataset that each feedback collection is read as."""
+        return {each.feedback: each.snapshot for each in self.feedback_sources().values() if each.snapshot}
+
+    def with_snapshots(self, snapshots: Mapping[str, str]) -> Self:
+        """A copy that has just these."""
+        data = self.model_copy(deep=True)
+        for source in data.feedback_sources().values():
+            source.snapshot = snapshots.get(source.feedback)
+        return data
+
+    def _entries(self) -> Iterator[tuple[str, _Entry]]:
+        if isinstance(self.eval, dict):
+            yield from ((f"data.eval.{name}", entry) for name, entry in self.eval.items())
+        elif self.eval is not None:
+            yield "data.eval", self.eval
 
 
 class TrainingData(_DataSpec):
     train: TrainingSources
-    """An uploaded dataset's id, a hub data set, or a mix of several. A list means a mix."""
+    """An uploaded dataset's id, a hub data set, a feedback collection, or a mix of several. A list means a mix."""
     eval_fraction: float = Field(0.05, ge=0, le=0.9)
     """The share of prompts to hold out when `eval` is left out. 0 turns evaluation off."""
     eval_split: Literal["stable", "exact"] = "stable"
@@ -177,9 +236,10 @@ class TrainingData(_DataSpec):
     @property
     def sources(self) -> dict[str, TrainingSource]:
         """The training datasets, by the field that names each."""
-        if not isinstance(self.train, Mix):
-            return {"data.train": TrainingSource(self.train)}
-        return {f"data.train.mix.{place}": _training_source(each) for place, each in enumerate(self.train.mix)}
+        return {
+            field: TrainingSource(_dataset_of(entry), entry.repeat if isinstance(entry, Repeated) else 1)
+            for field, entry in self._training_entries().items()
+        }
 
     @property
     def is_mix(self) -> bool:
@@ -188,6 +248,15 @@ class TrainingData(_DataSpec):
     @property
     def evaluates(self) -> bool:
         return self.eval is not None or self.eval_fraction > 0
+
+    def _training_entries(self) -> dict[str, _Entry]:
+        if not isinstance(self.train, Mix):
+            return {"data.train": self.train}
+        return {f"data.train.mix.{place}": entry for place, entry in enumerate(self.train.mix)}
+
+    def _entries(self) -> Iterator[tuple[str, _Entry]]:
+        yield from self._training_entries().items()
+        yield from super()._entries()
 
 
 class EvaluationData(_DataSpec):

@@ -12,7 +12,7 @@ from prefloop.errors import DataError, PrefloopError
 from prefloop.estimate.local_spec import LocalSpec, ingest_local
 from prefloop.spec.data import HubDataset, TrainingData
 from prefloop.spec.intake import IntakeOptions
-from prefloop.spec.rows import ROW_TYPES, Row, prompt_key
+from prefloop.spec.rows import ROW_TYPES, LabelRow, PairRow, Row, prompt_key
 from prefloop.storage.datasets import StoredDataset
 
 _ROWS_TO_READ = 200
@@ -78,6 +78,8 @@ def _from_hub(
 
 
 def _rows(local: LocalSpec, field: str, name: str, scratch: Path, limit: int | None) -> Iterator[tuple[str, Row]]:
+    if source := local.spec.data.feedback_sources().get(field):
+        return _posted(field, source.feedback, limit)
     stored = ingest_local(field, local.files[name], scratch / name) if name in local.files else local.uploaded(name)
     return _fetched(field, name, limit) if stored is None else _stored(field, stored)
 
@@ -85,6 +87,19 @@ def _rows(local: LocalSpec, field: str, name: str, scratch: Path, limit: int | N
 def _stored(field: str, dataset: StoredDataset) -> Iterator[tuple[str, Row]]:
     for index in range(len(dataset)):
         yield f"{dataset.report.origin.position} {dataset.line(index)} of {field}", dataset[index]
+
+
+def _posted(field: str, collection: str, limit: int | None) -> Iterator[tuple[str, Row]]:
+    try:
+        with Client(retries=1) as client:
+            rows = client.feedback_rows(collection, limit=limit)
+    except PrefloopError as error:
+        raise DataError(f"{field}: {error.message} {_REMEDY}", param=field) from error
+    if not rows:
+        raise DataError(f"{field}: All rows of {collection} were taken back. Post some. {_REMEDY}", param=field)
+    for row in rows:
+        kind = PairRow if row.label is None else LabelRow
+        yield f"line {row.line} of {field}", kind.model_validate(row.model_dump())
 
 
 def _fetched(field: str, dataset_id: str, limit: int | None) -> Iterator[tuple[str, Row]]:

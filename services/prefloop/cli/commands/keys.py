@@ -26,7 +26,7 @@ def keys(
     if quiet:
         return
     settings = ServerSettings(**overrides)  # type: ignore[arg-type]  # a variable that is set wins over the file
-    secrets = {"api_key": settings.api_key, "read_key": settings.read_key, "score_key": settings.score_key}
+    secrets = {name: getattr(settings, name) for name in ("api_key", "read_key", "score_key", "rate_key")}
     shown = {name: secret.get_secret_value() for name, secret in secrets.items() if secret}
     if as_json:
         print_json(shown)

@@ -1,6 +1,6 @@
 """The tables of feedback."""
 
-from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Table
+from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, Table
 
 from prefloop.jobs.db.tables import AnyText, metadata
 
@@ -25,6 +25,7 @@ feedback_rows = Table(
     Column("collection", AnyText, ForeignKey("feedback_collections.name"), nullable=False),
     Column("line", BigInteger, nullable=False),
     Column("content", AnyText),
+    Column("label", Boolean),
     # Digests of the Idempotency-Key, and of that key together with the row.
     Column("key_digest", AnyText),
     Column("row_digest", AnyText),

@@ -1,5 +1,6 @@
 """What a user does to a job: submit, cancel, resume, delete."""
 
+from collections.abc import Container
 from typing import Any
 
 from sqlalchemy import Connection, delete, insert, select, update
@@ -41,9 +42,12 @@ def find_submitted(store: Store, spec: JobSpec, idempotency_key: str) -> Job | N
 
 
 def check_references(store: Store, spec: JobSpec) -> None:
-    """What `submit_job` checks: that the uploaded datasets and the jobs in `after` exist, and that the kinds fit."""
+    """What `submit_job` checks: that the uploaded datasets and the jobs in `after` exist, and that the kinds fit.
+
+    Feedback is left out, since its snapshots become datasets only once all checks have passed.
+    """
     with store.database.read() as connection:
-        _check_references(connection, spec)
+        _check_references(connection, spec, unchecked=spec.data.feedback_sources())
 
 
 def cancel_job(store: Store, job_id: str) -> Job:
@@ -126,7 +130,7 @@ def _insert(connection: Connection, spec: JobSpec, key: str | None) -> str:
             priority=spec.priority,
             devices=spec.resources.devices,
             key_digest=None if key is None else digest(key),
-            spec_digest=digest(spec.model_dump(mode="json")),
+            spec_digest=digest(_as_asked(spec).model_dump(mode="json")),
             woken_at=Now(),
             created_at=Now(),
         )
@@ -141,13 +145,18 @@ def _insert(connection: Connection, spec: JobSpec, key: str | None) -> str:
 
 def _submitted(store: Store, connection: Connection, spec: JobSpec, key: str) -> Job | None:
     row = connection.execute(select(jobs).filter_by(key_digest=digest(key))).first()
-    if row and not _was_made_from(row, spec):
+    if row and not _was_made_from(row, _as_asked(spec)):
         raise Conflict(
             f"This Idempotency-Key made {row.id}, from another spec. Use a new key for a new job.",
             param="Idempotency-Key",
             code="idempotency_conflict",
         )
     return read_job(store, connection, row.id) if row else None
+
+
+def _as_asked(spec: JobSpec) -> JobSpec:
+    """A repeated request is the same one, although feedback has arrived since."""
+    return spec.model_copy(update={"data": spec.data.with_snapshots({})})
 
 
 def _was_made_from(job: AnyRow, spec: JobSpec) -> bool:
@@ -164,8 +173,8 @@ def _shaped_like(value: Any, stored: Any) -> Any:
     return value
 
 
-def _check_references(connection: Connection, spec: JobSpec) -> None:
-    _check_datasets(connection, spec)
+def _check_references(connection: Connection, spec: JobSpec, unchecked: Container[str] = ()) -> None:
+    _check_datasets(connection, spec, unchecked)
     known = set(connection.scalars(select(jobs.c.id).where(jobs.c.id.in_(spec.after))))
     for index, job_id in enumerate(spec.after):
         if job_id not in known:
@@ -173,9 +182,9 @@ def _check_references(connection: Connection, spec: JobSpec) -> None:
             raise SpecError(f"{field}: There is no job {job_id}. See `prefloop jobs list`.", param=field)
 
 
-def _check_datasets(connection: Connection, spec: JobSpec) -> None:
+def _check_datasets(connection: Connection, spec: JobSpec, unchecked: Container[str] = ()) -> None:
     for field, source in spec.datasets():
-        if not isinstance(source, str):
+        if not isinstance(source, str) or field in unchecked:
             continue
         report = connection.scalar(select(datasets.c.report).filter_by(id=source))
         if report is None:

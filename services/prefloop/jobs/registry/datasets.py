@@ -40,6 +40,12 @@ def create_dataset(
     return _dataset(earlier)
 
 
+def find_dataset(store: Store, idempotency_key: str) -> Dataset | None:
+    with store.database.read() as connection:
+        row = connection.execute(select(datasets).filter_by(key_digest=digest(idempotency_key))).first()
+    return _dataset(row) if row else None
+
+
 def get_dataset(store: Store, dataset_id: str) -> Dataset:
     with store.database.read() as connection:
         return _dataset(_row(connection, dataset_id))

@@ -25,6 +25,7 @@ def upgrade() -> None:
         sa.Column("collection", sa.Text(), nullable=False),
         sa.Column("line", sa.BigInteger(), nullable=False),
         sa.Column("content", sa.Text(), nullable=True),
+        sa.Column("label", sa.Boolean(), nullable=True),
         sa.Column("key_digest", sa.Text(), nullable=True),
         sa.Column("row_digest", sa.Text(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
