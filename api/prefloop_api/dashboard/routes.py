@@ -17,6 +17,7 @@ from prefloop_api.dashboard.files import DashboardFiles
 from prefloop_api.dashboard.short_spec import shorten
 from prefloop_api.dashboard.tickets import TICKET_SECONDS, admits, issue_ticket
 from prefloop_api.dependencies import CurrentStore
+from prefloop_api.rounds.link import RATING_PAGE
 from prefloop_api.routes.models import download_version
 
 _FILES = "/dashboard/static"
@@ -36,7 +37,7 @@ def dashboard_role(method: str, path: str) -> Role | None:
     """The weakest role for a path that the API's own rule does not suit. What needs no key holds no data."""
     if path.startswith(f"{_DOWNLOADS}/"):
         return Role.PUBLIC if method == "GET" else Role.READ
-    if method in ("GET", "HEAD") and (path in ("/", _SESSION) or path.startswith(f"{_FILES}/")):
+    if method in ("GET", "HEAD") and (path in ("/", RATING_PAGE, _SESSION) or path.startswith(f"{_FILES}/")):
         return Role.PUBLIC
     return None
 
@@ -50,6 +51,11 @@ class Session(BaseModel):
 @_router.api_route("/", methods=["GET", "HEAD"])
 async def get_page(request: Request) -> Response:
     return await _files.get_response("index.html", request.scope)
+
+
+@_router.api_route(RATING_PAGE, methods=["GET", "HEAD"])
+async def get_rating_page(request: Request) -> Response:
+    return await _files.get_response("rate.html", request.scope)
 
 
 @_router.get(_SESSION)

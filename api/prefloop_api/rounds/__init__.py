@@ -1,1 +1,1 @@
-"""Rating rounds."""
+"""The part of rating rounds that calls the reward server."""

@@ -26,6 +26,10 @@ export function withQuery(url, query) {
   return text ? `${url}?${text}` : url;
 }
 
+/** `crypto.randomUUID` is missing over plain HTTP. */
+export const randomId = () =>
+  Array.from(crypto.getRandomValues(new Uint8Array(12)), (byte) => byte.toString(16).padStart(2, "0")).join("");
+
 const authorization = (key = storedKey()) => (key ? { Authorization: `Bearer ${key}` } : {});
 const noAnswer = () => new ApiError(0, { message: "The server is not answering." });
 

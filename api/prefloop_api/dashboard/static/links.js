@@ -5,6 +5,7 @@ import { path, withQuery } from "./api.js";
 export const jobLink = (id) => path`#/jobs/${id}`;
 export const modelLink = (id) => path`#/models/${id}`;
 export const datasetLink = (id) => path`#/datasets/${id}`;
+export const roundLink = (id) => path`#/rounds/${id}`;
 export const compareLink = (ids) => withQuery("#/compare", { job: ids });
 export const newJobLink = (query) => withQuery("#/new", query);
 

@@ -10,6 +10,8 @@ import { jobsPage } from "./pages/jobs.js";
 import { modelPage } from "./pages/model.js";
 import { modelsPage } from "./pages/models.js";
 import { newJobPage } from "./pages/new-job.js";
+import { roundPage } from "./pages/round.js";
+import { roundsPage } from "./pages/rounds.js";
 import { signInPage } from "./pages/sign-in.js";
 import { emptyState } from "./parts/basics.js";
 import { isAdmin, readSession, session } from "./session.js";
@@ -20,10 +22,11 @@ const PAGES = {
   jobs: (view) => (view.id ? jobPage(view) : jobsPage(view)),
   models: (view) => (view.id ? modelPage(view) : modelsPage(view)),
   datasets: (view) => (view.id ? datasetPage(view) : datasetsPage(view)),
+  rounds: (view) => (view.id ? roundPage(view) : roundsPage(view)),
   compare: comparePage,
   new: newJobPage,
 };
-const SECTIONS = { jobs: "Jobs", compare: "Compare", models: "Models", datasets: "Datasets" };
+const SECTIONS = { jobs: "Jobs", compare: "Compare", models: "Models", datasets: "Datasets", rounds: "Rounds" };
 
 const main = document.getElementById("page");
 let visit = null;

@@ -1,6 +1,6 @@
 // A spec as a form and as YAML, kept in step, with the buttons that check and submit it.
 
-import { post } from "../api.js";
+import { post, randomId } from "../api.js";
 import { fill, h } from "../dom.js";
 import { jobLink } from "../links.js";
 import { attempt, card, notice } from "../parts/basics.js";
@@ -10,7 +10,6 @@ import { dryRunResult } from "./preview.js";
 import { clearProblems, fieldElement, showProblems } from "./problems.js";
 
 // crypto.randomUUID is missing from pages that are served over plain HTTP.
-const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /** Gives `{fields, panel, draft, load(draft)}`. `onLoad` hears of each new draft, such as one typed as YAML. */
 export function specEditor(schema, known, onLoad) {
@@ -40,7 +39,7 @@ export function specEditor(schema, known, onLoad) {
   let reading = Promise.resolve();
 
   function changed() {
-    key = newKey();
+    key = randomId();
     fill(outlet);
   }
 
