@@ -1,5 +1,7 @@
 """`prefloop submit`"""
 
+import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -47,7 +49,7 @@ def submit(
         elif dry_run:
             (print_json if as_json else print_dry_run)(client.dry_run(spec, **options))
         elif grid:
-            report = None if as_json else _report_queued
+            report = partial(_report_queued, as_json=as_json)
             jobs = client.sweep(spec, grid, idempotency_key=idempotency_key, on_queued=report, **options)
             _follow_sweep(client, jobs, wait=wait, as_json=as_json)
         else:
@@ -82,8 +84,9 @@ def _follow(client: Client, job: Job, *, wait: bool, as_json: bool) -> None:
         err.print(f"Follow it with: prefloop jobs watch {job.id}", style="dim", soft_wrap=True)
 
 
-def _report_queued(job: Job, point: Point) -> None:
-    print(job.id, flush=True)
+def _report_queued(job: Job, point: Point, *, as_json: bool) -> None:
+    """At once, so that a sweep that is interrupted has said what it queued."""
+    print(job.id, flush=True, file=sys.stderr if as_json else sys.stdout)
     err.print(plain(f"  {job.name}: {describe_point(point)}"), style="dim", soft_wrap=True)
 
 
