@@ -17,6 +17,7 @@ from prefloop.spec.documents import MAX_SPEC_BYTES
 from prefloop.spec.feedback import MAX_FEEDBACK_BYTES
 from prefloop_api.dashboard.routes import add_dashboard, dashboard_role
 from prefloop_api.openapi import DESCRIPTION, spec_components
+from prefloop_api.posting import Posting
 from prefloop_api.rounds.preparing import preparing_rounds
 from prefloop_api.routes import aliases, datasets, feedback, job_outputs, jobs, models, operations, rounds
 from prefloop_api.routes.operations import StoreCollector
@@ -46,10 +47,11 @@ def create_app(settings: ApiSettings) -> FastAPI:
         lifespan=_lifespan,
     )
     app.state.store = store
-    app.state.posting_turns = feedback.posting_turns(store)
+    app.state.posting = Posting(store)
     app.state.rewards = RewardClient(settings.reward_url, settings.api_key_text, retries=1)
     app.state.registry.register(StoreCollector(store))
-    for module in (datasets, jobs, job_outputs, models, aliases, feedback, rounds, operations):
+    # Routes are tried in order, and feedback gets the most requests.
+    for module in (feedback, datasets, jobs, job_outputs, models, aliases, rounds, operations):
         app.include_router(module.router)
     add_dashboard(app)
     return app

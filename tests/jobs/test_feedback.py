@@ -5,8 +5,8 @@ from sqlalchemy import select
 
 from prefloop.errors import Conflict, InvalidInput, NotFound, SpecError
 from prefloop.jobs.feedback import removal
-from prefloop.jobs.feedback.collections import add_row
-from prefloop.jobs.feedback.posts import post_feedback
+from prefloop.jobs.feedback.collections import add_row, add_rows
+from prefloop.jobs.feedback.posts import read_post, store_posts
 from prefloop.jobs.feedback.queries import kept_rows, list_collections, list_rows
 from prefloop.jobs.feedback.removal import delete_collection, take_back
 from prefloop.jobs.feedback.snapshots import taking_snapshots
@@ -17,22 +17,25 @@ from prefloop.spec.kinds import parse_spec
 from prefloop.spec.rows import LabelRow
 from prefloop.storage.datasets import StoredDataset
 
+PAIR = FeedbackPost(prompt="Hi", chosen="Hello!", rejected="No.")
 SPEC = parse_spec({"kind": "kto", "model": {"base": "owner/base"}, "data": {"train": {"feedback": "app"}}})
 
 
 def thumb(store, text, label=True, key=None, collection="app"):
     post = FeedbackPost(prompt="Hi", completion=text, label=label)
-    return post_feedback(store, collection, post, idempotency_key=key)
+    with store.database.write_own_rows() as connection:
+        return add_row(connection, collection, read_post(post), idempotency_key=key)
 
 
 def pair(store):
-    return post_feedback(store, "app", FeedbackPost(prompt="Hi", chosen="Hello!", rejected="No."))
+    with store.database.write_own_rows() as connection:
+        return add_row(connection, "app", read_post(PAIR))
 
 
 def fill(store, count):
     with store.database.write() as connection:
-        rows = (LabelRow(prompt="Hi", completion=f"Reply {n}", label=True) for n in range(count))
-        return [add_row(connection, "app", row) for row in rows]
+        rows = [(LabelRow(prompt="Hi", completion=f"Reply {n}", label=True), None) for n in range(count)]
+        return add_rows(connection, "app", rows)
 
 
 def snapshot(store):
@@ -53,6 +56,14 @@ def test_first_rows_and_their_retries_that_race_are_each_stored_once(store):
     assert sorted(posted, key=lambda row: row.line) == [row for row in rows for _ in range(4)]
     (collection,) = list_collections(store).data
     assert (collection.rows, dict(collection.class_balance)) == (6, {"desirable": 2, "undesirable": 4})
+
+
+def test_posts_that_share_a_transaction_each_get_their_own_outcome(store):
+    good, other, empty = (FeedbackPost(prompt="Hi", completion=text, label=True) for text in ("A", "B", ""))
+    posts = [(empty, None), (good, "k"), (PAIR, None), (good, "k"), (other, "k"), (other, None), (other, None)]
+    outcomes = [getattr(each, "line", None) or each.code for each in store_posts(store, "app", posts)]
+    assert outcomes == ["invalid_data", 1, "wrong_kind", 1, "idempotency_conflict", 2, 3]
+    assert [row.completion for row in list_rows(store, "app").data] == ["A", "B", "B"]
 
 
 def test_a_key_belongs_to_one_row_of_one_collection(store):

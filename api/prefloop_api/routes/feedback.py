@@ -1,14 +1,11 @@
 """Feedback."""
 
 import re
-from functools import partial
 from typing import Annotated
 
-from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Query, Request
 
-from prefloop.jobs.feedback import posts, queries, removal
-from prefloop.jobs.store import Store
+from prefloop.jobs.feedback import queries, removal
 from prefloop.serving.access import Role
 from prefloop.spec.feedback import Collection, FeedbackPost, FeedbackRow
 from prefloop.spec.records import Page
@@ -21,18 +18,12 @@ def required_role(method: str, path: str) -> Role | None:
     return Role.RATE if method == "POST" and re.fullmatch(r"/v1/feedback/[^/]+", path) else None
 
 
-def posting_turns(store: Store) -> CapacityLimiter:
-    """A crowd of posts waits here, and not for the threads, connections and lock that jobs need too."""
-    return CapacityLimiter(1 if store.database.is_sqlite else 4)
-
-
 @router.post("/feedback/{collection}", status_code=201)
 async def post_feedback(
-    request: Request, store: CurrentStore, collection: str, body: FeedbackPost, key: IdempotencyKey = None
+    request: Request, collection: str, body: FeedbackPost, key: IdempotencyKey = None
 ) -> FeedbackRow:
     """Add a pair or a thumb, of at most 1 MiB. The first row makes the collection, which then holds that kind."""
-    post = partial(posts.post_feedback, store, collection, body, idempotency_key=key)
-    return await to_thread.run_sync(post, limiter=request.app.state.posting_turns)
+    return await request.app.state.posting.post(collection, body, key)
 
 
 @router.get("/feedback")

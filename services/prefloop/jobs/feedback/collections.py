@@ -4,13 +4,14 @@ Each locks the collection's own row first. So none needs the lock of `Database.w
 """
 
 import json
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, true, update
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, true, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from prefloop.data.intake import encode_row
-from prefloop.errors import Conflict, InvalidInput, NotFound
+from prefloop.errors import Conflict, InvalidInput, NotFound, PrefloopError
 from prefloop.jobs.db.database import AnyRow, Now, digest, new_id
 from prefloop.jobs.feedback.tables import feedback_collections, feedback_rows
 from prefloop.spec.data import is_collection_name
@@ -20,40 +21,60 @@ from prefloop.spec.rows import LabelRow, PairRow
 IS_KEPT = feedback_rows.c.content.is_not(None)
 
 _FIELDS = {"pairs": "`chosen` and `rejected`", "labels": "`completion` and `label`"}
+_LOCK = select(feedback_collections, Now().label("now")).with_for_update()
 
-# Building a post's statements would take longer than running them.
-_IS_NAMED = feedback_collections.c.name == bindparam("collection")
-_LOCK = select(feedback_collections).where(_IS_NAMED).with_for_update()
-_COUNT = update(feedback_collections).where(_IS_NAMED).values(updated_at=Now())
-_POSTED = select(feedback_rows).filter_by(collection=bindparam("collection"), key_digest=bindparam("key_digest"))
-_INSERT = (
-    insert(feedback_rows)
-    .values(created_at=Now())
-    .returning(feedback_rows.c.id, feedback_rows.c.line, feedback_rows.c.created_at)
-)
+
+class _Record(NamedTuple):
+    """As `feedback_rows` holds it."""
+
+    id: str
+    collection: str
+    line: int
+    content: str | None
+    label: bool | None
+    key_digest: str | None
+    row_digest: str | None
+    created_at: float
 
 
 def add_row(
     connection: Connection, collection: str, row: PairRow | LabelRow, *, idempotency_key: str | None = None
 ) -> FeedbackRow:
     """The first row makes the collection. A key that was used in it before returns what it did then."""
-    kind: FeedbackKind = "pairs" if isinstance(row, PairRow) else "labels"
-    content = encode_row(row).decode()
+    (outcome,) = add_rows(connection, collection, [(row, idempotency_key)])
+    if isinstance(outcome, PrefloopError):
+        raise outcome
+    return outcome
+
+
+def add_rows(
+    connection: Connection, collection: str, rows: Sequence[tuple[PairRow | LabelRow, str | None]]
+) -> list[FeedbackRow | PrefloopError]:
+    """As `add_row` for each row with its key, in as few statements as for one. A refusal is that row's alone."""
     state = _lock(connection, collection) or _create(connection, collection)
-    digests = {}
-    if idempotency_key is not None:
+    kind = state.kind or _kind(rows[0][0])
+    by_key = _posted(connection, collection, [digest(key) for _, key in rows if key is not None])
+    new: list[_Record] = []
+    outcomes: list[FeedbackRow | PrefloopError] = []
+    for row, key in rows:
+        content, label = encode_row(row).decode(), row.label if isinstance(row, LabelRow) else None
         # With the key in it, the digest of a row that was taken back confirms no guess at its text.
-        digests = {"key_digest": digest(idempotency_key), "row_digest": digest([idempotency_key, json.loads(content)])}
-        if earlier := _posted(connection, collection, **digests):
-            return feedback_row(earlier, content)
-    _check_kind(state, kind)
-    line = state.last_line + 1
-    if state.kind is None:
-        connection.execute(update(feedback_collections).filter_by(name=collection).values(kind=kind, created_at=Now()))
-    label = row.label if isinstance(row, LabelRow) else None
-    _count(connection, state, 1, bool(label), last_line=line)
-    values = {"id": new_id("fb"), "collection": collection, "line": line, "content": content, "label": label}
-    return feedback_row(connection.execute(_INSERT, values | digests).one(), content)
+        digests = (None, None) if key is None else (digest(key), digest([key, json.loads(content)]))
+        if earlier := by_key.get(digests[0]):
+            outcomes.append(feedback_row(earlier, content) if earlier.row_digest == digests[1] else _reused(earlier))
+        elif _kind(row) != kind:
+            outcomes.append(_wrong_kind(collection, kind))
+        else:
+            line = state.last_line + len(new) + 1
+            new.append(record := _Record(new_id("fb"), collection, line, content, label, *digests, state.now))
+            outcomes.append(feedback_row(record, content))
+            if key is not None:
+                by_key[record.key_digest] = record
+    if new:
+        connection.execute(insert(feedback_rows), [record._asdict() for record in new])
+        first = {} if state.kind else {"kind": kind, "created_at": state.now}
+        _count(connection, state, len(new), sum(bool(each.label) for each in new), last_line=new[-1].line, **first)
+    return outcomes
 
 
 def remove_row(connection: Connection, collection: str, row_id: str) -> None:
@@ -79,11 +100,12 @@ def drop_collection(connection: Connection, collection: str) -> None:
 def require_kind(connection: Connection, collection: str, kind: FeedbackKind) -> None:
     """Raise unless rows of `kind` can be added. A collection that has yet to be made takes either."""
     _check_name(collection)
-    if state := connection.execute(select(feedback_collections).filter_by(name=collection)).first():
-        _check_kind(state, kind)
+    held = connection.scalar(select(feedback_collections.c.kind).filter_by(name=collection))
+    if held and held != kind:
+        raise _wrong_kind(collection, held)
 
 
-def feedback_row(stored: AnyRow, content: str) -> FeedbackRow:
+def feedback_row(stored: AnyRow | _Record, content: str) -> FeedbackRow:
     return FeedbackRow(id=stored.id, line=stored.line, created_at=stored.created_at, **json.loads(content))
 
 
@@ -93,7 +115,7 @@ def no_collection(name: str) -> NotFound:
 
 
 def _lock(connection: Connection, collection: str) -> AnyRow | None:
-    return connection.execute(_LOCK, {"collection": collection}).first()
+    return connection.execute(_LOCK.where(feedback_collections.c.name == collection)).first()
 
 
 def _create(connection: Connection, collection: str) -> AnyRow:
@@ -102,12 +124,12 @@ def _create(connection: Connection, collection: str) -> AnyRow:
     dialect = sqlite if connection.dialect.name == "sqlite" else postgresql
     empty = {"last_line": 0, "row_count": 0, "desirable": 0, "created_at": Now(), "updated_at": Now()}
     connection.execute(dialect.insert(feedback_collections).values(name=collection, **empty).on_conflict_do_nothing())
-    return connection.execute(_LOCK, {"collection": collection}).one()
+    return connection.execute(_LOCK.where(feedback_collections.c.name == collection)).one()
 
 
 def _count(connection: Connection, state: AnyRow, rows: int, desirable: int, **values: Any) -> None:
-    counts = {"row_count": state.row_count + rows, "desirable": state.desirable + desirable}
-    connection.execute(_COUNT, {"collection": state.name, **counts, **values})
+    counts = {"row_count": state.row_count + rows, "desirable": state.desirable + desirable, "updated_at": Now()}
+    connection.execute(update(feedback_collections).filter_by(name=state.name).values(counts | values))
 
 
 def _uncount(connection: Connection, collection: str, which: ColumnElement[bool]) -> int:
@@ -121,15 +143,18 @@ def _uncount(connection: Connection, collection: str, which: ColumnElement[bool]
     return rows
 
 
-def _posted(connection: Connection, collection: str, key_digest: str, row_digest: str) -> AnyRow | None:
-    earlier = connection.execute(_POSTED, {"collection": collection, "key_digest": key_digest}).first()
-    if earlier and earlier.row_digest != row_digest:
-        raise Conflict(
-            f"This Idempotency-Key made {earlier.id}, from another row. Use a new key for a new row.",
-            param="Idempotency-Key",
-            code="idempotency_conflict",
-        )
-    return earlier
+def _posted(connection: Connection, collection: str, key_digests: list[str]) -> dict[str | None, _Record]:
+    query = select(feedback_rows).filter_by(collection=collection).where(feedback_rows.c.key_digest.in_(key_digests))
+    return {row.key_digest: _Record(**row._asdict()) for row in connection.execute(query)}
+
+
+def _kind(row: PairRow | LabelRow) -> FeedbackKind:
+    return "pairs" if isinstance(row, PairRow) else "labels"
+
+
+def _reused(earlier: _Record) -> Conflict:
+    message = f"This Idempotency-Key made {earlier.id}, from another row. Use a new key for a new row."
+    return Conflict(message, param="Idempotency-Key", code="idempotency_conflict")
 
 
 def _check_name(collection: str) -> None:
@@ -141,11 +166,10 @@ def _check_name(collection: str) -> None:
         )
 
 
-def _check_kind(state: AnyRow, kind: FeedbackKind) -> None:
-    if state.kind not in (None, kind):
-        raise InvalidInput(
-            f"collection: {state.name} holds {state.kind}, which have {_FIELDS[state.kind]}, and a collection holds "
-            f"one kind. Use another for {kind}.",
-            param="collection",
-            code="wrong_kind",
-        )
+def _wrong_kind(collection: str, held: FeedbackKind) -> InvalidInput:
+    return InvalidInput(
+        f"collection: {collection} holds {held}, which have {_FIELDS[held]}, and a collection holds one kind. "
+        f"Use another for {'labels' if held == 'pairs' else 'pairs'}.",
+        param="collection",
+        code="wrong_kind",
+    )

@@ -1,6 +1,6 @@
 """From a post to a canonical row, by an upload's own readers. What an upload would leave out is refused here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from prefloop.data.identity import reply_key
@@ -9,19 +9,28 @@ from prefloop.data.records import BadRow, Record, quote
 from prefloop.data.shapes import turns
 from prefloop.data.shapes.labels_and_winners import spelt_label
 from prefloop.data.shapes.tools import TemplateReader
-from prefloop.errors import DataError
-from prefloop.jobs.feedback.collections import add_row
+from prefloop.errors import DataError, PrefloopError
+from prefloop.jobs.feedback.collections import add_rows
 from prefloop.jobs.store import Store
 from prefloop.spec.feedback import FeedbackPost, FeedbackRow
 from prefloop.spec.rows import Completion, LabelRow, PairRow, Prompt, reply_turns
 
 
-def post_feedback(
-    store: Store, collection: str, post: FeedbackPost, *, idempotency_key: str | None = None
-) -> FeedbackRow:
-    row = read_post(post)
-    with store.database.write_own_rows() as connection:
-        return add_row(connection, collection, row, idempotency_key=idempotency_key)
+def store_posts(
+    store: Store, collection: str, posts: Sequence[tuple[FeedbackPost, str | None]]
+) -> list[FeedbackRow | PrefloopError]:
+    """In one transaction. Each post comes with its idempotency key, and gets its row or its refusal."""
+    outcomes: dict[int, FeedbackRow | PrefloopError] = {}
+    rows = {}
+    for place, (post, key) in enumerate(posts):
+        try:
+            rows[place] = read_post(post), key
+        except PrefloopError as error:
+            outcomes[place] = error
+    if rows:
+        with store.database.write_own_rows() as connection:
+            outcomes |= zip(rows, add_rows(connection, collection, list(rows.values())), strict=True)
+    return [outcomes[place] for place in range(len(posts))]
 
 
 def read_post(post: FeedbackPost) -> PairRow | LabelRow:
