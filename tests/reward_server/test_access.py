@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-KEYS = {"api_key": "admin-key", "read_key": "read-key", "score_key": "score-key"}
+KEYS = {"api_key": "admin-key", "read_key": "read-key", "score_key": "score-key", "rate_key": "rate-key"}
 INPUTS = [{"text": "dull"}]
 
 
@@ -22,6 +22,8 @@ def test_every_route_but_the_health_checks_refuses_a_missing_or_wrong_key(keyed)
         expected = 200 if path in ("/healthz", "/readyz") else 401
         for headers in ({}, bearer("wrong")):
             assert keyed.request(method, path, headers=headers).status_code == expected, path
+        rating = keyed.request(method, path, headers=bearer("rate-key"))
+        assert rating.status_code == (200 if expected == 200 else 403), path
 
 
 def test_the_score_key_cannot_read_the_metrics(keyed):

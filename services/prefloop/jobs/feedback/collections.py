@@ -59,17 +59,18 @@ def add_rows(
     for row, key in rows:
         content, label = encode_row(row).decode(), row.label if isinstance(row, LabelRow) else None
         # With the key in it, the digest of a row that was taken back confirms no guess at its text.
-        digests = (None, None) if key is None else (digest(key), digest([key, json.loads(content)]))
-        if earlier := by_key.get(digests[0]):
-            outcomes.append(feedback_row(earlier, content) if earlier.row_digest == digests[1] else _reused(earlier))
+        key_digest, row_digest = (None, None) if key is None else (digest(key), digest([key, json.loads(content)]))
+        if earlier := by_key.get(key_digest):
+            outcomes.append(feedback_row(earlier, content) if earlier.row_digest == row_digest else _reused(earlier))
         elif _kind(row) != kind:
             outcomes.append(_wrong_kind(collection, kind))
         else:
             line = state.last_line + len(new) + 1
-            new.append(record := _Record(new_id("fb"), collection, line, content, label, *digests, state.now))
+            record = _Record(new_id("fb"), collection, line, content, label, key_digest, row_digest, state.now)
+            new.append(record)
             outcomes.append(feedback_row(record, content))
             if key is not None:
-                by_key[record.key_digest] = record
+                by_key[key_digest] = record
     if new:
         connection.execute(insert(feedback_rows), [record._asdict() for record in new])
         first = {} if state.kind else {"kind": kind, "created_at": state.now}
