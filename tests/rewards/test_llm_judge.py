@@ -6,7 +6,6 @@ import time
 
 import pytest
 from openai.types import ErrorObject
-from openai.types.chat import ChatCompletion
 from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
 from pydantic import SecretStr, TypeAdapter
 
@@ -16,22 +15,11 @@ from prefloop.rewards.sources import build_reward
 from prefloop.spec.rewards import RewardSpec
 from prefloop.spec.rows import Message, PromptRow
 from tests.support.ppo import ppo_spec, same_tensors
-from tests.support.scripted_server import awaited, connected, running_scripted_server, scored, scoring
+from tests.support.scripted_server import awaited, completion, connected, running_scripted_server, scored, scoring
 from tests.support.servers import wait_until
 from tests.support.training import train
 
 KEY = "sk-outside-key=="
-
-
-def completion(content, finish_reason="stop", model="big-2025", **message):
-    choice = {
-        "index": 0,
-        "finish_reason": finish_reason,
-        "message": {"role": "assistant", "content": content} | message,
-    }
-    usage = {"prompt_tokens": 100, "completion_tokens": 7, "total_tokens": 107}
-    fields = {"id": "1", "object": "chat.completion", "created": 0, "model": model, "choices": [choice], "usage": usage}
-    return ChatCompletion.model_validate(fields).model_dump()
 
 
 def failure(status, message="No.", code=None, param=None, headers=()):

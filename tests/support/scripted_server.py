@@ -54,6 +54,19 @@ def running_scripted_server():
             server.shutdown()
 
 
+def completion(content, finish_reason="stop", model="big-2025", **message):
+    from openai.types.chat import ChatCompletion
+
+    choice = {
+        "index": 0,
+        "finish_reason": finish_reason,
+        "message": {"role": "assistant", "content": content} | message,
+    }
+    usage = {"prompt_tokens": 100, "completion_tokens": 7, "total_tokens": 107}
+    fields = {"id": "1", "object": "chat.completion", "created": 0, "model": model, "choices": [choice], "usage": usage}
+    return ChatCompletion.model_validate(fields).model_dump()
+
+
 def awaited(call):
     """As a job waits for it: under the call's deadline, and with its errors under its field."""
     try:

@@ -15,7 +15,7 @@ from tests.support.training import Attempt
 
 
 @dataclass(frozen=True)
-class _InProcess(Supervisor):
+class InProcess(Supervisor):
     stop_after: int | None = None
     cancel: bool = False
 
@@ -39,5 +39,5 @@ def run_attempt(store, *, cancel_after=None, shut_down_after=None):
     identity = worker()
     lease = claim_job(store, identity)
     stop = {"stop_after": cancel_after or shut_down_after, "cancel": cancel_after is not None}
-    _InProcess(store, store.settings, identity.devices, threading.Event(), **stop).run(lease)
+    InProcess(store, store.settings, identity.devices, threading.Event(), **stop).run(lease)
     return get_job(store, lease.job_id)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Protocol
 from pydantic import BaseModel, Field
 
 from prefloop.spec.kinds import AnyJobSpec
+from prefloop.spec.records import Promotion
 from prefloop.spec.train import default_token_budget
 
 
@@ -17,6 +18,16 @@ class VllmLaunch(BaseModel):
     """As CUDA_VISIBLE_DEVICES names them. Without any, it runs on the CPU."""
     start_seconds: float
     stall_seconds: float
+
+
+class Gate(BaseModel):
+    """A comparison of the version that a job has just published with its alias's holder."""
+
+    model: str
+    holder: str
+    step: int
+    tail: float
+    """The chance that the interval lies wholly above the truth."""
 
 
 class Task(BaseModel):
@@ -33,6 +44,8 @@ class Task(BaseModel):
     token_budget: int | None = None
     """Replaces the spec's budget after the job has run out of memory."""
     vllm: VllmLaunch | None = None
+    gate: Gate | None = None
+    """With this, the trainer only compares."""
 
     def budget_in_force(self, device_type: str) -> int:
         return self.token_budget or self.spec.requested_token_budget() or default_token_budget(device_type)
@@ -99,6 +112,8 @@ class Finished(BaseModel):
     metrics: dict[str, float]
     warnings: list[Event] = []
     """About the model that is published, whose version only the supervisor knows."""
+    promotion: Promotion | None = None
+    """The supervisor adds it, in the transaction that moves the alias."""
 
 
 class Stopped(BaseModel):

@@ -40,10 +40,28 @@ def check_role(spec: JobSpec, source: ModelSource, settings: Settings) -> None:
         with under("model.base"):
             head = require_reward_model(source, settings)
         with under("label"):
-            require_label(source, settings, head, spec.label)
+            require_label(source, settings, head, None if spec.baseline and source.manifest else spec.label)
     if spec.model.quantization and isinstance(spec, TrainingJob):
         with under("model.quantization"):
             require_quantizable(source, settings)
+
+
+def check_baseline(spec: EvaluateJob, source: ModelSource, settings: Settings) -> None:
+    """Like `check_role`, this needs only the manifest of a model that is yet to be published."""
+    if spec.judge:
+        with under("baseline"):
+            require_policy(source, settings)
+        return
+    if source.manifest is not None and source.manifest.kind == "policy":
+        raise ModelError(
+            f"baseline: {source.name} is a policy, and `model.base` is a reward model. Name a reward model.",
+            param="baseline",
+        )
+    with under("baseline"):
+        head = require_reward_model(source, settings)
+    if source.manifest is None:
+        with under("label"):
+            require_label(source, settings, head, spec.label)
 
 
 def check_files(spec: JobSpec, source: ModelSource, settings: Settings) -> None:

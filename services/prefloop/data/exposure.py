@@ -1,5 +1,6 @@
 """Which prompts a model was trained on, from its recorded spec and the datasets that are still stored."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -36,29 +37,32 @@ class TrainedPrompts:
         return exposure_key(row) in self.keys
 
     @classmethod
-    def of(cls, source: ModelSource, settings: Settings) -> "TrainedPrompts":
+    def of(cls, source: ModelSource, settings: Settings, pulse: Callable[[], None] = lambda: None) -> "TrainedPrompts":
         """This reads all its training data. Of a model that was not trained here, nothing is known."""
         trained, manifest = cls(), source.manifest
         while manifest and manifest.provenance:
-            trained._add(manifest.provenance, Layout(settings.artifact_dir))
+            trained._add(manifest.provenance, Layout(settings.artifact_dir), pulse)
             try:
                 base = find_published(manifest.base.name, settings) if manifest.base.origin == "published" else None
             except NotFound:
                 trained.unknown.append(f"the data of {manifest.base.name}")
                 break
             # A number is never used twice, so only a model from another installation could lead in a circle.
-            is_older = base and base.manifest and base.manifest.provenance
-            manifest = base.manifest if is_older and is_older.created_at < manifest.provenance.created_at else None
+            made_at, manifest = manifest.provenance.created_at, base.manifest if base else None
+            if manifest and manifest.provenance and manifest.provenance.created_at >= made_at:
+                break
         return trained
 
-    def _add(self, provenance: Provenance, layout: Layout) -> None:
+    def _add(self, provenance: Provenance, layout: Layout, pulse: Callable[[], None]) -> None:
         data = TrainingData.model_validate({"eval_split": "exact"} | provenance.spec["data"])  # release 1 had no other
         keys: list[int] = []
         for name, (source, _) in data.sources.items():
             is_hub = isinstance(source, HubDataset)
             folder = layout.job_cache(provenance.job_id) / f"hub-{name}" if is_hub else layout.dataset(str(source))
             try:
-                keys += map(exposure_key, StoredDataset(folder))
+                for row in StoredDataset(folder):
+                    keys.append(exposure_key(row))
+                    pulse()
             except NotFound:
                 self.unknown.append(source if isinstance(source, str) else source.hub)
         if keys:

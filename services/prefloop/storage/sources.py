@@ -25,7 +25,7 @@ _MOST_ADAPTERS = 64
 
 
 def find_published(name: str, settings: Settings) -> ModelSource | None:
-    """The version that `name`, `name@version` or `name@alias` means now, or None if no published model has that name."""
+    """The version that `name`, `name@version` or `name@alias` means now, or None if no model has that name."""
     match = MODEL_REFERENCE.fullmatch(name)
     if match is None:
         return None
@@ -171,10 +171,7 @@ def _folder_or_hub(
     if folder:
         return folder_source(folder, trust_remote_code=trust_remote_code, marks=marks)
     if "@" in name:
-        raise NotFound(
-            f"The model {name} is not published. See `prefloop models list`. A hub model's branch is no part of its name.",
-            code="model_not_found",
-        )
+        raise NotFound(f"The model {name} is not published. See `prefloop models list`.", code="model_not_found")
     ref = BaseRef(origin="hub", name=name, revision=revision, trust_remote_code=trust_remote_code)
     return _hub_source(ref, settings, marks)
 

@@ -133,7 +133,7 @@ class Attempt:
         pins = {}
         for field, name in parse_spec(job.spec).named_models():
             try:
-                source = find_published(name, self.store.settings)
+                source = find_published(_as_recorded(connection, name), self.store.settings)
             except PrefloopError as error:
                 raise type(error)(f"{field}: {error.message}", param=field, code=error.code) from error
             if source is not None:
@@ -186,6 +186,13 @@ class Attempt:
 
     def _update(self, connection: Connection, **values: object) -> None:
         connection.execute(update(jobs).filter_by(id=self.lease.job_id).values(values))
+
+
+def _as_recorded(connection: Connection, name: str) -> str:
+    """An alias's file may be a moment behind its record."""
+    with suppress(NotFound):
+        return version_id(version_rows(connection, name)[0]) if "@" in name else name
+    return name
 
 
 def _require_folder(folder: Path, message: str, field: str | None = None) -> None:

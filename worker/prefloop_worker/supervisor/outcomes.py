@@ -125,4 +125,7 @@ def complete_job(store: Store, lease: Lease, finished: Finished, written: Reserv
                 add_event(connection, job.id, warning.code, message, level="warning", data=data)
             if (target := job.spec.get("push_to_hub")) and written.id != (job.result or {}).get("model"):
                 queue_push(connection, written.name, written.version, HubPushSpec.model_validate(target))
-        end_succeeded(connection, job.id, JobResult(model=written.id if written else None, metrics=finished.metrics))
+        model = written.id if written else None
+        end_succeeded(
+            connection, job.id, JobResult(model=model, metrics=finished.metrics, promotion=finished.promotion)
+        )

@@ -12,15 +12,17 @@ from tenacity import stop_after_delay, stop_when_event_set
 from prefloop.errors import PrefloopError, Unavailable
 from prefloop.jobs.queue.checkpoints import remove_folders
 from prefloop.jobs.queue.leases import Lease, LeaseLost, holding
+from prefloop.jobs.registry.publications import Reservation
 from prefloop.jobs.store import Store, through_outage
 from prefloop.logs import job_context
 from prefloop.spec.records import Device
 from prefloop_worker.failures import describe_failure
-from prefloop_worker.protocol import Finished, Task
+from prefloop_worker.protocol import Failed, Finished, Task
 from prefloop_worker.settings import WorkerSettings
 from prefloop_worker.supervisor.attempt import Attempt
 from prefloop_worker.supervisor.outcomes import complete_job, reserve_result, settle_attempt
 from prefloop_worker.supervisor.process import TRAINER_MODULE, TrainerProcess
+from prefloop_worker.supervisor.promotion import Comparison, decide_promotion, explain_failure
 from prefloop_worker.supervisor.vllm import vllm_launch
 from prefloop_worker.supervisor.watch import Ending, Watch
 
@@ -61,8 +63,8 @@ class Supervisor:
         start = self._patiently(attempt.begin)
         ending = start if isinstance(start, Finished) else self._train(attempt, start)
         if isinstance(ending, Finished):
-            self._publish(lease, ending)
-        else:
+            ending = self._publish(attempt, ending)
+        if not isinstance(ending, Finished):
             self._patiently(settle_attempt, self.store, lease, ending)
         logger.info(
             "Attempt %d ended: %s.", lease.attempt, getattr(ending, "code", getattr(ending, "reason", "finished"))
@@ -72,7 +74,7 @@ class Supervisor:
         folders = [self.store.layout.attempt(task.job_id, number) for number in range(1, task.attempt + 1)]
         remove_folders([*attempt.half_written(), *(each.vllm for each in folders)])
         count = task.spec.resources.devices
-        if wanted := task.spec.vllm_devices():
+        if not task.gate and (wanted := task.spec.vllm_devices()):
             task.vllm = vllm_launch(self.settings, self.devices[count : count + wanted])
         trainer = TrainerProcess(task, self.settings, self.devices[:count], folders[-1].log, self.trainer_module)
         ending = Watch(attempt, trainer, self.settings, self.shutdown).until_ended()
@@ -80,11 +82,27 @@ class Supervisor:
         remove_folders(self._patiently(attempt.flush))
         return ending
 
-    def _publish(self, lease: Lease, finished: Finished) -> None:
-        reservation = self._patiently(reserve_result, self.store, lease, finished)
-        if reservation:
+    def _publish(self, attempt: Attempt, finished: Finished) -> Ending:
+        ending: Ending = finished
+        if reservation := self._patiently(reserve_result, self.store, attempt.lease, finished):
             reservation.write()
-        self._patiently(complete_job, self.store, lease, finished, reservation)
+            ending = self._promote(attempt, reservation)
+        if isinstance(ending, Finished):
+            self._patiently(complete_job, self.store, attempt.lease, ending, reservation)
+        return ending
+
+    def _promote(self, attempt: Attempt, written: Reservation) -> Ending:
+        """Compares again for as long as someone else moves the alias meanwhile."""
+        comparison = None
+        while isinstance(
+            step := self._patiently(decide_promotion, self.store, attempt.lease, written, comparison), Task
+        ):
+            assert step.gate is not None
+            ending = self._train(attempt, step)
+            if not isinstance(ending, Finished):
+                return explain_failure(ending, step.gate) if isinstance(ending, Failed) else ending
+            comparison = Comparison(step.gate, ending.metrics)
+        return step
 
     @contextmanager
     def _renewing(self, lease: Lease) -> Iterator[None]:

@@ -16,12 +16,14 @@ from prefloop_worker.training.core.loop import Loop
 from prefloop_worker.training.core.memory import estimate_afterwards, own_peak, record_peak, reset_peak
 from prefloop_worker.training.core.wandb_mirror import mirrored
 
+_GATE = "prefloop_worker.training.kinds.evaluate.gate:compare_with_holder"
+
 
 def run(task: Task, link: Link, settings: Settings) -> None:
     """Ends by reporting Finished or Stopped, or raises."""
     quiet_libraries()
     # Before W&B's thread starts: two that import side by side can see each other's half-made modules.
-    objective = resolve_name(KINDS[task.spec.kind].objective)
+    objective = resolve_name(_GATE if task.gate else KINDS[task.spec.kind].objective)
     devices = Devices(task.spec.resources.strategy)
     with mirrored(link, task, settings, is_main=devices.is_main) as mirroring_link:
         context = Context(task, mirroring_link, settings, devices)
@@ -32,8 +34,8 @@ def run(task: Task, link: Link, settings: Settings) -> None:
 
 
 def _outcome(context: Context, kind: Any) -> Finished | Stopped:
-    spec = context.task.spec
-    objective = kind(context, spec) if KINDS[spec.kind].makes else None
+    spec, is_gate = context.task.spec, context.task.gate is not None
+    objective = kind(context, spec) if KINDS[spec.kind].makes and not is_gate else None
     reset_peak(context)
     try:
         outcome: Finished | Stopped = Loop(objective).run() if objective else kind(context, spec)
@@ -42,10 +44,14 @@ def _outcome(context: Context, kind: Any) -> Finished | Stopped:
     except (RowTooLarge, RuntimeError, MemoryError) as error:
         if not isinstance(error, RowTooLarge) and not is_out_of_memory(error):
             raise
+        if is_gate:  # the job's estimate and peak are those of its training
+            raise _out_of_memory(context, error, None) from error
         peak = own_peak(context)
         estimate = objective.estimate if objective else estimate_afterwards(context)
         record_peak(context, estimate, [peak])
         raise _out_of_memory(context, error, estimate) from error
+    if is_gate:
+        return outcome
     peaks = context.devices.gather(own_peak(context))
     metrics = record_peak(context, objective.estimate if objective else estimate_afterwards(context), peaks)
     if isinstance(outcome, Finished):

@@ -3,14 +3,16 @@
 import logging
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from prefloop.errors import SpecError
 from prefloop.rendering.styles import Exchange, prompt_text, with_tools
 from prefloop.rewards.base import Call, RawScores, Reply, Reward
 from prefloop.rewards.llm.chat import Answer, Chat
-from prefloop.rewards.llm.questions import Question, question
-from prefloop.rewards.llm.verdicts import NoGrade, read_grade, without_thoughts
+from prefloop.rewards.llm.questions import Question, comparison, question
+from prefloop.rewards.llm.verdicts import NoGrade, read_grade, read_winner, without_thoughts
 from prefloop.rewards.rules import written_answers
 from prefloop.rewards.servers import Server, require_pinned
 from prefloop.settings import Settings
@@ -22,8 +24,16 @@ logger = logging.getLogger(__name__)
 _LONGEST_REASON_CHARACTERS = 2000
 
 
+@dataclass(frozen=True)
+class Preference:
+    wins: tuple[float | None, float | None]
+    """How a reply fared against its rival, when shown first and when shown second: 1, 0.5, 0, or no verdict."""
+    reasons: tuple[str, str]
+    tokens: int = 0
+
+
 class LlmJudge(Reward):
-    """Each reply is graded alone, so none gains by its place among others."""
+    """Each reply is graded alone, or compared in both orders, so none gains by its place among others."""
 
     remote = True
 
@@ -32,6 +42,7 @@ class LlmJudge(Reward):
         assert spec.llm is not None and spec.rubric is not None
         self._llm = spec.llm
         self._question = partial(question, spec.rubric, spec.scale)
+        self._comparison = partial(comparison, spec.rubric)
         self._chat = Chat(Server.of(field, spec, settings))
         self._slots = threading.Semaphore(spec.concurrency)
 
@@ -68,6 +79,22 @@ class LlmJudge(Reward):
             },
         )
 
+    def compare(self, call: Call[list[Preference]], pairs: Sequence[tuple[Reply, Reply]]) -> list[Preference]:
+        """Each pair answers one prompt. Equal replies tie unasked."""
+        orders = [(self._between(one, rival), self._between(rival, one)) for one, rival in pairs]
+        distinct = list(dict.fromkeys(each for both in orders if both[0] != both[1] for each in both))
+        asked = call.side_by_side([partial(self._ask, call, each) for each in distinct], self._slots)
+        answers = dict(zip(distinct, asked, strict=True))
+
+        def preference(first: Question, second: Question) -> Preference:
+            if first == second:
+                return Preference((0.5, 0.5), ("", ""))
+            (won, why), (lost, why_not) = (_read_winner(each, answers[each]) for each in (first, second))
+            tokens = sum(answers[each].prompt_tokens + answers[each].completion_tokens for each in (first, second))
+            return Preference((won, None if lost is None else 1 - lost), (why, why_not), tokens)
+
+        return [preference(*both) for both in orders]
+
     def close(self) -> None:
         self._chat.close()
 
@@ -77,12 +104,22 @@ class LlmJudge(Reward):
         return self._llm if self.spec.url else self.pinned or self._llm
 
     def _about(self, reply: Reply) -> Question:
+        prompt, references = self._setting(reply)
+        return self._question(prompt, self._text(reply), references)
+
+    def _between(self, first: Reply, second: Reply) -> Question:
+        prompt, references = self._setting(first)
+        return self._comparison(prompt, self._text(first), self._text(second), references)
+
+    def _setting(self, reply: Reply) -> tuple[str, Sequence[str]]:
         row, column = reply.row, self.spec.column
         prompt = prompt_text(with_tools(Exchange(row.prompt, (), row.variables)))
-        references = written_answers(row, column) if column else ()
-        return self._question(prompt, reply_text(reply.completion(self.spec.reads)), references)
+        return prompt, written_answers(row, column) if column else ()
 
-    def _ask(self, call: Call[RawScores], asked: Question) -> Answer:
+    def _text(self, reply: Reply) -> str:
+        return reply_text(reply.completion(self.spec.reads))
+
+    def _ask(self, call: Call[Any], asked: Question) -> Answer:
         answer = call.retrying(partial(self._chat.ask, self._model, asked.text))
         self._check_model(answer)
         return answer
@@ -102,6 +139,15 @@ class LlmJudge(Reward):
             return None, _missing(str(why), answer.text)
         low, high = self.spec.scale
         return (grade - low) / (high - low), _shortened(without_thoughts(answer.text))
+
+
+def _read_winner(asked: Question, answer: Answer) -> tuple[float | None, str]:
+    if answer.fault:
+        return None, _missing(answer.fault, answer.text)
+    try:
+        return read_winner(answer.text, asked.reply, asked.mark), _shortened(without_thoughts(answer.text))
+    except NoGrade as why:
+        return None, _missing(str(why), answer.text)
 
 
 def _missing(why: str, text: str) -> str:

@@ -1,4 +1,4 @@
-"""Reading a grade from a judge's words. Where there is doubt, there is no grade."""
+"""Reading a grade or a winner from a judge's words. Where there is doubt, there is none."""
 
 import unicodedata
 from collections.abc import Iterator
@@ -48,6 +48,10 @@ _PATTERNS = [
 ]
 _FRACTION = regex.compile(rf"(?<![\w./,-])(?={_DIGITS}{_OUT_OF}){_NUMBER}", regex.IGNORECASE)
 
+# The letter ends its clause, so that neither "A or B" nor "a reply that…" is read.
+_CHOICE = r"""(?:[\s:=>"'\[(<]|\bis\b){0,12}(?:reply )?(?:a (?=tie))?(a|b|tie)(?=[ "'\])>}]*(?:[.!]|,(?! ?[ab]\b)|$))"""
+_WINS = {"a": 1.0, "tie": 0.5, "b": 0.0}
+
 
 @dataclass(frozen=True)
 class _Grade:
@@ -83,6 +87,23 @@ def read_grade(verdict: str, reply: str, scale: Scale, mark: str) -> float:
     if not low <= grades[0].value <= high or any(grade.top not in (None, high) for grade in grades):
         raise NoGrade(f"The grade is not on the scale from {low} to {high}.")
     return grades[0].value
+
+
+def names_a_winner(replies: str) -> bool:
+    """Whether they spell out a verdict that a judge might quote or repeat."""
+    return bool(_winners(replies, "winner"))
+
+
+def read_winner(verdict: str, replies: str, mark: str) -> float:
+    """1 where the first reply wins, 0 where the second does, and 0.5 for a tie."""
+    winners = _winners(without_thoughts(verdict), f"winner {mark}" if names_a_winner(replies) else "winner")
+    if len(winners) != 1:
+        raise NoGrade(f"The verdict names {'several winners' if winners else 'no winner'}.")
+    return _WINS[winners.pop()]
+
+
+def _winners(text: str, label: str) -> set[str]:
+    return set(regex.findall(label + _CHOICE, _plain(text).lower(), regex.MULTILINE))
 
 
 def _unquoted(grades: list[_Grade], reply: str, scale: Scale) -> list[_Grade]:

@@ -99,8 +99,9 @@ def test_two_processes_give_the_results_of_one(settings, base):
     cases = [
         (pairs | {"model": {"base": lora}}, "ddp"),
         (pairs | {"model": {"base": lora}}, "fsdp"),
-        (pairs | {"model": {"base": full}}, "fsdp"),
+        (pairs | {"model": {"base": full}, "baseline": lora}, "fsdp"),
         (spec(settings, tuned(settings, "policy", base)), "ddp"),
+        (spec(settings, "policy@1") | {"baseline": str(base)}, "ddp"),
     ]
     shared = [attempt(settings, each | {"resources": {"devices": 2, "strategy": how}}) for each, how in cases]
     for (each, how), job in zip(cases, run_on_ranks(shared), strict=True):

@@ -178,10 +178,14 @@ def find_finished_model(context: Context) -> StartingModel:
 
 
 def load_finished(
-    context: Context, load: Callable[..., NetworkType], source: ModelSource, renderer: Renderer
+    context: Context,
+    load: Callable[..., NetworkType],
+    source: ModelSource,
+    renderer: Renderer,
+    spec: ModelSpec | None = None,
 ) -> NetworkType:
-    """`load` is `load_reward_model` or `load_policy`."""
-    spec, devices = context.task.spec.model, context.devices
+    """`load` is `load_reward_model` or `load_policy`. Left out, `spec` is the job's."""
+    spec, devices = spec or context.task.spec.model, context.devices
     warn = partial(context.report.warn_once, "option_unavailable")
     dtype = choose_job_dtype(spec, devices.device, warn)
     attention = choose_attention(spec, devices.device, dtype, warn)

@@ -20,6 +20,7 @@ from prefloop_worker.training.core.data import DataSource
 from prefloop_worker.training.core.memory import plan_training
 from prefloop_worker.training.core.models import StartingModel, describe_model, load_network, report_path
 from prefloop_worker.training.core.optimizer import Optimizer, ParameterGroup
+from prefloop_worker.training.core.row_sets import save_held_out
 from prefloop_worker.training.core.splits import Batches
 from prefloop_worker.training.core.tokenized import Facts
 
@@ -92,6 +93,8 @@ class Objective(ABC, Generic[Spec]):
         """Also the place to refuse whatever can be refused, since no weights have been read yet."""
         source = DataSource(self.context, self.start.renderer, self.spec.prompt_sampling(), self.facts())
         self.train, self.held_out = source.training_splits(self.spec.data, self.spec.train.seed)
+        if self.spec.is_gated and self.context.devices.is_main:
+            save_held_out(self.context, self.held_out)
         self.batches = Batches(self.train, self.spec.train)
         self.total_steps = self.spec.train.max_steps or self.spec.train.epochs * self.batches.steps_per_epoch
 

@@ -38,7 +38,7 @@ from prefloop_worker.training.policy.scoring import Rewards
 _WIN_RATES = {"reward": "win_rate", "judge": "judge_win_rate"}
 _STATE_KEYS = {"reward": "rewards", "judge": "judge"}
 # Scoring one text in two batches can differ by rounding, which must not count as a win.
-_TIE = 1e-4
+TIE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _gains(after: Tensor, before: Tensor) -> Tensor:
 def win_rate(after: Tensor, before: Tensor) -> float:
     """The share of prompts on which the score rose. A tie counts half."""
     gain = _gains(after, before)
-    return ((gain > _TIE).double() + 0.5 * (gain.abs() <= _TIE)).mean().item()
+    return ((gain > TIE).double() + 0.5 * (gain.abs() <= TIE)).mean().item()
 
 
 class PolicyEvaluator:
@@ -203,7 +203,7 @@ class PolicyEvaluator:
             kl = 0.0 if reference is None else self._kl(policy, reference, sampled)
             scores = {role: scoring.result(calibrate=reference is None) for role, scoring in scorings.items()}
         self._require_scores(name, scores)
-        metrics, shown = _metrics(sampled, scores), slice(0, self._options.samples * size, size)
+        metrics, shown = reply_metrics(sampled, scores), slice(0, self._options.samples * size, size)
         if groups:
             passed = passes(scores["reward"], self._scorers["reward"].members[0].spec, groups.pass_score)
             metrics |= {} if passed is None else pass_rates(passed.view(-1, size), self._seed)
@@ -265,7 +265,7 @@ class PolicyEvaluator:
             self._peak = _Peak(step=step, reward=reward, judge=as_list(judge))
 
 
-def _metrics(sampled: Sampled, by_role: dict[str, Scores]) -> dict[str, float]:
+def reply_metrics(sampled: Sampled, by_role: dict[str, Scores]) -> dict[str, float]:
     metrics = sampled.metrics()
     for role, scores in by_role.items():
         metrics[role] = scores.total.nanmean().item()

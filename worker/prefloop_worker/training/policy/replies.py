@@ -34,6 +34,7 @@ class Stream(IntEnum):
     EVALUATION = 2
     CALIBRATION = 3
     MINIBATCHES = 4
+    COMPARISON = 5
 
 
 @dataclass(frozen=True)

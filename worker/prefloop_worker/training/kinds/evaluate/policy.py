@@ -1,4 +1,4 @@
-"""Evaluating a policy: a judge's score for its replies, and their win rate against its starting model's."""
+"""Evaluating a policy: a judge's score for its replies, and their win rate against another model's."""
 
 from prefloop.errors import NotFound
 from prefloop.intervals import wilson_interval
@@ -10,27 +10,37 @@ from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource
 from prefloop_worker.training.core.models import (
     StartingModel,
-    find_finished_model,
     load_finished,
     load_network,
     report_path,
 )
 from prefloop_worker.training.core.objective import merge_sets
 from prefloop_worker.training.core.reporter import RowProgress
+from prefloop_worker.training.kinds.evaluate.contest import Contest, Contestant, warn_of_exposure
+from prefloop_worker.training.kinds.evaluate.policy_contest import compare_policies
 from prefloop_worker.training.kinds.reward_model.evaluation import warn_of_few_prompts
 from prefloop_worker.training.policy.evaluation import PolicyEvaluator
 from prefloop_worker.training.policy.reference import Reference
+from prefloop_worker.training.policy.scoring import Rewards
 
 
-def evaluate_policy(context: Context, spec: EvaluateJob) -> dict[str, float]:
-    base, generation = find_finished_model(context), spec.generation
-    if base.source.manifest is not None and generation.system_prompt is None:
-        generation = generation.model_copy(update={"system_prompt": base.source.manifest.system_prompt})
+def evaluate_against_baseline(contest: Contest, spec: EvaluateJob) -> dict[str, float]:
+    context, model = contest.context, contest.model
+    judge = Rewards(context, spec.reward_specs())
+    source = DataSource(context, model.renderer, model.sampling(spec.generation), judge.facts())
+    splits = source.evaluation_splits(spec.seed)
+    return merge_sets(compare_policies(contest, splits, spec.generation, judge, shows_progress=True))
+
+
+def evaluate_policy(context: Context, spec: EvaluateJob, base: Contestant) -> dict[str, float]:
+    """Against its starting model."""
+    generation = base.sampling(spec.generation)
     evaluator = PolicyEvaluator(context, generation, spec.seed, spec.judge, None)
     splits = DataSource(context, base.renderer, generation, evaluator.facts()).evaluation_splits(spec.seed)
     prompts = {split.name: min(len(split), spec.evaluation.max_prompts) for split in splits}
     for name, count in prompts.items():
         warn_of_few_prompts(context, name, count)
+    warn_of_exposure(context, base.source, [split.sample(spec.evaluation.max_prompts, spec.seed) for split in splits])
     evaluator.prepare(splits, base.renderer)
     policy = load_finished(context, load_policy, base.source, base.renderer)
     report_path(context, policy)
@@ -45,7 +55,7 @@ def evaluate_policy(context: Context, spec: EvaluateJob) -> dict[str, float]:
     return metrics | merge_sets(sizes) | evaluator.totals()
 
 
-def _starting_model(context: Context, spec: EvaluateJob, base: StartingModel, policy: Policy) -> Reference | None:
+def _starting_model(context: Context, spec: EvaluateJob, base: Contestant, policy: Policy) -> Reference | None:
     manifest = base.source.manifest
     if manifest is None:
         message = f"{base.source.name} was not trained here and has no starting model, so there is no win rate."

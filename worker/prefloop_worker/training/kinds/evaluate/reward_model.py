@@ -1,39 +1,45 @@
 """Evaluating a published reward model, or any classifier, on pairs or labels."""
 
-from prefloop.modeling.forward.reward_model import RewardModel
-from prefloop.modeling.loading.inference import load_reward_model
-from prefloop.modeling.scorer import Scorer, check_probes
+from prefloop.modeling.scorer import Scorer
 from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource
-from prefloop_worker.training.core.models import StartingModel, find_finished_model, load_finished, report_path
 from prefloop_worker.training.core.objective import merge_sets
 from prefloop_worker.training.core.reporter import RowProgress
+from prefloop_worker.training.kinds.evaluate.contest import Contest, Contestant, warn_of_exposure
+from prefloop_worker.training.kinds.evaluate.reward_contest import compare_scores, load_scorer, score_splits
 from prefloop_worker.training.kinds.reward_model.evaluation import Evaluator
 from prefloop_worker.training.kinds.reward_model.rows import reward_facts, score_rows
+from prefloop_worker.training.kinds.reward_model.scored import with_scores
 
 
-def evaluate_reward_model(context: Context, spec: EvaluateJob) -> dict[str, float]:
-    base = find_finished_model(context)
+def evaluate_reward_model(
+    context: Context, spec: EvaluateJob, model: Contestant, contest: Contest | None
+) -> dict[str, float]:
     facts = reward_facts(spec.evaluation.subset_column)
-    splits = DataSource(context, base.renderer, None, facts).evaluation_splits(spec.seed)
+    splits, rivals = DataSource(context, model.renderer, None, facts).evaluation_splits(spec.seed), []
+    if contest:
+        splits, rivals = map(list, zip(*(contest.pair_up(split, None, facts) for split in splits), strict=True))
+        metrics = contest.exposure(splits)
+    else:
+        metrics = {name: {} for name in warn_of_exposure(context, model.source, splits)}
     evaluators = [Evaluator(context, split, spec.seed) for split in splits]
-    network = _load(context, spec, base)
-    label = Scorer(network, base.source.manifest).label_index(spec.label)
-    progress = RowProgress(context.report, sum(map(len, splits)))
-    metrics = {}
+    network = load_scorer(context, model)
+    label = Scorer(network, model.source.manifest).label_index(_label(spec, model) if contest else spec.label)
+    progress = RowProgress(context.report, sum(map(len, [*splits, *rivals])))
+    scored = []
     for each in evaluators:
         scores = score_rows(context, network, each.split, label, progress)
-        metrics[each.split.name] = each.evaluate(scores, 0, save=True)
+        metrics[each.split.name] |= each.evaluate(scores, 0, save=True)
+        scored.append(with_scores(each.split, scores.double().numpy()))
+    del network
+    if contest:
+        theirs = score_splits(context, contest.baseline, rivals, _label(spec, contest.baseline), progress)
+        for split, own, other in zip(splits, scored, theirs, strict=True):
+            metrics[split.name] |= compare_scores(contest, split, own, other)
     return merge_sets(metrics)
 
 
-def _load(context: Context, spec: EvaluateJob, base: StartingModel) -> RewardModel:
-    network = load_finished(context, load_reward_model, base.source, base.renderer)
-    report_path(context, network)
-    manifest, model = base.source.manifest, spec.model
-    if manifest is not None:
-        same_text = (base.renderer.text_format, base.renderer.max_length) == (manifest.text_format, manifest.max_length)
-        if same_text and model.tokenizer is None and model.quantization in (None, manifest.quantization):
-            check_probes(network, manifest, base.source.name)
-    return network
+def _label(spec: EvaluateJob, model: Contestant) -> str | None:
+    """A model that was trained here has one output, so the label is the other's."""
+    return None if model.source.manifest else spec.label

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from prefloop.rendering.styles import prompt_text
-from prefloop.spec.rows import replies_of, reply_text
+from prefloop.spec.rows import Row, replies_of, reply_text
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.kinds.reward_model import statistics
@@ -24,7 +24,7 @@ def save_subsets(context: Context, split: Split, by_subset: dict[str, dict[str, 
         {"subset": value, **{name: None if math.isnan(figure) else figure for name, figure in metrics.items()}}
         for value, metrics in by_subset.items()
     ]
-    _save_table(context, f"subsets-{split.name}", step, rows)
+    save_table(context, f"subsets-{split.name}", step, rows)
 
 
 class SampleTable:
@@ -39,32 +39,34 @@ class SampleTable:
         mistakes = [position for position in np.argsort(gaps, kind="stable")[: (size + 1) // 2] if gaps[position] < 0]
         drawn = np.random.default_rng(self._seed).choice(len(gaps), min(size, len(gaps)), replace=False)
         rows: list[Cells] = [
-            {"picked_as": "confident mistake" if position in mistakes else "random", **self._cells(scored, position)}
+            {"picked_as": "confident mistake" if position in mistakes else "random"}
+            | row_cells(self._split, self._row(position), scored, position)
             for position in [*mistakes, *(position for position in drawn if position not in mistakes)][:size]
         ]
-        _save_table(self._context, f"samples-{self._split.name}", step, rows)
-
-    def _cells(self, scored: Scored, position: int) -> Cells:
-        row, score = self._row(position), scored.scores[position]
-        replies = [_shortened(reply_text(reply)) for reply in replies_of(row)]
-        cells: Cells = {"prompt": _shortened(prompt_text(row.prompt))}
-        if isinstance(scored, ScoredLabels):
-            cells |= {"completion": replies[0], "label": "desirable" if scored.desirable[position] else "undesirable"}
-            cells |= {"score": float(score), "probability": float(statistics.sigmoid(score))}
-        else:
-            cells |= {"chosen": replies[0], "rejected": replies[1]}
-            cells |= {"chosen_score": float(score[0]), "rejected_score": float(score[1])}
-            cells["gap"] = float(score[0] - score[1])
-        cells["source_row"] = self._split.line(position)
-        return cells | ({"source": source} if (source := self._split.source(position)) else {})
+        save_table(self._context, f"samples-{self._split.name}", step, rows)
 
 
-def _save_table(context: Context, name: str, step: int, rows: list[Cells]) -> None:
+def row_cells(split: Split, row: Row, scored: Scored, position: int) -> Cells:
+    score = scored.scores[position]
+    replies = [shortened(reply_text(reply)) for reply in replies_of(row)]
+    cells: Cells = {"prompt": shortened(prompt_text(row.prompt))}
+    if isinstance(scored, ScoredLabels):
+        cells |= {"completion": replies[0], "label": "desirable" if scored.desirable[position] else "undesirable"}
+        cells |= {"score": float(score), "probability": float(statistics.sigmoid(score))}
+    else:
+        cells |= {"chosen": replies[0], "rejected": replies[1]}
+        cells |= {"chosen_score": float(score[0]), "rejected_score": float(score[1])}
+        cells["gap"] = float(score[0] - score[1])
+    cells["source_row"] = split.line(position)
+    return cells | ({"source": source} if (source := split.source(position)) else {})
+
+
+def save_table(context: Context, name: str, step: int, rows: list[Cells]) -> None:
     if rows:
         context.report.table(f"{name}-step-{step}", step, list(rows[0]), [list(row.values()) for row in rows])
 
 
-def _shortened(text: str) -> str:
+def shortened(text: str) -> str:
     if (excess := len(text) - _SAMPLE_CHARACTERS) <= 0:
         return text
     return f"{text[: _SAMPLE_CHARACTERS // 2]} [… {excess:,} characters …] {text[-_SAMPLE_CHARACTERS // 2 :]}"

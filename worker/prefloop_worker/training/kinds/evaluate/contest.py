@@ -1,0 +1,120 @@
+"""What comparing two models takes, whatever their kind: the same rows for both, and knowing who has seen them."""
+
+import gc
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from prefloop.data.exposure import TrainedPrompts, exposure_key
+from prefloop.errors import DataError
+from prefloop.intervals import TAIL
+from prefloop.modeling.loading.trainable import NetworkType
+from prefloop.rendering.loading import load_renderer
+from prefloop.rendering.renderer import Renderer
+from prefloop.spec.model import ModelSpec
+from prefloop.spec.train import GenerationSpec
+from prefloop.storage.model_source import ModelSource
+from prefloop.storage.sources import resolve_model
+from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.models import load_finished
+from prefloop_worker.training.core.row_sets import RowSet, in_common
+from prefloop_worker.training.core.splits import Split
+from prefloop_worker.training.core.tokenized import Facts
+
+
+@dataclass(frozen=True)
+class Contestant:
+    source: ModelSource
+    renderer: Renderer
+    spec: ModelSpec
+
+    @classmethod
+    def find(cls, context: Context, name: str, max_length: int | None) -> "Contestant":
+        """A model as it is served, with its own tokenizer and template, in the job's precision."""
+        job = context.task.spec.model
+        spec = ModelSpec(base=name, dtype=job.dtype, attention=job.attention, packing=job.packing)
+        with context.devices.main_first():
+            source = resolve_model(name, context.settings)
+            return cls(
+                source, load_renderer(source, context.settings, spec, max_length=max_length, finished=True), spec
+            )
+
+    def load(self, context: Context, load: Callable[..., NetworkType]) -> NetworkType:
+        """Only one is in memory at a time, if the caller has let go of the other."""
+        gc.collect()  # a fused layer and its forward refer to each other
+        torch.cuda.empty_cache()
+        return load_finished(context, load, self.source, self.renderer, self.spec)
+
+    def sampling(self, generation: GenerationSpec) -> GenerationSpec:
+        """Unless the job gives a system prompt, a model has the one that it was trained with."""
+        if generation.system_prompt is not None or self.source.manifest is None:
+            return generation
+        return generation.model_copy(update={"system_prompt": self.source.manifest.system_prompt})
+
+
+@dataclass(frozen=True)
+class Contest:
+    context: Context
+    model: Contestant
+    baseline: Contestant
+    seed: int
+    step: int = 0
+    tail: float = TAIL
+
+    def pair_up(self, split: Split, generation: GenerationSpec | None, facts: Facts) -> tuple[Split, Split]:
+        """The model's `split`, and the same rows as the baseline reads them."""
+        context, name = self.context, self.baseline.source.name
+        sampling = generation and self.baseline.sampling(generation)
+        try:
+            theirs = RowSet.of(context, split).tokenized(context, self.baseline.renderer, sampling, facts)
+        except DataError as error:
+            raise DataError(f"{name} cannot read `{split.name}`. {error.message}", param=error.param) from error
+        own, theirs = in_common(split, theirs)
+        if left_out := len(split) - len(own):
+            message = f"{left_out:,} rows of `{split.name}` are left out, since {name} cannot read them."
+            context.report.warn("rows_not_compared", message, rows=left_out, dataset=split.name)
+        if (cut := _cut_rows(theirs)) > (own_cut := _cut_rows(own)):
+            context.report.warn(
+                "baseline_rows_cut",
+                f"{cut:,} rows of `{split.name}` are cut to fit {name}, and {own_cut:,} to fit "
+                f"{self.model.source.name}. That favours the model that reads more.",
+                rows=cut,
+                dataset=split.name,
+            )
+        return own, theirs
+
+    def exposure(self, splits: Sequence[Split]) -> dict[str, dict[str, float]]:
+        """For each split, how many of its prompts each model was trained on."""
+        own, theirs = (warn_of_exposure(self.context, each.source, splits) for each in (self.model, self.baseline))
+        return {name: {"trained_prompts": own[name], "baseline_trained_prompts": theirs[name]} for name in own}
+
+
+def warn_of_exposure(context: Context, source: ModelSource, splits: Sequence[Split]) -> dict[str, int]:
+    """How many of each split's prompts a model was trained on."""
+    trained, counts = TrainedPrompts.of(source, context.settings, context.report.alive), {}
+    if trained.unknown:
+        context.report.info(
+            "training_data_unknown",
+            f"Whether {source.name} was trained on these prompts is not fully known, since some of its data is gone: "
+            f"{', '.join(trained.unknown[:5])}.",
+            model=source.name,
+        )
+    for split in splits:
+        keys = {exposure_key(split.row(position)) for position in range(len(split))} if trained.keys else set()
+        counts[split.name] = count = len(keys & trained.keys)
+        if count:
+            context.report.warn(
+                "trained_on_eval",
+                f"{source.name} was trained on {count:,} of the {len(keys):,} prompts of `{split.name}`, so the "
+                "figures flatter it. Evaluate on prompts that it has not seen.",
+                model=source.name,
+                dataset=split.name,
+                prompts=count,
+            )
+    return counts
+
+
+def _cut_rows(split: Split) -> int:
+    rows = (split.rows[index] for index in split.indices.tolist())
+    return sum(any(text.prompt_cut or text.reply_cut for text in texts) for texts in rows)
