@@ -50,7 +50,7 @@ async function lineage({ id, kind, lineage: from }, tuned) {
 function versionTable(versions, current) {
   const name = ({ id }) => (id === current.id ? h("strong", id) : h("a", { href: modelLink(id) }, id));
   const columns = [
-    { title: "Version", cell: name },
+    { title: "Version", cell: (version) => [name(version), version.aliases.map((each) => [" ", h("span.tag", each)])] },
     { title: "Result", cell: ({ metrics }) => headline(metrics) ?? "–" },
     { title: "Published", style: ".number.hint", cell: (version) => ago(version.created_at) },
   ];
@@ -64,7 +64,8 @@ function hubNotice({ repo, status, error }) {
 
 export async function modelPage({ id }) {
   const [{ versions }, all] = await Promise.all([get(path`v1/models/${id.split("@")[0]}`), list("v1/models")]);
-  const version = id.includes("@") ? versions.find((each) => each.id === id) : versions[0];
+  const isNamed = (each) => each.id === id || each.aliases.includes(id.split("@")[1]);
+  const version = id.includes("@") ? versions.find(isNamed) : versions[0];
   if (!version) throw new ApiError(404, { message: `There is no version ${id}.` });
   const tuned = all.items.filter(({ lineage: from }) => [from.base, ...from.reward_models].includes(version.id));
   const [isReward, stats, outlet] = [version.kind === "reward_model", headlineStats(version.metrics), h("div")];

@@ -41,7 +41,8 @@ function field(name, label, control, hint) {
 }
 
 function fields(datasets, versions) {
-  const named = (kind) => versions.filter((each) => each.kind === kind).map(({ id }) => [id, id]);
+  const option = ({ id, aliases }) => [id, [id, ...aliases].join(" · ")];
+  const named = (kind) => versions.filter((each) => each.kind === kind).map(option);
   const choose = (options) => select({ required: true }, [["", "Choose…"], ...options]);
   const number = (attributes) => h("input", { type: "number", min: 0, ...attributes });
   const sources = datasets.map(({ id, name, prompts }) => [id, `${name} · ${count(prompts)} prompts`]);
@@ -103,7 +104,8 @@ async function openingForm(signal) {
   }
 
   const oninput = () => (key = randomId());
-  const form = h("form.stack", { onsubmit, oninput }, fields(datasets.items, models.items), outlet, h(".actions", button));
+  const controls = fields(datasets.items, models.items);
+  const form = h("form.stack", { onsubmit, oninput }, controls, outlet, h(".actions", button));
   return card("New round", null, form);
 }
 

@@ -26,7 +26,7 @@ function pairView({ prompt, tools, ...replies }) {
 
 function absence({ status, voted }) {
   const thanks = voted ? ` Thank you for ${counted(voted, "vote")}.` : "";
-  if (status === "preparing") return ["The replies are being written", "The first pair appears here when all are ready."];
+  if (status === "preparing") return ["The replies are being written", "The first pair appears once all are ready."];
   if (status === "open") return ["That was the last pair", thanks];
   if (status === "closed") return ["This round is closed", `It takes no more votes.${thanks}`];
   return ["This round could not be prepared", "Tell whoever sent you the link. The round's own page says why."];
@@ -37,5 +37,6 @@ export const message = (title, advice) => [h("h1.unseen", "Rating"), emptyState(
 export function ballotView(ballot) {
   if (!ballot.pair) return message(...absence(ballot));
   const order = ballot.least_sure_first && " The closest calls come first, so many will be hard.";
-  return [pairView(ballot.pair), h("p.hint.about", "Sides are shuffled. Each vote is saved, so stop at any time.", order)];
+  const about = h("p.hint.about", "Sides are shuffled. Each vote is saved, so stop at any time.", order);
+  return [pairView(ballot.pair), about];
 }

@@ -23,7 +23,8 @@ const rater = voter(link.get("round"), link.get("key"));
 const [view, outlet] = [region("div", ballotView), h(".trouble")];
 const [standing, progress] = [h("p.hint", { role: "status" }), h("progress", { "aria-label": "Your votes", value: 0 })];
 const buttons = Object.fromEntries(Object.keys(ACTIONS).map((action) => [action, button(action)]));
-const controls = h(".controls", { hidden: true }, Object.values(buttons), h(".tally", standing, progress));
+const { left, tie, right, undo, skip } = buttons;
+const controls = h(".controls", { hidden: true }, left, tie, right, undo, h(".tally", standing, progress), skip);
 let ballot = null;
 let isReady = false;
 
@@ -99,5 +100,5 @@ if (link.get("round")) {
   addEventListener("keydown", onKey);
   refresh();
 } else {
-  fill(document.getElementById("page"), message("This link is not whole", "Copy all of it, with the part after the #."));
+  fill(document.getElementById("page"), message("This link is not whole", "Copy it with the part after the #."));
 }
