@@ -20,7 +20,7 @@ def test_every_route_refuses_a_missing_or_too_weak_key(settings):
         for method, path in routes:
             refusals = [status(method, path, key) for key in (None, "wrong", KEYS["score_key"])]
             assert refusals == [401, 401, 403], path
-            changes = method != "GET" and not path.endswith("/rank")
+            changes = method != "GET" and not path.endswith(("/rank", "/audit"))
             assert (status(method, path, KEYS["read_key"]) == 403) == changes, path
             assert status(method, path, KEYS["api_key"]) not in (401, 403), path
         assert [status("GET", path) for path in OPEN] == [200, 200]

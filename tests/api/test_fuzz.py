@@ -9,7 +9,7 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from tests.support.api import running_api, spec_for
+from tests.support.api import PAIRS, running_api, spec_for
 from tests.support.servers import free_port, wait_until
 
 
@@ -21,7 +21,8 @@ def known(settings):
         run.train(10)
         run.log(b"A line.\n")
         run.succeed("policy")
-        return {"dataset_id": api.upload(), "job_id": run.job_id, "name": "rm"}
+        row = api.http.post("/v1/feedback/app", json=PAIRS[0]).json()["id"]
+        return {"dataset_id": api.upload(), "job_id": run.job_id, "name": "rm", "collection": "app", "row_id": row}
 
 
 @pytest.fixture
@@ -67,7 +68,7 @@ def fuzz(operation, url, known, statuses):
     )
     def send(case, use_known):
         if use_known and case.path_parameters:
-            case.path_parameters = {name: known[name] for name in case.path_parameters}
+            case.path_parameters = {name: known.get(name, value) for name, value in case.path_parameters.items()}
         if use_known and case.path == "/v1/jobs" and isinstance(case.body, dict):
             case.body |= {"data": spec_for(known["dataset_id"])["data"], "model": {"base": "owner/base"}, "after": []}
         response = case.call(base_url=url, timeout=240)

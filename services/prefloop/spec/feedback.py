@@ -14,7 +14,9 @@ FeedbackKind = Literal["pairs", "labels"]
 MAX_FEEDBACK_BYTES = 2**20
 """One post, with its `meta`."""
 
-_PAIR, _THUMB = ("chosen", "rejected"), ("completion", "label")
+PARTS: dict[FeedbackKind, tuple[str, str]] = {"pairs": ("chosen", "rejected"), "labels": ("completion", "label")}
+"""What a row has besides its prompt."""
+
 _EXAMPLES: list[Any] = [
     {"prompt": "Where is my order?", "completion": "It ships today.", "label": True, "meta": {"user": "u17"}},
     {"prompt": "Where is my order?", "chosen": "It ships today.", "rejected": "No idea."},
@@ -63,10 +65,10 @@ class FeedbackPost(Strict, TemplateInputs):
     def _check_kind(self) -> Self:
         either = "A pair has `chosen` and `rejected`, and a thumb has `completion` and `label`."
         is_pair = self.chosen is not None or self.rejected is not None
-        for name in _THUMB if is_pair else ("margin",):
+        for name in PARTS["labels"] if is_pair else ("margin",):
             if getattr(self, name) is not None:
                 raise field_error(name, f"A {'pair' if is_pair else 'thumb'} cannot have this. {either}")
-        for name in _PAIR if is_pair else _THUMB:
+        for name in PARTS["pairs" if is_pair else "labels"]:
             if getattr(self, name) is None:
                 raise field_error(name, f"This is missing or null. {either}")
         return self

@@ -15,12 +15,11 @@ from prefloop.errors import Conflict, InvalidInput, NotFound, PrefloopError
 from prefloop.jobs.db.database import AnyRow, Now, digest, new_id
 from prefloop.jobs.feedback.tables import feedback_collections, feedback_rows
 from prefloop.spec.data import is_collection_name
-from prefloop.spec.feedback import FeedbackKind, FeedbackRow
+from prefloop.spec.feedback import PARTS, FeedbackKind, FeedbackRow
 from prefloop.spec.rows import LabelRow, PairRow
 
 IS_KEPT = feedback_rows.c.content.is_not(None)
 
-_FIELDS = {"pairs": "`chosen` and `rejected`", "labels": "`completion` and `label`"}
 _LOCK = select(feedback_collections, Now().label("now")).with_for_update()
 
 
@@ -168,8 +167,9 @@ def _check_name(collection: str) -> None:
 
 
 def _wrong_kind(collection: str, held: FeedbackKind) -> InvalidInput:
+    parts = " and ".join(f"`{part}`" for part in PARTS[held])
     return InvalidInput(
-        f"collection: {collection} holds {held}, which have {_FIELDS[held]}, and a collection holds one kind. "
+        f"collection: {collection} holds {held}, which have {parts}, and a collection holds one kind. "
         f"Use another for {'labels' if held == 'pairs' else 'pairs'}.",
         param="collection",
         code="wrong_kind",

@@ -17,7 +17,7 @@ from prefloop.jobs.feedback.queries import get_collection, kept_rows
 from prefloop.jobs.feedback.tables import feedback_collections, feedback_rows
 from prefloop.jobs.registry.datasets import create_dataset, find_dataset, get_dataset
 from prefloop.jobs.store import Store
-from prefloop.spec.feedback import Collection
+from prefloop.spec.feedback import PARTS, Collection
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.kinds import dataset_kinds
 from prefloop.spec.report import DatasetReport, Origin
@@ -124,6 +124,7 @@ def _write(store: Store, field: str, collection: Collection, last_line: int, fol
             raise _refusal(field, f"All rows of {collection.name} were taken back. Post some, or leave it out.")
         kind, origin = collection.kind, Origin(format="feedback")
         found = DatasetReport(kind=kind, shape=kind, origin=origin, records=tally.rows, rows=tally.rows)
+        found.columns = {part: part for part in ("prompt", *PARTS[kind])}
         tally.fill(found)
         about = f"This is a snapshot of the feedback collection {collection.name}, and its lines are the collection's."
         found.notes = [about, *cautions(found, tally, [])]
