@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from prefloop.checks.fields import under
 from prefloop.checks.labels import require_both_classes, unused_options
 from prefloop.checks.models import (
+    check_baseline,
     check_files,
     check_role,
     check_weights,
@@ -16,16 +17,18 @@ from prefloop.checks.models import (
     targets_warning,
 )
 from prefloop.checks.rewards import check_reward_model, judge_warning, no_answer
-from prefloop.errors import ModelError, Unavailable
+from prefloop.errors import ModelError, NotFound, SpecError, Unavailable
 from prefloop.jobs.feedback.snapshots import Snapshots
 from prefloop.jobs.registry.datasets import get_dataset
+from prefloop.jobs.registry.versions import get_version
 from prefloop.jobs.store import Store
 from prefloop.rendering.limits import prompt_limit
 from prefloop.rendering.styles import prompt_text
 from prefloop.rewards.rules import expected_answers
 from prefloop.spec.base import MODEL_REFERENCE
-from prefloop.spec.jobs import JobSpec
+from prefloop.spec.jobs import JobSpec, TrainingJob
 from prefloop.spec.kinds import KINDS, unpairs
+from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop.spec.kinds.ppo import PpoJob
 from prefloop.spec.kinds.reward_model import RewardModelJob
 from prefloop.spec.preview import Unchecked
@@ -59,6 +62,8 @@ class Inspection:
     def run(self) -> None:
         check_spec(self._store, self._spec)
         self._check_base()
+        self._check_baseline()
+        self._check_promotion()
         self._check_rewards()
         self._check_critic()
         self._check_columns()
@@ -75,7 +80,9 @@ class Inspection:
         match = MODEL_REFERENCE.fullmatch(name or "")
         if match is None or (match[2] and int(match[2]) in self._store.layout.model_versions(match[1])):
             return None
-        return self.earlier.get(match[1])
+        job = self.earlier.get(match[1])
+        moves_it = job is not None and (job.spec.get("promote") or {}).get("alias") == match[3]
+        return job if moves_it or not match[3] else None
 
     @contextmanager
     def reading(self, field: str) -> Iterator[None]:
@@ -115,6 +122,27 @@ class Inspection:
                     self.warnings += filter(None, [targets_warning(spec, source, self._settings)])
         if (generation := sampling(spec)) and spec.data.max_length:  # this much needs no model
             prompt_limit(generation, spec.data.max_length, None)
+
+    def _check_baseline(self) -> None:
+        if isinstance(spec := self._spec, EvaluateJob) and spec.baseline:
+            with self.reading("baseline"), as_spec_error():
+                source = self._find("baseline", spec.baseline)
+                check_baseline(spec, source, self._settings)
+                if source.ref.origin != "published":
+                    with under("baseline"):
+                        check_weights(source, self._settings)
+
+    def _check_promotion(self) -> None:
+        if not isinstance(spec := self._spec, TrainingJob) or spec.promote is None:
+            return
+        with suppress(NotFound):
+            holder = get_version(self._store, f"{spec.name}@{spec.promote.alias}")
+            if holder.kind != KINDS[spec.kind].makes:
+                raise SpecError(
+                    f"promote.alias: {spec.name}@{spec.promote.alias} is a {holder.kind.replace('_', ' ')}, which this "
+                    "job does not make. Use another `name` or alias.",
+                    param="promote.alias",
+                )
 
     def _check_rewards(self) -> None:
         for field, reward in self._spec.reward_specs():

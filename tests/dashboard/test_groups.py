@@ -1,4 +1,4 @@
-"""A GRPO job's samples, in a real browser."""
+"""A GRPO job's samples and a comparison's, in a real browser."""
 
 import json
 
@@ -18,12 +18,18 @@ HELD_OUT = {
     "rows": [["3 + 3?", "Eh", "Six", None, 1, "<i>Correct</i>"]],
 }
 
+REGRESSION = {
+    "columns": ["prompt", "baseline_reply", "reply", "outcome", "verdict_as_A", "verdict_as_B", "source_row"],
+    "rows": [["4 + 4?", "Eight", "<b>Nine</b>", 0, "Winner: B", "Winner: A", 7]],
+}
+
 
 @pytest.mark.parametrize(
     ("name", "table", "shown"),
     [
         ("rollouts-step-1.json", GROUP, ["2 + 2?", "Five", "0.707", "<b>Right</b>"]),
         ("replies-eval-step-1.json", HELD_OUT, ["judge –", "judge 1", "judge/llm/reason: <i>Correct</i>"]),
+        ("regressions-eval-step-1.json", REGRESSION, ["Largest regressions", "Eight", "<b>Nine</b>", "Lost"]),
     ],
 )
 def test_samples_show_missing_scores_and_a_judges_reasons_as_text(page, settings, name, table, shown):

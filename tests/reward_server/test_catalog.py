@@ -3,6 +3,7 @@ import shutil
 import pytest
 from pytest import approx
 
+from prefloop.storage.aliases import write_aliases
 from prefloop.storage.layout import Layout
 from prefloop.storage.manifest import read_manifest, write_manifest
 from tests.support.published import publish_tiny_reward_model
@@ -20,6 +21,11 @@ def test_a_new_version_is_served_at_once_and_a_pinned_one_stays(start_server, se
     assert first["scores"] != second["scores"]
     assert server.answer("/v1/score", model="rm@1", inputs=INPUTS) == first
 
+    assert "rm has no alias prod" in server.refusal("/v1/score", 404, model="rm@prod", inputs=INPUTS)["message"]
+    for version, answer in ((1, first), (2, second)):
+        write_aliases(Layout(settings.artifact_dir), "rm", {"prod": version})
+        assert server.answer("/v1/score", model="rm@prod", inputs=INPUTS) == answer
+
     shutil.rmtree(Layout(settings.artifact_dir).model_version("rm", 1))
     assert server.refusal("/v1/score", 404, model="rm@1", inputs=INPUTS)["code"] == "model_not_found"
 
@@ -36,7 +42,7 @@ def test_a_hub_model_is_pinned_to_its_commit_and_answers_to_that_name(server):
     ("name", "status", "words"),
     [
         ("six@2", 404, "Its versions are 1"),
-        ("six@latest", 404, "no version latest"),
+        ("six@latest", 404, "no alias latest"),
         ("chat@main", 404, "no version main"),
         ("./missing", 404, "no folder"),
         ("../outside", 403, "PREFLOOP_MODEL_DIRS"),

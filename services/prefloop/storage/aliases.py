@@ -26,6 +26,7 @@ def write_aliases(layout: Layout, name: str, versions: dict[str, int]) -> None:
 def no_such_alias(name: str, alias: str, known: list[str]) -> NotFound:
     others = f"Its aliases are {', '.join(known)}. " if known else ""
     return NotFound(
-        f"{name} has no alias {alias}. {others}`prefloop models alias {name}@VERSION {alias}` makes it.",
+        f"{name} has no alias {alias}. {others}`prefloop models alias {name}@VERSION {alias}` makes it, "
+        "and the bare name means the newest version.",
         code="model_not_found",
     )

@@ -1,7 +1,7 @@
 // Numbers, times and names as people read them.
 
 const SHARES =
-  /(^|[/_])(accuracy(_low|_high)?|length_baseline|prefers_longer|((win|eos)_rate|pass_at_[1k])(_low|_high)?|share|fraction)$/;
+  /(^|[/_])(accuracy(_gain)?(_low|_high)?|consistency|length_baseline|prefers_longer|((win|eos)_rate|pass_at_[1k])(_low|_high)?|share|fraction)$/;
 
 export const count = (value) => value.toLocaleString("en-US");
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;

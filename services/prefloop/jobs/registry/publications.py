@@ -176,6 +176,7 @@ def _lineage(job_id: str, step: int, spec: JobSpec, manifest: Manifest) -> Linea
         base_origin=manifest.base.origin,
         base_revision=manifest.base.revision,
         datasets=list(dict.fromkeys(sources)),
+        feedback=spec.data.snapshots(),
         reward_models=list(dict.fromkeys(rewards)),
     )
 

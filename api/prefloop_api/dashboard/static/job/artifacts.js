@@ -12,6 +12,8 @@ const TITLES = {
   gaps: ["Score gaps", "Pairs to the left of zero are ranked wrongly."],
   scores: ["Scores by label", "The less the two overlap, the higher the AUC."],
   subsets: ["Accuracy by subset"],
+  regressions: ["Largest regressions", "Where the model does worse than the one that it is compared with."],
+  comparison: ["Both models' replies", "The first prompts, however they came out."],
   replies: ["Replies", "Held-out prompts. Each keeps its seed, so replies differ only where the models do."],
   samples: ["Held-out rows", "The most confident mistakes first, then a random draw."],
   rollouts: ["Training episodes", "A few of the replies that the policy learned from."],

@@ -18,14 +18,18 @@ const ABOUT_DATA = [
   "eval_overlap",
 ];
 
+// Two evaluation sets may also be named `feedback` and `snapshot`.
+const isFeedback = ({ feedback }) => typeof feedback === "string" && !/^ds_[0-9A-Za-z]+$/.test(feedback);
+
 /** Pairs of a spec's field and the id or hub data set that it names. */
 function sources({ train, eval: heldOut }) {
-  const isNamed = isMapping(heldOut) && !("hub" in heldOut);
+  const isNamed = isMapping(heldOut) && !("hub" in heldOut) && !isFeedback(heldOut);
   const others = isNamed
     ? Object.entries(heldOut).map(([name, source]) => [`data.eval.${name}`, source])
     : [["data.eval", heldOut]];
   const mixed = train?.mix?.map((source, place) => [`data.train.mix.${place}`, source.dataset ?? source]);
-  return [...(mixed ?? [["data.train", train]]), ...others].filter(([, source]) => source);
+  const all = [...(mixed ?? [["data.train", train]]), ...others].filter(([, source]) => source);
+  return all.map(([field, source]) => [field, source.snapshot ?? source]);
 }
 
 function sourceCard({ field, source, report }) {

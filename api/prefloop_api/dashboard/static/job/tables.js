@@ -30,26 +30,41 @@ function beforeAndAfter(row) {
 }
 
 /** A row's prompt, where it came from, and whether the model is right, which it is where `gap` is positive. */
-function judged(row, gap) {
-  const [style, verdict] = gap > 0 ? [".good", "Right"] : gap < 0 ? [".bad", "Wrong"] : ["", "Tied"];
+function judged(row, gap, [good, bad, even] = ["Right", "Wrong", "Tied"]) {
+  const [style, verdict] = gap > 0 ? [".good", good] : gap < 0 ? [".bad", bad] : ["", even];
   const place = `${row.source ?? "source"} row ${row.source_row}`;
   return h(".spread.prompt", quoted(row.prompt), h(".scores", h("span.hint", place), h(`span.tag${style}`, verdict)));
 }
 
+function scores(row, name) {
+  const theirs = `baseline_${name}`;
+  return [theirs in row && score("baseline", row[theirs]), score("score", row[name])];
+}
+
+function againstBaseline(row) {
+  const half = (title, own) =>
+    side(title, row[`${own}reply`], "score" in row && score("judge", row[`${own}score`]));
+  const said = ["A", "B"].map((place) => {
+    const verdict = row[`verdict_as_${place}`];
+    return verdict ? h("p.hint", `With the model's reply as ${place}: ${verdict}`) : null;
+  });
+  const verdict = judged(row, (row.outcome ?? 0.5) - 0.5, ["Won", "Lost", row.outcome == null ? "No verdict" : "Tied"]);
+  return h("li", verdict, h(".halves", half("Baseline", "baseline_"), half("Model", "")), said);
+}
+
 function chosenAndRejected(row) {
-  const sides = ["chosen", "rejected"].map((part) =>
-    side(words(part), row[part], score("score", row[`${part}_score`])),
-  );
+  const sides = ["chosen", "rejected"].map((part) => side(words(part), row[part], scores(row, `${part}_score`)));
   return h("li", judged(row, row.gap), h(".halves", sides));
 }
 
 function labelled(row) {
-  const reply = side(words(row.label), row.completion, score("score", row.score));
+  const reply = side(words(row.label), row.completion, scores(row, "score"));
   return h("li", judged(row, row.label === "desirable" ? row.score : -row.score), reply);
 }
 
 export function drawTable({ columns, rows }) {
   const records = rows.map((row) => Object.fromEntries(columns.map((name, index) => [name, row[index]])));
+  if (columns.includes("baseline_reply")) return h("ul.exchanges", records.map(againstBaseline));
   if (columns.includes("after")) return h("ul.exchanges", records.map(beforeAndAfter));
   if (columns.includes("rejected")) return h("ul.exchanges", records.map(chosenAndRejected));
   if (columns.includes("probability")) return h("ul.exchanges", records.map(labelled));

@@ -36,6 +36,7 @@ function standing({ job, events }) {
     hasStarted && h(".standing", h(".spread", h("strong", doing), h("span", timeLeft(job))), progressBar(job)),
     job.waiting && notice("info", job.waiting.message),
     job.error && notice("error", job.error.message),
+    job.result?.promotion && notice("info", job.result.promotion.message),
   ];
 }
 
