@@ -10,6 +10,7 @@ from prefloop.errors import Forbidden, ModelError, NotFound, SpecError
 from prefloop.jobs.queue.queries import get_job, list_jobs
 from prefloop.jobs.queue.transitions import check_references
 from prefloop.jobs.registry.versions import list_versions
+from prefloop.jobs.settings import JobSettings
 from prefloop.jobs.store import Store
 from prefloop.logs import redact
 from prefloop.settings import Settings
@@ -83,7 +84,10 @@ def as_spec_error() -> Iterator[None]:
         raise SpecError(error.message, param=error.param) from error
 
 
-def _check_permissions(spec: JobSpec, settings: Settings) -> None:
+def _check_permissions(spec: JobSpec, settings: JobSettings) -> None:
+    with blaming("notify.url"):
+        if spec.notify:
+            settings.require_notify(spec.notify.url)
     with blaming("model.trust_remote_code"):
         if spec.model.trust_remote_code:
             _check_remote_code(settings)

@@ -82,14 +82,16 @@ def checkpoint_folders(store, job_id):
 
 def test_a_finished_job_is_published_and_its_trainer_saw_no_credentials(store, monkeypatch):
     withheld = ["PREFLOOP_DATABASE_URL", "PREFLOOP_BROKER_URL", "PGPASSWORD", "POSTGRES_PASSWORD", "REDIS_PASSWORD"]
-    for name in withheld:
+    for name in [*withheld, "PREFLOOP_NOTIFY_SECRET", "PREFLOOP_ALLOWED_NOTIFY_URLS"]:
         monkeypatch.setenv(name, "withheld")
-    job = run_to_end(store, submit(store, name="finish", push_to_hub={"repo": "me/rm"}).id)
+    notify = {"url": "https://chat.example/key"}  # not allowed, so nothing is sent
+    job = run_to_end(store, submit(store, name="finish", push_to_hub={"repo": "me/rm"}, notify=notify).id)
     assert (job.status, job.result.model, job.result.metrics) == ("succeeded", "finish@1", {"accuracy": 0.9})
     assert (job.progress.step, job.worker) == (6, None)
     assert event_codes(store, job.id) == ["queued", "started", "checkpoint_saved", "published", "succeeded"]
     assert list_versions(store).data[0].hub_push.status == "queued"
     assert "withheld" not in seen(store, job.id)["environment"].values()
+    assert seen(store, job.id)["task"]["spec"]["notify"] is None
 
 
 def test_a_killed_trainer_goes_on_from_its_last_recorded_checkpoint(store):

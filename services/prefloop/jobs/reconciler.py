@@ -10,6 +10,7 @@ from sqlalchemy import Connection, delete, insert, or_, select, update
 from prefloop.errors import Unavailable
 from prefloop.jobs.db.database import Now
 from prefloop.jobs.db.tables import jobs, reconciler, workers
+from prefloop.jobs.notifications.sender import sending_notifications
 from prefloop.jobs.queue.endings import end_cancelled, retry
 from prefloop.jobs.queue.leases import NO_LEASE
 from prefloop.jobs.queue.needs import VLLM_DEVICES, devices_taken, fits
@@ -31,12 +32,13 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def reconciling(store: Store) -> Iterator[None]:
-    """Reconcile in a background thread for as long as the block runs."""
+    """Reconcile, and send notifications, in background threads for as long as the block runs."""
     stop = threading.Event()
     thread = threading.Thread(target=_loop, args=(store, stop), name="reconciler", daemon=True)
     thread.start()
     try:
-        yield
+        with sending_notifications(store):
+            yield
     finally:
         stop.set()
         thread.join()

@@ -118,7 +118,8 @@ class PromoteSpec(Strict):
 
 
 class NotifySpec(Strict):
-    url: str = Field(pattern=r"^https?://[^@\s#]+$", max_length=2000)
+    # Printable ASCII with no login and no fragment. The path of a Teams URL has an @.
+    url: str = Field(pattern=r'^https?://[A-Za-z0-9._:\[\]-]+([/?][!"$-~]*)?$', max_length=2000)
     """Gets a signed POST when the job ends, warns or promotes. Needs the operator's PREFLOOP_ALLOWED_NOTIFY_URLS."""
 
 

@@ -26,8 +26,11 @@ from prefloop_worker.supervisor.hardware import is_gpu, usable_cores
 TRAINER_MODULE = "prefloop_worker.trainer"
 
 _LONGEST_LINE_BYTES = 1 << 20
-# A trainer may run a model's own code, and has no business with the database or the broker.
-_WITHHELD = re.compile(r"(PREFLOOP_)?(DATABASE|BROKER)_|(POSTGRES|REDIS|REDISCLI|CELERY)_|PG[A-Z]+$", re.IGNORECASE)
+# A trainer may run a model's own code, and has no business with the database, the broker or notifications.
+_WITHHELD = re.compile(
+    r"(PREFLOOP_)?(DATABASE|BROKER)_|(POSTGRES|REDIS|REDISCLI|CELERY)_|PG[A-Z]+$|PREFLOOP_(ALLOWED_)?NOTIFY_",
+    re.IGNORECASE,
+)
 _OUTSIDE_KEYS = "PREFLOOP_OUTSIDE_REWARD_KEYS"
 
 
@@ -37,7 +40,8 @@ class TrainerProcess:
         log.parent.mkdir(parents=True, exist_ok=True)
         log.touch()
         self._oom_kills = _oom_kills()
-        self.channel = Channel(task, len(devices))
+        spec = task.spec.model_copy(update={"notify": None})  # a chat tool's URL is a key to its channel
+        self.channel = Channel(task.model_copy(update={"spec": spec}), len(devices))
         try:
             self._process = subprocess.Popen(
                 [*python_on_ranks(len(devices)), "-m", module, str(self.channel.path), str(settings.lease_seconds)],

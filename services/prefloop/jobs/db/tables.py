@@ -121,6 +121,24 @@ events = Table(
     Column("created_at", Double, nullable=False),
 )
 
+# Events that wait to be sent. Each is a copy, with no foreign key, so that it outlives a job that is deleted.
+notifications = Table(
+    "notifications",
+    metadata,
+    Column("job_id", AnyText, primary_key=True),
+    Column("event_id", BigInteger, primary_key=True),
+    Column("webhook_id", AnyText, nullable=False),
+    Column("url", AnyText, nullable=False),
+    Column("job_name", AnyText, nullable=False),
+    Column("job_kind", AnyText, nullable=False),
+    Column("event", Document, nullable=False),
+    Column("tries", Integer, nullable=False),
+    # No sender takes it before this: the end of a pause, or of another sender's claim.
+    Column("due_at", Double, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Index(None, "due_at"),
+)
+
 metric_series = Table(
     "metric_series",
     metadata,

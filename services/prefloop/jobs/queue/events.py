@@ -6,6 +6,7 @@ from sqlalchemy import Connection, insert, select, update
 
 from prefloop.jobs.db.database import Now, fetch_page
 from prefloop.jobs.db.tables import events, jobs
+from prefloop.jobs.queue.outbox import queue_notification
 from prefloop.jobs.queue.queries import job_row
 from prefloop.jobs.store import Store
 from prefloop.logs import redact, redact_document
@@ -24,18 +25,17 @@ def add_event(
     """The id comes from the job's row, whose lock makes events commit in order: a reader can never skip one."""
     numbered = update(jobs).where(jobs.c.id == job_id).values(last_event=jobs.c.last_event + 1)
     if job := connection.execute(numbered.returning(jobs.c.last_event, jobs.c.attempt)).first():
-        connection.execute(
-            insert(events).values(
-                job_id=job_id,
-                id=job.last_event,
-                attempt=job.attempt,
-                level=level,
-                code=code,
-                message=redact(message),
-                data=redact_document(data or {}),
-                created_at=Now(),
-            )
+        added = insert(events).values(
+            job_id=job_id,
+            id=job.last_event,
+            attempt=job.attempt,
+            level=level,
+            code=code,
+            message=redact(message),
+            data=redact_document(data or {}),
+            created_at=Now(),
         )
+        queue_notification(connection, connection.execute(added.returning(events)).one())
 
 
 def list_events(store: Store, job_id: str, *, after: int = 0, limit: int = 200) -> Page[JobEvent]:
