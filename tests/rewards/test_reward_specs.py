@@ -5,7 +5,7 @@ import json
 import pytest
 
 from prefloop.checks.rewards import judge_warning
-from prefloop.client.specs import load_spec, with_reward_code
+from prefloop.client.specs import read_spec, with_reward_code
 from prefloop.errors import PrefloopError, SpecError
 from prefloop.spec.kinds import parse_spec
 from tests.support.rewards import python, reply, scored
@@ -55,7 +55,7 @@ def test_the_client_reads_the_file_beside_the_spec_as_python_would(tmp_path, enc
     (tmp_path / "checks.py").write_bytes(code.encode(encoding))
     reward = {"python": "checks.py:f", "weight": 2}
     (tmp_path / "job.json").write_text(json.dumps(JOB | {"rewards": [reward], "judge": reward}))
-    document, _ = load_spec(tmp_path / "job.json", [])
+    document, _ = read_spec(tmp_path / "job.json")
     assert document["judge"] == document["rewards"][0]
     assert document["judge"]["weight"] == 2
     assert scored(document["judge"], [reply("é"), reply("e")]).scores == [1, 0]

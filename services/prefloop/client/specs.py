@@ -8,36 +8,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from prefloop.client.uploads import LocalData, find_local_data, form_fields, replace_local_data
+from prefloop.client.uploads import LocalData, find_local_data, replace_local_data
 from prefloop.errors import NotFound, SpecError
 from prefloop.spec.data import MixedFeedback, MixedHubDataset, is_collection_name
 from prefloop.spec.documents import MAX_SPEC_BYTES, read_document
-from prefloop.spec.kinds import parse_spec, require_mapping
 from prefloop.spec.reward_code import LONGEST_SOURCE
 
 SpecLike = str | os.PathLike[str] | Mapping[str, Any] | BaseModel
-
-
-def load_spec(spec: SpecLike, after: list[str]) -> tuple[Mapping[str, Any], Path]:
-    """The spec's values with more jobs in `after`, and the folder that its paths are relative to.
-
-    One that names local data is checked here, so that a typing error is found before a long upload.
-    """
-    document, folder = read_spec(spec)
-    require_mapping(document)
-    if after and isinstance(own := document.get("after", []), list):
-        document = {**document, "after": own + after}
-    local: list[LocalData] = []
-
-    def note(data: LocalData) -> str:
-        form_fields(data.options)
-        local.append(data)
-        return "ds_0"
-
-    with_ids = with_dataset_ids(document, folder, note)
-    if local:
-        parse_spec(with_ids)
-    return document, folder
 
 
 def with_dataset_ids(

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from prefloop.cli.commands.comparison_report import print_comparison
+from prefloop.cli.commands.job_report import report
 from prefloop.cli.commands.remote import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json, print_list
 from prefloop.client import Client, JobFailed
@@ -71,6 +72,9 @@ def compare(
     """Show how jobs' specs and results differ, and mark the best."""
     with connect() as client:
         (print_json if as_json else print_comparison)(client.compare_jobs(job_ids))
+
+
+app.command()(report)
 
 
 @app.command()
