@@ -35,6 +35,7 @@ _SECTIONS = {
     "EvaluationData": "data, in an evaluate job",
     "HubDataset": "A hub data set",
     "LocalFile": "A local file",
+    "FeedbackSource": "Feedback",
     "Mix": "A mix",
     "MixedDataset": "A dataset in a mix",
     "TrainSpec": "train",
@@ -46,8 +47,10 @@ _SECTIONS = {
     "ResourcesSpec": "resources",
     "WandbSpec": "wandb",
     "HubPushSpec": "push_to_hub",
+    "PromoteSpec": "promote",
+    "NotifySpec": "notify",
 }
-_SHOWN_AS = {"MixedHubDataset": "HubDataset", "MixedFile": "LocalFile"}
+_SHOWN_AS = {"MixedHubDataset": "HubDataset", "MixedFile": "LocalFile", "MixedFeedback": "FeedbackSource"}
 _BOUNDS = {"exclusiveMinimum": ">", "minimum": "≥", "exclusiveMaximum": "<", "maximum": "≤"}
 _WORDS = {"string": "text", "boolean": "true or false", "object": "mapping"}
 
