@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -19,6 +20,23 @@ Settings.model_config["env_file"] = None
 def pytest_collection():
     with importing_libraries():
         return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item, nextitem):
+    """Jobs collect garbage as they load a model, and would each time search all that earlier files had imported."""
+    try:
+        return (yield)
+    finally:
+        if nextitem and nextitem.path != item.path:
+            gc.collect()
+            gc.freeze()
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """For tests that look at no plot. Drawing one takes matplotlib longer than a tiny model's evaluation takes."""
+    monkeypatch.setattr("matplotlib.backends.backend_agg.FigureCanvasAgg.print_png", lambda canvas, file: None)
 
 
 @pytest.fixture

@@ -20,10 +20,18 @@ from prefloop.rendering.loading import load_renderer
 from prefloop.storage.layout import Layout
 from prefloop.storage.sources import folder_source
 from tests.support.datasets import json_lines
+from tests.support.servers import NO_COMPILER
 from tests.support.tiny import tiny_model
 from tests.support.training import pair_rows
 
 pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def without_delay(monkeypatch):
+    for name, value in NO_COMPILER.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("benchmarks.compare.command._SECONDS_PER_MATRIX_SIZE", 0)  # one matmul of each size
 
 
 def test_both_sides_train_the_same_weights_and_stored_results_are_checked(tmp_path, capsys):

@@ -23,6 +23,8 @@ from tests.support.scoring import evaluated, rewarded
 from tests.support.templates import CONTROL_TOKEN, TEMPLATES, VISION_ONLY, every_template, template_tokenizer
 from tests.support.tiny import tiny_model
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 PROMPT, REPLY = chat("Hi", "Hello", "Name a tea."), "Assam, é."
 TRANSCRIPT = "\n\nHuman: Hi\n\nAssistant: Hello\n\nHuman: Name a tea.\n\nAssistant:"
 

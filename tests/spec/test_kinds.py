@@ -15,6 +15,7 @@ import prefloop_worker
 from prefloop.cli.launcher import running_platform
 from prefloop.client import Client
 from prefloop.errors import SpecError
+from tests.support.servers import NO_COMPILER
 from tests.support.tiny import tiny_model
 from tests.support.training import pair_rows
 
@@ -51,7 +52,7 @@ def source(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def platform(source, tmp_path_factory):
-    environment = {"PYTHONPATH": str(source), "PREFLOOP_MODEL_DIRS": str(source)}
+    environment = NO_COMPILER | {"PYTHONPATH": str(source), "PREFLOOP_MODEL_DIRS": str(source)}
     with running_platform(tmp_path_factory.mktemp("home"), reward_server=False, environment=environment) as platform:
         yield platform
 

@@ -27,6 +27,7 @@ from prefloop.storage.layout import checkpoint_model
 from prefloop.storage.manifest import BaseRef, Manifest, TextFormat, write_manifest
 from prefloop_api.app import create_app
 from prefloop_api.settings import ApiSettings
+from tests.support.databases import with_migrated_database
 
 PAIRS = [{"prompt": f"Question {n}?", "chosen": f"A good answer, {n}.", "rejected": "No."} for n in range(6)]
 WEIGHTS = safetensors.numpy.save({"weight": np.arange(1_280_003).astype(np.uint8)})
@@ -65,7 +66,7 @@ def running_api(settings, *, port=0, **overrides):
     with socket.socket() as nobody, listen("127.0.0.1", port, has_key=False) as listener:
         nobody.bind(("127.0.0.1", 0))
         overrides.setdefault("reward_url", f"http://127.0.0.1:{nobody.getsockname()[1]}")
-        app = create_app(ApiSettings(**dict(settings) | {"lease_seconds": 600} | overrides))
+        app = create_app(with_migrated_database(ApiSettings(**dict(settings) | {"lease_seconds": 600} | overrides)))
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, ws="none"))
         thread = threading.Thread(target=server.run, kwargs={"sockets": [listener]}, daemon=True)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -5,12 +5,15 @@ from unittest.mock import patch
 
 import torch
 from torch._guards import active_fake_mode
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.distributed.tensor import DTensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+
+from tests.support.operators import Watcher, tensors_in
+
+_ASKS_FOR_THE_DEVICE = torch.ops.prim.device.default
 
 
-class LiveTensors(TorchDispatchMode):
+class LiveTensors(Watcher):
     """Counts each storage from the first operator that meets it until it is freed. A kernel's own scratch is unseen."""
 
     def __init__(self):
@@ -35,19 +38,22 @@ class LiveTensors(TorchDispatchMode):
         self._resizing.stop()
         return super().__exit__(*error)
 
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+    def watch(self, operator, types, args, kwargs):
+        if operator is _ASKS_FOR_THE_DEVICE and isinstance(args[0], FakeTensor):  # most of a fake tensor's operators
+            return FakeTensor.__torch_dispatch__(operator, types, args, kwargs)
         if DTensor in types:
             return NotImplemented  # it comes back as an operator on this rank's part
-        result = operator(*args, **kwargs or {})
+        result = operator(*args, **kwargs)
         if active_fake_mode() is self._fake_mode:  # under its own, DTensor tries an operator out on whole shapes
-            self.add(tree_leaves((args, result)))
+            self.add(tensors_in(*args, result))
         return result
 
     def add(self, values):
         for value in values:
             if isinstance(value, DTensor):
                 value = value._local_tensor
-            if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_meta:
+            device = value.fake_device if isinstance(value, FakeTensor) else value.device
+            if value.layout == torch.strided and device.type != "meta":
                 self._count(value.untyped_storage())
 
     def _count(self, storage):

@@ -9,7 +9,7 @@ from prefloop.cli.launcher import Platform, running_platform
 from prefloop.client import Client
 from prefloop.jobs.settings import JobSettings
 from prefloop.jobs.store import Store
-from tests.support.servers import Postgres, Redis
+from tests.support.servers import NO_COMPILER, Postgres, Redis
 
 
 @dataclass
@@ -47,7 +47,7 @@ def running_stack(home, *, embedded=True, workers=1, reward_server=True, **setti
         if not embedded:
             postgres, redis = opened.enter_context(Postgres()), opened.enter_context(Redis())
             settings |= {"database_url": postgres.create_database(), "broker_url": redis.url}
-        environment = {f"PREFLOOP_{name.upper()}": str(value) for name, value in settings.items()}
+        environment = NO_COMPILER | {f"PREFLOOP_{name.upper()}": str(value) for name, value in settings.items()}
         launch = running_platform(home, workers=workers, reward_server=reward_server, environment=environment)
         platform = opened.enter_context(launch)
         client = opened.enter_context(Client(platform.url, platform.reward_url, settings.get("api_key"), retries=12))

@@ -8,6 +8,8 @@ A tensor is on the GPU if its storage is marked so. Streams, NCCL, FSDP, CUDA's 
 modelled, and only the thread that entered is watched. A CUDA graph replays the captured operators on the same memory.
 """
 
+import inspect
+import re
 import traceback
 import warnings
 from collections import Counter
@@ -22,18 +24,21 @@ import torch.utils.checkpoint
 import transformers.modeling_utils
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, redispatch_function
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_map_only
 
 import prefloop_worker.training.run  # noqa: F401  (likewise)
 from prefloop.modeling.forward import flex
 from tests.support.attention import kernel_by_block_lists
+from tests.support.operators import Watcher, tensors_in
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
 MEMORY_BYTES = 80 * 2**30
 
 _Base = torch._C.TensorBase
 _READ_BY_THE_HOST = {"_local_scalar_dense", "nonzero", "masked_select", "equal", "_unique2", "is_nonzero", "allclose"}
+_HARNESS = re.compile(r"/torch/|/support/(pretend_gpu|operators)\.py")
+_DECIDED_EARLY = {"backward", "grad", "numpy", "__array__", "tolist", "new_tensor"}
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 
 
@@ -54,10 +59,6 @@ def _names_gpu(device):
     return isinstance(device, int) or torch.device(device).type == "cuda"
 
 
-def _tensors(tree):
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
-
-
 class PretendGpu(ExitStack):
     def __init__(self, kernel=kernel_by_block_lists):
         """`kernel` stands in for compiled FlexAttention."""
@@ -75,9 +76,9 @@ class PretendGpu(ExitStack):
             raise WrongDevice("The host cannot wait while a graph is captured.")
         if self.sync_debug_mode == "warn":
             warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
-        ours = (frame for frame in reversed(traceback.extract_stack()) if frame.filename != __file__)
-        frame = next(frame for frame in ours if "/torch/" not in frame.filename)
-        self.waits[f"{Path(frame.filename).name}:{frame.lineno}"] += 1
+        places = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(inspect.currentframe()))
+        file, line = next(place for place in places if not _HARNESS.search(place[0]))
+        self.waits[f"{Path(file).name}:{line}"] += 1
 
     @contextmanager
     def placing(self, place):
@@ -191,7 +192,7 @@ class PretendGraph:
         self._gpu.graphs["replayed"] += 1
         with _disable_current_modes(), torch._C.DisableTorchFunction():
             for operator, args, kwargs, result in self.calls:
-                for old, new in zip(_tensors(result), _tensors(_compute(operator, args, kwargs)), strict=True):
+                for old, new in zip(tensors_in(result), tensors_in(_compute(operator, args, kwargs)), strict=True):
                     old.copy_(new)
 
 
@@ -210,6 +211,8 @@ class _Functions(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        if name not in _DECIDED_EARLY and "device" not in kwargs:
+            return function(*args, **kwargs)
         if function in (Tensor.backward, torch.autograd.backward, torch.autograd.grad):
             with self:  # layers may be computed again
                 return redispatch_function(function, types, args, kwargs)
@@ -228,13 +231,13 @@ class _Functions(TorchFunctionMode):
             return function(*args, **kwargs | {"device": CPU if _names_gpu(device) else device})
 
 
-class _Operators(TorchDispatchMode):
+class _Operators(Watcher):
     def __init__(self, gpu):
         super().__init__()
         self.gpu = gpu
 
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        name, inputs = operator.overloadpacket.__name__, _tensors((args, kwargs))
+    def watch(self, operator, types, args, kwargs):
+        name, inputs = operator.overloadpacket.__name__, tensors_in(*args, *kwargs.values())
         uses_gpu = any(map(_on_gpu, inputs))
         if uses_gpu and name in ("mm", "addmm", "bmm"):
             self.gpu.workspace = self.gpu.workspace or self.gpu.capturing or "outside"
@@ -248,7 +251,7 @@ class _Operators(TorchDispatchMode):
         if self.gpu.capturing and place == "gpu":
             self.gpu.capturing.note(operator, args, kwargs, result)
         if not operator.is_view and not name.endswith("_"):
-            for tensor in _tensors(result):
+            for tensor in tensors_in(result):
                 tensor.untyped_storage().place = place
         return result
 
@@ -257,7 +260,7 @@ class _Operators(TorchDispatchMode):
         if name == "copy_":
             return self.gpu.note_transfer(_place(args[1]), _place(args[0]), non_blocking=any(args[2:]))
         if name in _INDEXING and _on_gpu(args[0]):
-            indices = _tensors(args[1])
+            indices = tensors_in(args[1])
             if any(index.dtype == torch.bool or not _on_gpu(index) for index in indices):
                 self.gpu.wait()
             on_host = [tensor for tensor in on_host if all(tensor is not index for index in indices)]

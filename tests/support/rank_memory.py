@@ -1,18 +1,15 @@
 """The ranks of `run_on_ranks`, which also note the kernel's peak of their resident memory in each phase of a job."""
 
+import ctypes
 import gc
 import json
 import os
 import re
-import sys
 from pathlib import Path
 
 from prefloop_worker.training.core.loop import Loop
-from tests.support.ranks import run_plan
 
-# With this, freed tensors go back to the system at once.
-ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": "16384"}
-
+_M_MMAP_THRESHOLD = -3
 _peaks = {}
 
 
@@ -43,9 +40,8 @@ def _measure(method, phase_of):
     setattr(Loop, method, measured)
 
 
-if __name__ == "__main__":
+def note_peaks():
+    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 16384)  # freed tensors go back to the system at once
     _measure("prepare", lambda loop: "resuming" if loop.state.step else "loading")
     _measure("_step", lambda loop: "training")
     _measure("_write", lambda loop: "saving in the background" if loop.state.step == 1 else "saving")
-    run_plan(Path(sys.argv[1]))
-    os._exit(0)

@@ -1,47 +1,66 @@
-"""Running attempts on several CPU processes under torchrun. One launch runs them all, since starting is slow."""
+"""Running attempts on several CPU processes, which find each other as under torchrun."""
 
-import json
+import faulthandler
 import os
-import subprocess
-import sys
-from pathlib import Path
+import signal
+import traceback
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import wait
 
-from pydantic import TypeAdapter
+from torch.distributed import TCPStore
 
-from prefloop.importing import importing_libraries
-from prefloop.settings import Settings
-from prefloop_worker.protocol import Report, Task
-
-_REPORTS = TypeAdapter(list[Report])
+from tests.support.forks import fork, template_address
 
 
-def run_on_ranks(attempts, ranks=2, module=__name__):
-    """Run `training.attempt(...)`s in order, and fill in their reports."""
-    settings = attempts[0].settings
-    plan = settings.home.parent / f"ranks-{attempts[0].task.job_id}-{attempts[0].task.attempt}.json"
-    tasks = [[each.task.model_dump(mode="json"), each.stop_after] for each in attempts]
-    plan.write_text(json.dumps({"settings": settings.model_dump(mode="json"), "tasks": tasks}))
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = [*torchrun, f"--nproc-per-node={ranks}", "-m", module, str(plan)]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=500)
-    assert done.returncode == 0, done.stderr[-8000:]
-    for index, each in enumerate(attempts):
-        each.reports = _REPORTS.validate_json(plan.with_suffix(f".{index}").read_bytes())
+def run_on_ranks(attempts, ranks=2, prepare=None):
+    """Run `training.attempt(...)`s in order, and fill in their reports. Each rank first calls `prepare`."""
+    store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": store.port, "TORCHELASTIC_USE_AGENT_STORE": True}
+    shared |= {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks, "TORCHELASTIC_RESTART_COUNT": 0}
+    logs = [attempts[0].settings.home.parent / f"rank-{rank}.log" for rank in range(ranks)]
+    with ExitStack() as stack:
+        running = {}
+        for rank, address in enumerate([template_address(rank) for rank in range(ranks)]):
+            variables = shared | {"RANK": rank, "LOCAL_RANK": rank}
+            connection = stack.enter_context(fork(address, f"{__name__}:_run_rank", variables, logs[rank]))
+            stack.callback(_end, connection.recv())
+            running[connection] = rank
+        for connection in running:
+            connection.send((attempts, prepare))
+        while running:
+            ready = wait(running, timeout=500)
+            assert ready, "The ranks hang."
+            rank = running.pop(ready[0])
+            try:
+                reports = ready[0].recv()
+            except EOFError:
+                raise AssertionError(f"Rank {rank} failed:\n{logs[rank].read_text()[-8000:]}") from None
+            for each, own in zip(attempts, reports, strict=True):
+                each.reports = own or each.reports
     return attempts
 
 
-def run_plan(plan):
-    with importing_libraries():
-        from tests.support.training import Attempt
-
-    document = json.loads(plan.read_text())
-    settings = Settings(**document["settings"])
-    for index, (task, stop_after) in enumerate(document["tasks"]):
-        done = Attempt(Task.model_validate(task), settings, stop_after).run()
-        if done.reports:
-            plan.with_suffix(f".{index}").write_bytes(_REPORTS.dump_json(done.reports))
+def _end(pid):
+    """With all that it started."""
+    with suppress(ProcessLookupError):
+        os.killpg(pid, signal.SIGKILL)
 
 
-if __name__ == "__main__":
-    run_plan(Path(sys.argv[1]))
-    os._exit(0)  # as the trainer does: a thread of torch's that outlives the interpreter can abort the process
+def _run_rank(connection, variables, log):
+    os.setsid()
+    connection.send(os.getpid())
+    with log.open("w") as file:
+        for stream in (1, 2):
+            os.dup2(file.fileno(), stream)
+    faulthandler.enable()
+    os.environ.update({name: str(value) for name, value in variables.items()})
+    if hasattr(os, "SCHED_BATCH"):  # or gloo's thread, once woken, spins on a lock of the thread that it displaced
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    try:
+        attempts, prepare = connection.recv()
+        if prepare:
+            prepare()
+        connection.send([each.run().reports for each in attempts])
+        connection.poll(None)  # no rank leaves while another still needs it
+    except BaseException:
+        traceback.print_exc()

@@ -13,6 +13,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+# For processes that compile nothing. Otherwise each with an adapter takes two seconds longer to start, as peft imports
+# bitsandbytes, which imports torch's compiler.
+NO_COMPILER = {"TORCHDYNAMO_DISABLE": "1"}
+
 
 def free_port():
     with socket.socket() as probe:
@@ -22,10 +26,11 @@ def free_port():
 
 def wait_until(condition, timeout=240, what="the condition"):
     """The first true value of `condition()`. The limit only ends a hang, so it is generous."""
-    deadline = time.monotonic() + timeout
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"Gave up waiting for {what}."
-        time.sleep(0.05)
+        waited = time.monotonic() - start
+        assert waited < timeout, f"Gave up waiting for {what}."
+        time.sleep(min(0.05 + waited / 30, 0.2))  # asking a server takes the processor from what is waited for
     return value
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from prefloop_worker.protocol import VllmLaunch
+from tests.support.forks import template_address
 from tests.support.training import attempt
 
 
@@ -20,6 +21,7 @@ class StandIn:
     def __init__(self, folder, **faults):
         folder.mkdir(exist_ok=True)
         self.folder = folder
+        (folder / "template").write_text(template_address(0))
         self.words = [
             sys.executable,
             str(Path(__file__).with_name("vllm_stand_in.py")),

@@ -13,7 +13,6 @@ Unlike vLLM it refuses a field that it does not know.
 """
 
 import argparse
-import gc
 import json
 import multiprocessing
 import os
@@ -21,6 +20,7 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -71,7 +71,6 @@ def parse_flags():
 
 class Core:
     def __init__(self, flags):
-        gc.disable()  # it lives for seconds, most of which go to imports
         import transformers
 
         self.flags, self.adapters, self.first_logits = flags, {}, {}
@@ -107,9 +106,10 @@ class Core:
     def copy_adapter(self, name):
         self.adapters[name] = [self.base, *self.adapters.values()][-1]
 
-    def complete(self, request):
+    def complete(self, fields):
         import torch
 
+        request = Completion(**fields)
         model, ids, log_probs, reason = self.adapters.get(request.model, self.base), [], [], "length"
         generator = torch.Generator().manual_seed(torch.seed() if request.seed is None else request.seed)
         ends = {*request.stop_token_ids, *([] if request.ignore_eos else [self.tokenizer.eos_token_id])}
@@ -144,8 +144,23 @@ class Core:
 
 
 def run_core(flags, pipe):
-    """It does not end by itself when the server does."""
-    core = Core(flags)
+    """It does not end by itself when the server does. A fork that has the libraries computes for it, while it lives."""
+    sys.path.append(str(Path(__file__).parents[2]))
+    from tests.support.forks import fork
+
+    model = fork((flags.stand_in / "template").read_text(), "tests.support.vllm_stand_in:compute", flags)
+    while True:
+        if isinstance(answer := model.recv(), SystemExit):
+            raise answer
+        pipe.send(answer)
+        model.send(pipe.recv())
+
+
+def compute(pipe, flags):
+    try:
+        core = Core(flags)
+    except Exception:
+        return pipe.send(SystemExit(traceback.format_exc()))
     pipe.send(None)
     while True:
         method, arguments = pipe.recv()
@@ -230,7 +245,7 @@ class Server(ThreadingHTTPServer):
         self.replies += request.prompt_logprobs is None
         if self.replies == 3:
             self.misbehave()
-        return 200, {"model": request.model, "choices": [self.ask("complete", request)]}
+        return 200, {"model": request.model, "choices": [self.ask("complete", request.model_dump())]}
 
     def misbehave(self):
         if self.fault in ("die", "kill_core"):

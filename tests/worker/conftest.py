@@ -4,6 +4,7 @@ from prefloop.jobs.queue.transitions import submit_job
 from prefloop.jobs.store import Store
 from prefloop.spec.kinds import parse_spec
 from prefloop_worker.settings import WorkerSettings
+from tests.support.databases import with_migrated_database
 from tests.support.jobs import upload
 from tests.support.tiny import tiny_model
 from tests.support.training import pair_rows
@@ -11,7 +12,8 @@ from tests.support.training import pair_rows
 
 @pytest.fixture
 def store(tmp_path):
-    store = Store.open(WorkerSettings(home=tmp_path / "home", model_dirs=[tmp_path], lease_seconds=1000))
+    settings = WorkerSettings(home=tmp_path / "home", model_dirs=[tmp_path], lease_seconds=1000)
+    store = Store.open(with_migrated_database(settings))
     yield store
     store.close()
 

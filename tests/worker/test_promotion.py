@@ -23,6 +23,8 @@ from tests.support.supervised import InProcess, run_attempt
 from tests.support.tiny import tiny_model
 from tests.support.training import pair_rows
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 PAIRS = pair_rows(64, per_prompt=1)
 REVERSED = [row | {"chosen": row["rejected"], "rejected": row["chosen"]} for row in PAIRS]
 

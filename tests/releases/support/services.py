@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from prefloop.cli.launcher import running_platform
 from tests.releases.support.release import HOST
-from tests.support.servers import wait_until
+from tests.support.servers import NO_COMPILER, wait_until
 
 # A worker writes its machine's name into each job's events.
 _RENAMED_WORKER = (
@@ -92,7 +92,7 @@ class Services:
 def running_services(folder, database_url=None):
     """Both servers on `folder`'s `home`. Its `hub` is all that they know of the hub."""
     home = folder / "home"
-    environment = {
+    environment = NO_COMPILER | {
         "HF_HUB_OFFLINE": "1",
         "PREFLOOP_HOME": str(home),
         "PREFLOOP_MODEL_CACHE": str(folder / "hub"),

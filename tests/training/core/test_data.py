@@ -10,6 +10,8 @@ from tests.support.labels import label_rows
 from tests.support.ppo import ppo_spec
 from tests.support.training import attempt, pair_rows
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 MATCH = {"rule": "match", "column": "answer"}
 
 

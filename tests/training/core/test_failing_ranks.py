@@ -2,16 +2,14 @@
 
 import errno
 import os
-import sys
 import threading
 import time
-from pathlib import Path
 
 import pytest
 
 from prefloop_worker.training.core import checkpoint_writer
 from prefloop_worker.training.core.loop import Loop
-from tests.support.ranks import run_on_ranks, run_plan
+from tests.support.ranks import run_on_ranks
 from tests.support.training import Attempt, attempt
 
 
@@ -23,7 +21,7 @@ def test_every_rank_fails_only_once_the_checkpoint_is_written_or_cannot_be(setti
 
     jobs = [job("slow", "ddp"), job("slow", "fsdp"), job("full", "fsdp")]
 
-    run_on_ranks(jobs, module="tests.training.core.test_failing_ranks")
+    run_on_ranks(jobs, prepare=_fail_after_a_save)
 
     endings = [[(each.folder.path / f"ending-{rank}").read_text() for rank in (0, 1)] for each in jobs]
     assert endings == [["ValueError True"] * 2, ["ValueError True"] * 2, ["OSError False"] * 2]
@@ -57,9 +55,3 @@ def _fail_after_a_save():
         return job
 
     Attempt.run, Loop._step = run_and_note, failing_step
-
-
-if __name__ == "__main__":
-    _fail_after_a_save()
-    run_plan(Path(sys.argv[1]))
-    os._exit(0)

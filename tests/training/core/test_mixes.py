@@ -14,6 +14,8 @@ from tests.support.labels import label_rows
 from tests.support.ppo import ppo_spec, prompt_rows
 from tests.support.training import attempt, pair_rows, train
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 
 def second_week(count=80):
     """Other replies, to prompts of which the first week has half."""

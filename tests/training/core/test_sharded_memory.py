@@ -28,7 +28,7 @@ OWN = {
 SLACK = 0.25
 
 
-def test_neither_rank_holds_all_the_weights_while_loading_training_or_saving(settings, tmp_path, base, monkeypatch):
+def test_neither_rank_holds_all_the_weights_while_loading_training_or_saving(settings, tmp_path, base):
     large = tiny_model(tmp_path / "large", hidden_size=512, intermediate_size=1280, num_hidden_layers=32)
     model = AutoModelForCausalLM.from_pretrained(large).to(torch.bfloat16)  # so that float32 is no mere file mapping
     model.save_pretrained(large)
@@ -45,11 +45,9 @@ def test_neither_rank_holds_all_the_weights_while_loading_training_or_saving(set
         }
         return attempt(settings, spec)
 
-    for name, value in rank_memory.ENVIRONMENT.items():
-        monkeypatch.setenv(name, value)
     warm_up, first = job(base), job(large)
     resumed = first.next(step=2)
-    run_on_ranks([warm_up, first, resumed], module=rank_memory.__name__)
+    run_on_ranks([warm_up, first, resumed], prepare=rank_memory.note_peaks)
 
     beyond = {}
     for rank in (0, 1):

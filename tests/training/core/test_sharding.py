@@ -45,7 +45,7 @@ def published(settings, base, kind, **model):
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    """All in one launch, since that is what takes the time."""
+    """All in one launch."""
     folder = tmp_path_factory.mktemp("sharding")
     settings = Settings(home=folder / "home", model_dirs=[folder])
     data = {"reward_model": store_rows(settings, pair_rows()), "kto": store_rows(settings, label_rows())}

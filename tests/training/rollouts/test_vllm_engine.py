@@ -1,4 +1,4 @@
-"""PPO through a process that stands in for vLLM. Each of its starts takes seconds, so a test asks much of one."""
+"""PPO through a process that stands in for vLLM."""
 
 import json
 from pathlib import Path

@@ -10,6 +10,8 @@ from tests.support.published import disturb, publish, publish_tiny_reward_model,
 from tests.support.scripted_server import completion, running_scripted_server
 from tests.support.training import pair_rows, train
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 PROMPTS = [{"prompt": f"Question {index}: "} for index in range(24)]
 LETTERS = {"rule": "regex", "pattern": "^[a-m ]"}
 

@@ -39,12 +39,6 @@ def classifier(tmp_path):
     return classifier_giving(tmp_path / "known", ["BAD", "GOOD"], {text: [-s, s] for text, s in SCORES.items()})
 
 
-@pytest.fixture
-def no_plots(monkeypatch):
-    """Drawing is most of the time that these tests take."""
-    monkeypatch.setattr("matplotlib.backends.backend_agg.FigureCanvasAgg.print_png", lambda canvas, file: None)
-
-
 def test_known_scores_give_known_metrics_tables_and_plots(settings, classifier):
     rows = pairs(("a", "b b"), ("a", "d"), ("b b", "c c c"), ("c c c", "d"), ("d", "b b"))
     job = evaluate(settings, classifier, rows, label="GOOD", token_budget=32, evaluation={"samples": 4})

@@ -7,6 +7,8 @@ from prefloop_worker.training.kinds.reward_model.statistics import best_reply_ou
 from tests.support.datasets import chat, store_rows
 from tests.support.training import pair_rows, train
 
+pytestmark = pytest.mark.usefixtures("no_plots")
+
 
 @pytest.mark.parametrize(
     ("pairs", "scores", "expected"),
