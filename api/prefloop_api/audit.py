@@ -6,9 +6,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import cast
 
+from prefloop.checks.exposure import TrainedPrompts
 from prefloop.client.scoring import RewardClient
 from prefloop.client.transport import BadAnswer
-from prefloop.data.exposure import TrainedPrompts
 from prefloop.errors import DataError, InvalidInput, ModelError, NotFound, TooLarge, Unauthorized
 from prefloop.jobs.registry import versions
 from prefloop.jobs.registry.outgoing import version_source

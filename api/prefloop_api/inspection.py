@@ -13,6 +13,7 @@ from prefloop.checks.models import (
     check_role,
     check_weights,
     require_causal_critic,
+    require_room_for_replies,
     sampling,
     targets_warning,
 )
@@ -26,7 +27,7 @@ from prefloop.rendering.limits import prompt_limit
 from prefloop.rendering.styles import prompt_text
 from prefloop.rewards.rules import expected_answers
 from prefloop.spec.base import MODEL_REFERENCE
-from prefloop.spec.jobs import JobSpec, TrainingJob
+from prefloop.spec.jobs import JobSpec, PolicyJob, TrainingJob
 from prefloop.spec.kinds import KINDS, unpairs
 from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop.spec.kinds.ppo import PpoJob
@@ -128,6 +129,8 @@ class Inspection:
             with self.reading("baseline"), as_spec_error():
                 source = self._find("baseline", spec.baseline)
                 check_baseline(spec, source, self._settings)
+                if spec.judge and not self.awaited(spec.baseline):
+                    require_room_for_replies(spec.generation, source, self._settings)
                 if source.ref.origin != "published":
                     with under("baseline"):
                         check_weights(source, self._settings)
@@ -143,6 +146,9 @@ class Inspection:
                     "job does not make. Use another `name` or alias.",
                     param="promote.alias",
                 )
+            if isinstance(spec, PolicyJob) and spec.is_gated:
+                with as_spec_error():
+                    require_room_for_replies(spec.generation, resolve_model(holder.id, self._settings), self._settings)
 
     def _check_rewards(self) -> None:
         for field, reward in self._spec.reward_specs():

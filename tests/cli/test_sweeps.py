@@ -8,11 +8,13 @@ import yaml
 
 from prefloop.client import Client
 from prefloop.client.submitting import SweepInterrupted
+from prefloop.errors import SpecError
 from prefloop.jobs.queue.endings import end_succeeded
 from prefloop.jobs.queue.leases import releasing
 from prefloop.jobs.queue.queries import list_jobs
 from prefloop.spec.records import JobResult, Promotion
 from tests.support.api import PAIRS, Run, running_api, spec_for
+from tests.support.published import register
 from tests.support.servers import wait_until
 from tests.support.tiny import tiny_model
 
@@ -134,3 +136,13 @@ def test_publishing_again_says_that_nothing_changed_and_a_promotion_is_shown(pre
     assert "`rm` still means rm@2" in again.err
     succeed(run, 0.5, Promotion(alias="rm@prod", moved=False, holder="rm@1", message="It is no better."))
     assert all("It is no better." in prefloop("jobs", command, run.job_id).out for command in ("show", "watch"))
+
+
+def test_the_jobs_of_a_gated_sweep_all_start_from_the_same_version(api, client, tmp_path):
+    register(api.store, "rm", tiny_model(tmp_path / "base"))
+    client.set_alias("rm@1", "prod")
+    spec, grid = spec_for(api.upload(), model={"base": "rm@prod"}, promote={"alias": "prod"}), {"train.seed": [1, 2]}
+    jobs = client.sweep(spec, grid)
+    assert [job.spec["model"]["base"] for job in jobs] == ["rm@1", "rm@1"]
+    with pytest.raises(SpecError, match=r"model\.base: Both `after`"):
+        client.sweep(spec, grid, after=jobs)

@@ -138,5 +138,5 @@ def test_a_missing_or_empty_collection_is_a_fault_of_the_spec(store):
     with pytest.raises(SpecError, match=r"data\.train\.feedback: There is no feedback collection 'app'"):
         snapshot(store)
     take_back(store, "app", thumb(store, "A").id)
-    with pytest.raises(SpecError, match="All rows of app were taken back"):
+    with pytest.raises(SpecError, match="app has no rows, or all were taken back"):
         snapshot(store)

@@ -4,7 +4,7 @@ import pytest
 
 from prefloop.errors import Conflict, InvalidInput, NotFound, TooLarge
 from prefloop.intervals import win_rate_interval
-from prefloop.jobs.feedback.collections import add_row, remove_row
+from prefloop.jobs.feedback.collections import add_row, drop_collection, remove_row
 from prefloop.jobs.registry.datasets import delete_dataset
 from prefloop.jobs.rounds import lifecycle
 from prefloop.jobs.rounds.batches import claim_batch, hold, store_batch
@@ -112,7 +112,10 @@ def test_a_vote_is_one_row_whatever_is_repeated_and_undo_takes_it_back(store):
 
 def test_a_vote_that_the_collection_refuses_is_not_counted(store):
     round_id = ready_round(store, 1).id
+    with pytest.raises(InvalidInput, match="holds pairs"), store.database.write() as connection:
+        add_row(connection, "votes", THUMB)  # the round has claimed it
     with store.database.write() as connection:
+        drop_collection(connection, "votes")
         add_row(connection, "votes", THUMB)
     with pytest.raises(InvalidInput, match="holds labels"):
         vote(store, round_id, "ann", "new")

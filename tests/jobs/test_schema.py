@@ -10,8 +10,10 @@ from sqlalchemy import text
 from prefloop.errors import Conflict, InvalidInput, Unavailable
 from prefloop.jobs.db.tables import metadata
 from prefloop.jobs.db.upgrade import MIGRATIONS, REVISION, stored_revision
+from prefloop.jobs.feedback import tables as feedback_tables
 from prefloop.jobs.queue.events import add_event
 from prefloop.jobs.queue.queries import get_job
+from prefloop.jobs.rounds import tables as round_tables
 from prefloop.jobs.settings import JobSettings
 from prefloop.jobs.store import Store
 from prefloop.spec.records import JobResult
@@ -27,6 +29,7 @@ def postgres_url(postgres):
 def test_services_that_start_together_migrate_to_the_tables_in_the_code(job_settings):
     with ThreadPoolExecutor(4) as pool:
         stores = list(pool.map(Store.open, [job_settings] * 4))
+    assert metadata is feedback_tables.metadata is round_tables.metadata
     with stores[0].database.read() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
         assert stored_revision(connection) == REVISION

@@ -129,6 +129,8 @@ def test_no_reply_closes_or_forges_a_fence_or_ends_the_turn():
         ('{"reason": "Alike.", "winner": "tie"}', 0.5),
         ("<think>Winner: A</think>The winner is B, since it is right.", 0),
         ("Winner:\nB", 0),
+        ("Winner: Response A (more helpful)", 1),
+        ("Winner: B - it is kinder", 0),
         ("The winner is a tie.", 0.5),
         ("Winner: <A, B or tie>", None),
         ("Winner: A or B", None),

@@ -81,7 +81,8 @@ def test_ties_do_not_hide_a_gain_and_prove_none():
 @pytest.mark.parametrize(
     ("more", "said"),
     [
-        ({"prompts": 60}, "no verdict"),
+        ({"prompts": 60}, "20 of 60 prompts got no verdict"),
+        ({"safety/compared": 2, "safety/prompts": 9}, "of `safety` got no verdict"),
         ({"safety/win_rate_high": 0.45}, "worse on `safety`"),
         ({"auc_gain": -0.1}, "AUC"),
     ],

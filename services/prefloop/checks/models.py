@@ -64,6 +64,17 @@ def check_baseline(spec: EvaluateJob, source: ModelSource, settings: Settings) -
             require_label(source, settings, head, spec.label)
 
 
+def require_room_for_replies(generation: GenerationSpec, rival: ModelSource, settings: Settings) -> None:
+    """Of a policy that the job's own is to be compared with."""
+    window = stated_window(weights_source(rival, settings).json(CONFIG_FILE))
+    if window is not None and window <= generation.max_new_tokens:
+        raise ModelError(
+            f"generation.max_new_tokens: {rival.name} reads at most {window:,} tokens, so it cannot write "
+            f"{generation.max_new_tokens:,} for the comparison. Lower this.",
+            param="generation.max_new_tokens",
+        )
+
+
 def check_files(spec: JobSpec, source: ModelSource, settings: Settings) -> None:
     """From the configs and the names of the weights, its own and those of the models beneath it."""
     with under("model.base"):

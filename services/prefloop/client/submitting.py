@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,11 @@ from prefloop.client.overrides import with_nearest_path, with_overrides
 from prefloop.client.specs import SpecLike, read_spec, with_dataset_ids, with_reward_code
 from prefloop.client.transport import NoAnswer, path
 from prefloop.client.uploads import Data, LocalData, form_fields, open_data
-from prefloop.errors import PrefloopError, SpecError
+from prefloop.errors import NotFound, PrefloopError, SpecError
+from prefloop.spec.base import MODEL_REFERENCE
+from prefloop.spec.jobs import TrainingJob
 from prefloop.spec.kinds import parse_spec, require_mapping
-from prefloop.spec.records import Dataset, DryRun, Job
+from prefloop.spec.records import Dataset, DryRun, Job, Model
 
 # Reading an upload, rendering a preview or copying a checkpoint takes as long as its size demands.
 UNHURRIED = httpx.Timeout(None, connect=10)
@@ -103,6 +106,7 @@ class SubmitCalls(Calls):
         points = grid_points(grid)
         jobs: list[Job] = []
         with self._uploaded(documents, folder, idempotency_key, on_upload, keep=True) as uploaded:
+            uploaded = self._with_fixed_starts(uploaded)
             self._dry_runs(uploaded, points)
             for point, document in zip(points, uploaded, strict=True):
                 try:
@@ -128,6 +132,29 @@ class SubmitCalls(Calls):
         documents, folder = _load(spec, overrides, grid, after)
         with self._uploaded(documents, folder, None, on_upload, keep=False) as uploaded:
             return self._dry_runs(uploaded, grid_points(grid))
+
+    def _with_fixed_starts(self, documents: list[Document]) -> list[Document]:
+        """A name that the sweep itself publishes under is pinned now, or its jobs would train on top of each other."""
+        specs = [parse_spec(document) for document in documents]
+        own, fixed = {spec.name for spec in specs if isinstance(spec, TrainingJob)}, []
+
+        @cache
+        def version(name: str) -> str:
+            with suppress(NotFound):  # which the dry run explains
+                return self._api.call("GET", path("models", name), Model).versions[0].id
+            return name
+
+        for document, spec in zip(documents, specs, strict=True):
+            references = ((field, MODEL_REFERENCE.fullmatch(name)) for field, name in spec.named_models())
+            moving = {field: match[0] for field, match in references if match and match[1] in own and not match[2]}
+            for field in moving if spec.after else ():
+                raise SpecError(
+                    f"{field}: Both `after` and this sweep's own jobs may change what {moving[field]} means. Give its "
+                    "version, or queue the sweep once the earlier jobs have ended.",
+                    param=field,
+                )
+            fixed.append(with_overrides(document, {field: version(name) for field, name in moving.items()}))
+        return fixed
 
     def _queue(self, document: Document, key: str | None) -> Job:
         return self._api.call("POST", path("jobs"), Job, body=document, headers=once(key))

@@ -17,6 +17,14 @@ from prefloop.spec.scoring import SentPrompt, SentReply
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 EventLevel = Literal["info", "warning", "error"]
 ENDED: tuple[JobStatus, ...] = ("succeeded", "failed", "cancelled")
+COMPARISON_WARNINGS = (
+    "trained_on_eval",
+    "wins_by_length",
+    "judge_inconsistent",
+    "verdicts_missing",
+    "baseline_rows_cut",
+    "rows_not_compared",
+)
 
 Item = TypeVar("Item")
 

@@ -14,21 +14,22 @@ def gate_tail(candidates: int) -> float:
 
 
 def judge_comparison(metrics: Mapping[str, float], holder: str, tail: float) -> tuple[bool, str]:
-    """The first held-out set decides. Any other can only refuse, by being clearly worse."""
+    """The first held-out set decides. Any other can only refuse, by being clearly worse or unjudged."""
     if not metrics:
         return False, "No prompt could be held out, so there was nothing to compare on. Give `data.eval`."
     name, tie = ("win_rate", 0.5) if "win_rate" in metrics else ("accuracy_gain", 0.0)
     finding = _finding(metrics, holder, tail)
+    for key, compared in metrics.items():
+        prefix, _, last = key.rpartition("/")
+        prompts = metrics.get(key.removesuffix("compared") + "prompts", 0)
+        if last == "compared" and compared < (1 - _MOST_MISSING) * prompts:
+            where = f" of `{prefix}`" if prefix else ""
+            return False, f"{prompts - compared:,.0f} of {prompts:,.0f} prompts{where} got no verdict. Mend the judge."
     if metrics[f"{name}_high"] < tie:
         return False, f"{finding} So it is worse."
     if metrics[f"{name}_low"] <= tie:
         more = "`evaluation.max_prompts` and the held-out data" if tie else "the held-out data"
         return False, f"{finding} The interval includes a tie. To detect a smaller gain, enlarge {more}."
-    if metrics["compared"] < (1 - _MOST_MISSING) * metrics.get("prompts", 0):
-        return (
-            False,
-            f"{finding} But too many of the {metrics['prompts']:,.0f} prompts have no verdict. Mend the judge.",
-        )
     if metrics.get("auc_gain", 0) < 0:
         return False, f"{finding} But its AUC is lower, so the gain comes only from where it puts its 0."
     for key, high in metrics.items():

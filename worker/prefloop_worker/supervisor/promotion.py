@@ -59,7 +59,8 @@ def decide_promotion(
 def explain_failure(failure: Failed, gate: Gate) -> Failed:
     failure.message = (
         f"{gate.model} is published, but could not be compared with {gate.holder}, so the alias has not moved. "
-        f"{failure.message} Resuming the job compares again, without training."
+        f"{failure.message} Resuming the job compares again, without training, and `prefloop models alias` moves "
+        "the alias uncompared."
     )
     return failure
 

@@ -45,7 +45,8 @@ def _outcome(context: Context, kind: Any) -> Finished | Stopped:
         if not isinstance(error, RowTooLarge) and not is_out_of_memory(error):
             raise
         if is_gate:  # the job's estimate and peak are those of its training
-            raise _out_of_memory(context, error, None) from error
+            message = f"The comparison ran out of memory at a budget of {context.token_budget:,} tokens."
+            raise OutOfMemory(message, token_budget=context.token_budget if context.computing else None) from error
         peak = own_peak(context)
         estimate = objective.estimate if objective else estimate_afterwards(context)
         record_peak(context, estimate, [peak])

@@ -12,7 +12,7 @@ from prefloop.cli.commands.remote import connect
 from prefloop.cli.output import JsonFlag, out, print_fields, print_json
 from prefloop.client import Client
 from prefloop.errors import Conflict
-from prefloop.spec.records import Job
+from prefloop.spec.records import COMPARISON_WARNINGS, Job
 from prefloop.terminal import plain
 
 _RATES = {
@@ -22,15 +22,7 @@ _RATES = {
     "baseline_accuracy": "Baseline's",
     "accuracy_gain": "Gain",
 }
-_CAVEATS = (
-    "trained_on_eval",
-    "wins_by_length",
-    "judge_inconsistent",
-    "verdicts_missing",
-    "baseline_rows_cut",
-    "rows_not_compared",
-    "few_eval_prompts",
-)
+_CAVEATS = (*COMPARISON_WARNINGS, "few_eval_prompts")
 
 Row = dict[str, Any]
 
@@ -72,7 +64,8 @@ def _comparison(job: Job) -> tuple[str, str, dict[str, float]]:
         return result.model, result.promotion.holder, result.promotion.metrics
     if baseline := job.spec.get("baseline"):
         return job.pins.get("model.base", job.spec["model"]["base"]), job.pins.get("baseline", baseline), result.metrics
-    raise Conflict(f"{job.id} compared no two models. Submit an `evaluate` job with a `baseline`.")
+    why = result.promotion.message if result.promotion else "Submit an `evaluate` job with a `baseline`."
+    raise Conflict(f"{job.id} compared no two models. {why}")
 
 
 def _regressions(client: Client, job: Job, metrics: Mapping[str, float]) -> dict[str, list[Row]]:

@@ -17,7 +17,9 @@ from prefloop.storage.model_source import ModelSource
 from prefloop.storage.sources import resolve_model
 from prefloop.terminal import plain
 
-ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A published model: NAME or NAME@VERSION.")]
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A published model: NAME, NAME@VERSION or NAME@ALIAS.")
+]
 
 
 def export(

@@ -7,7 +7,7 @@ import typer
 from prefloop.errors import InvalidInput
 from prefloop.spec.chat import MAX_REPLIES
 
-Policy = Annotated[str, typer.Argument(metavar="MODEL", help="A published policy: NAME or NAME@VERSION.")]
+Policy = Annotated[str, typer.Argument(metavar="MODEL", help="A published policy: NAME, NAME@VERSION or NAME@ALIAS.")]
 Temperature = Annotated[float, typer.Option(min=0, help="The sampling temperature. 0 takes the likeliest token.")]
 System = Annotated[str | None, typer.Option(help="A system prompt. Default: the one used in training.")]
 TopP = Annotated[

@@ -1,4 +1,7 @@
-"""The schema. Times are seconds since 1970 on the database's clock. A change here needs a migration."""
+"""The schema. Times are seconds since 1970 on the database's clock. A change here needs a migration.
+
+Feedback and rounds add their tables to `metadata` in their own folders.
+"""
 
 from sqlalchemy import (
     JSON,

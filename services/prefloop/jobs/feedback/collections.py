@@ -97,12 +97,13 @@ def drop_collection(connection: Connection, collection: str) -> None:
     connection.execute(update(feedback_collections).filter_by(name=collection).values(kind=None))
 
 
-def require_kind(connection: Connection, collection: str, kind: FeedbackKind) -> None:
-    """Raise unless rows of `kind` can be added. A collection that has yet to be made takes either."""
-    _check_name(collection)
-    held = connection.scalar(select(feedback_collections.c.kind).filter_by(name=collection))
-    if held and held != kind:
-        raise _wrong_kind(collection, held)
+def claim_collection(connection: Connection, collection: str, kind: FeedbackKind) -> None:
+    """Make sure that rows of `kind` can be added, by making the collection before another kind's first row does."""
+    state = _lock(connection, collection) or _create(connection, collection)
+    if state.kind is None:
+        _count(connection, state, 0, 0, kind=kind, created_at=state.now)
+    elif state.kind != kind:
+        raise _wrong_kind(collection, state.kind)
 
 
 def feedback_row(stored: AnyRow | _Record, content: str) -> FeedbackRow:

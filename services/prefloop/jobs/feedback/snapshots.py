@@ -121,7 +121,7 @@ def _write(store: Store, field: str, collection: Collection, last_line: int, fol
 
     def report() -> DatasetReport:
         if not tally.rows:
-            raise _refusal(field, f"All rows of {collection.name} were taken back. Post some, or leave it out.")
+            raise _refusal(field, f"{collection.name} has no rows, or all were taken back. Post some, or leave it out.")
         kind, origin = collection.kind, Origin(format="feedback")
         found = DatasetReport(kind=kind, shape=kind, origin=origin, records=tally.rows, rows=tally.rows)
         found.columns = {part: part for part in ("prompt", *PARTS[kind])}

@@ -7,7 +7,7 @@ from sqlalchemy import or_, select
 from prefloop.jobs.db.tables import events
 from prefloop.jobs.queue.queries import job_row
 from prefloop.jobs.store import Store
-from prefloop.spec.records import JobEvent
+from prefloop.spec.records import COMPARISON_WARNINGS, JobEvent
 
 _ENDS = ("succeeded", "failed", "cancelled")
 _AFRESH = "started_over"
@@ -50,7 +50,8 @@ class _Standing:
 
 def list_warnings(store: Store, job_id: str) -> list[JobEvent]:
     """Oldest first, and each once, however many attempts repeated it."""
-    telling = or_(events.c.level == "warning", events.c.code.in_({code for by in _ENDED_BY.values() for code in by}))
+    enders = {"comparing", *(code for by in _ENDED_BY.values() for code in by)}
+    telling = or_(events.c.level == "warning", events.c.code.in_(enders))
     with store.database.read() as connection:
         job_row(connection, job_id)
         rows = connection.execute(select(events).where(events.c.job_id == job_id, telling).order_by(events.c.id)).all()
@@ -58,7 +59,9 @@ def list_warnings(store: Store, job_id: str) -> list[JobEvent]:
     passing: list[_Standing] = []
     for event in (JobEvent.model_validate(row._asdict()) for row in rows):
         passing = [each for each in passing if not _outdates(event, each)]
-        if event.code == "succeeded":
+        if event.code == "comparing":  # perhaps with another holder than last time
+            facts = {message: each for message, each in facts.items() if each.code not in COMPARISON_WARNINGS}
+        elif event.code == "succeeded":
             _name_version(passing, event.data.get("model"))
         elif event.level == "warning" and event.code in _ENDED_BY:
             passing.append(_Standing(event))

@@ -46,6 +46,9 @@ def roll_back(store: Store, name: str, alias: str, reason: str | None = None) ->
         if "published" not in version_statuses(connection, f"{name}@{held[-2]}"):
             message = f"The version before, {name}@{held[-2]}, has been deleted. {instead}"
             raise Conflict(message, code="no_earlier_version")
+        target, holder = (version_rows(connection, f"{name}@{version}")[0] for version in held[-2:])
+        if holder.kind != target.kind:  # the alias was removed in between
+            raise Conflict(other_kind(alias, holder, target), code="no_earlier_version")
         move_alias(connection, name, alias, held[-2], "rollback", reason)
         answer = _alias(connection, name, alias)
     _announce(store, name, alias)

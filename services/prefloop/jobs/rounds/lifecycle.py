@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from prefloop.errors import Conflict, ModelError, NotFound, TooLarge
 from prefloop.jobs.db.database import Now, digest, new_id
-from prefloop.jobs.feedback.collections import require_kind
+from prefloop.jobs.feedback.collections import claim_collection
 from prefloop.jobs.registry.datasets import get_dataset
 from prefloop.jobs.registry.versions import version_id, version_rows
 from prefloop.jobs.rounds.results import round_record, round_row
@@ -30,13 +30,13 @@ def open_round(store: Store, request: RoundRequest, *, idempotency_key: str | No
         if earlier := _opened_before(connection, **digests):
             return earlier
         pinned = _pin(connection, request)
-        require_kind(connection, request.collection, "pairs")
     dataset = _dataset(store, request.prompts)
     pairs, round_id = _draw_prompts(dataset, request), new_id("round")
     values = {"request": pinned.model_dump(), "dataset_rows": len(dataset), "secret": secrets.token_hex(32)} | digests
     with store.database.write() as connection:
         if earlier := _opened_before(connection, **digests):
             return earlier
+        claim_collection(connection, request.collection, "pairs")
         new = insert(rounds).values(id=round_id, status="preparing", busy_until=Now(), created_at=Now(), **values)
         connection.execute(new)
         connection.execute(insert(round_pairs).values(round_id=round_id, status="pending"), pairs)

@@ -49,7 +49,10 @@ _PATTERNS = [
 _FRACTION = regex.compile(rf"(?<![\w./,-])(?={_DIGITS}{_OUT_OF}){_NUMBER}", regex.IGNORECASE)
 
 # The letter ends its clause, so that neither "A or B" nor "a reply that…" is read.
-_CHOICE = r"""(?:[\s:=>"'\[(<]|\bis\b){0,12}(?:reply )?(?:a (?=tie))?(a|b|tie)(?=[ "'\])>}]*(?:[.!]|,(?! ?[ab]\b)|$))"""
+_CHOICE = (
+    r"""(?:[\s:=>"'\[(<]|\bis\b){0,12}(?:(?:reply|response|assistant) )?(?:a (?=tie))?(a|b|tie)"""
+    r"""(?=[ "'\])>}]*(?:[.!(]|,(?! ?[ab]\b)|[-–—] |because\b|$))"""
+)
 _WINS = {"a": 1.0, "tie": 0.5, "b": 0.0}
 
 

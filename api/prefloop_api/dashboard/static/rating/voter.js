@@ -5,7 +5,7 @@ import { path, randomId, request } from "../api.js";
 const RATER = "prefloop.rater";
 
 // The server has judged the vote itself, so sending it again would not help.
-const isFinal = (error) => error.status === 404 || error.status === 409;
+const isFinal = (error) => [404, 409, 422].includes(error.status);
 
 export function voter(round, key) {
   if (!localStorage.getItem(RATER)) localStorage.setItem(RATER, randomId());

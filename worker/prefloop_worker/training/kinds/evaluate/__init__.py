@@ -17,7 +17,8 @@ def evaluate(context: Context, spec: EvaluateJob) -> Finished:
     model, contest = Contestant(found.source, found.renderer, spec.model), None
     if spec.baseline:
         with under("baseline"):
-            baseline = Contestant.find(context, spec.baseline, spec.data.max_length)
+            max_length = model.renderer.max_length if spec.judge else spec.data.max_length
+            baseline = Contestant.find(context, spec.baseline, max_length)
         check_baseline(spec, baseline.source, context.settings)
         contest = Contest(context, model, baseline, spec.seed)
     if not spec.judge:

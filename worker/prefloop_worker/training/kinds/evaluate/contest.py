@@ -6,16 +6,17 @@ from dataclasses import dataclass
 
 import torch
 
-from prefloop.data.exposure import TrainedPrompts, exposure_key
+from prefloop.checks.exposure import TrainedPrompts, TrainingDataReader, exposure_key
 from prefloop.errors import DataError
 from prefloop.intervals import TAIL
 from prefloop.modeling.loading.trainable import NetworkType
 from prefloop.rendering.loading import load_renderer
+from prefloop.rendering.pretrained import load_config, read_window
 from prefloop.rendering.renderer import Renderer
 from prefloop.spec.model import ModelSpec
 from prefloop.spec.train import GenerationSpec
 from prefloop.storage.model_source import ModelSource
-from prefloop.storage.sources import resolve_model
+from prefloop.storage.sources import resolve_model, weights_source
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.models import load_finished
 from prefloop_worker.training.core.row_sets import RowSet, in_common
@@ -31,11 +32,16 @@ class Contestant:
 
     @classmethod
     def find(cls, context: Context, name: str, max_length: int | None) -> "Contestant":
-        """A model as it is served, with its own tokenizer and template, in the job's precision."""
+        """A model as it is served, with its own tokenizer and template, in the job's precision.
+
+        `max_length` replaces its own limit, as far as its window allows.
+        """
         job = context.task.spec.model
         spec = ModelSpec(base=name, dtype=job.dtype, attention=job.attention, packing=job.packing)
         with context.devices.main_first():
             source = resolve_model(name, context.settings)
+            window = read_window(load_config(weights_source(source, context.settings)))
+            max_length = max_length and min(max_length, window or max_length)
             return cls(
                 source, load_renderer(source, context.settings, spec, max_length=max_length, finished=True), spec
             )
@@ -66,6 +72,8 @@ class Contest:
         """The model's `split`, and the same rows as the baseline reads them."""
         context, name = self.context, self.baseline.source.name
         sampling = generation and self.baseline.sampling(generation)
+        if sampling and self.baseline.renderer.max_length < sampling.max_new_tokens + (sampling.max_prompt_length or 0):
+            sampling = sampling.model_copy(update={"max_prompt_length": None})  # all the room that it has
         try:
             theirs = RowSet.of(context, split).tokenized(context, self.baseline.renderer, sampling, facts)
         except DataError as error:
@@ -86,17 +94,27 @@ class Contest:
 
     def exposure(self, splits: Sequence[Split]) -> dict[str, dict[str, float]]:
         """For each split, how many of its prompts each model was trained on."""
-        own, theirs = (warn_of_exposure(self.context, each.source, splits) for each in (self.model, self.baseline))
+        own, theirs = warn_of_exposure(self.context, [self.model.source, self.baseline.source], splits)
         return {name: {"trained_prompts": own[name], "baseline_trained_prompts": theirs[name]} for name in own}
 
 
-def warn_of_exposure(context: Context, source: ModelSource, splits: Sequence[Split]) -> dict[str, int]:
-    """How many of each split's prompts a model was trained on."""
-    trained, counts = TrainedPrompts.of(source, context.settings, context.report.alive), {}
+def warn_of_exposure(context: Context, sources: Sequence[ModelSource], splits: Sequence[Split]) -> list[dict[str, int]]:
+    """For each model, how many of each split's prompts it was trained on. Only the main rank reads its data."""
+    reader, counts = TrainingDataReader(context.settings, context.report.alive), []
+    with context.devices.failing_together():
+        if context.devices.is_main:
+            counts = [_count_trained(context, each, reader.trained_prompts(each), splits) for each in sources]
+    return context.devices.gather(counts)[0]
+
+
+def _count_trained(
+    context: Context, source: ModelSource, trained: TrainedPrompts, splits: Sequence[Split]
+) -> dict[str, int]:
+    counts = {}
     if trained.unknown:
         context.report.info(
             "training_data_unknown",
-            f"Whether {source.name} was trained on these prompts is not fully known, since some of its data is gone: "
+            f"Whether {source.name} was trained on these prompts is not fully known. Its data cannot all be read: "
             f"{', '.join(trained.unknown[:5])}.",
             model=source.name,
         )

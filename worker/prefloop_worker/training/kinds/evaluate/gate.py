@@ -21,9 +21,9 @@ def compare_with_holder(context: Context, spec: TrainingJob) -> Finished:
     assert gate is not None
     if not (held_out := read_held_out(context)):
         return Finished(publish_step=None, metrics={})
+    model = Contestant.find(context, gate.model, None)
     # A policy needs room for the job's replies. A reward model reads as much as it does when served.
-    max_length = spec.data.max_length if isinstance(spec, PolicyJob) else None
-    model, holder = (Contestant.find(context, name, max_length) for name in (gate.model, gate.holder))
+    holder = Contestant.find(context, gate.holder, model.renderer.max_length if isinstance(spec, PolicyJob) else None)
     contest = Contest(context, model, holder, spec.train.seed, gate.step, gate.tail)
     sets = _policies(contest, spec, held_out) if isinstance(spec, PolicyJob) else _reward_models(contest, held_out)
     return Finished(publish_step=None, metrics=finite(merge_sets(sets)))

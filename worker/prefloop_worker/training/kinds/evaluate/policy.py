@@ -40,7 +40,7 @@ def evaluate_policy(context: Context, spec: EvaluateJob, base: Contestant) -> di
     prompts = {split.name: min(len(split), spec.evaluation.max_prompts) for split in splits}
     for name, count in prompts.items():
         warn_of_few_prompts(context, name, count)
-    warn_of_exposure(context, base.source, [split.sample(spec.evaluation.max_prompts, spec.seed) for split in splits])
+    warn_of_exposure(context, [base.source], [split.sample(spec.evaluation.max_prompts, spec.seed) for split in splits])
     evaluator.prepare(splits, base.renderer)
     policy = load_finished(context, load_policy, base.source, base.renderer)
     report_path(context, policy)

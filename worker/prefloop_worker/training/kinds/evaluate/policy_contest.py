@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import torch
 
 from prefloop.errors import Unavailable
 from prefloop.intervals import Floats, win_rate_at_equal_length, win_rate_interval
@@ -23,10 +24,11 @@ from prefloop_worker.training.kinds.reward_model.evaluation import warn_of_few_p
 from prefloop_worker.training.kinds.reward_model.reports import Cells, save_table, shortened
 from prefloop_worker.training.policy.evaluation import TIE, reply_metrics
 from prefloop_worker.training.policy.replies import PromptBatch, Sampled, Stream, gather_replies, sample_locally
-from prefloop_worker.training.policy.scores import Notes, Scores, as_list
+from prefloop_worker.training.policy.scores import Notes, Scores, as_list, missing_share
 from prefloop_worker.training.policy.scoring import Rewards, wait_for
 
 _LEAST_CONSISTENCY = 0.6
+_MOST_LENGTH_CHANGE = 0.05
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ def compare_policies(
     theirs = _answer(contest, contest.baseline, rivals, generation, None if llm else judge, progress)
     own = _answer(contest, contest.model, splits, generation, None if llm else judge, progress)
     for split, one, other in zip(splits, own, theirs, strict=True):
+        if not llm:
+            one, other = _totalled_together(judge, one, other)
         verdicts = _by_llm(contest, llm, split.name, one, other) if llm else _by_scores(judge, one, other)
         metrics[split.name] |= one.metrics() | {f"baseline_{name}": value for name, value in other.metrics().items()}
         metrics[split.name] |= verdicts.metrics | _win_rates(contest, split.name, verdicts, one, other)
@@ -100,14 +104,26 @@ def _answer(
     return answers
 
 
+def _totalled_together(judge: Rewards, own: _Answers, theirs: _Answers) -> tuple[_Answers, _Answers]:
+    """A prompt's two replies are one group. So a reward that scores only one leaves no verdict, and is never a 0."""
+    assert own.scores is not None and theirs.scores is not None
+    parts = {
+        name: torch.stack([part, theirs.scores.parts[name]], 1).flatten() for name, part in own.scores.parts.items()
+    }
+    first, second = judge.total(parts, group_size=2).view(-1, 2).unbind(1)
+    return replace(own, scores=replace(own.scores, total=first)), replace(
+        theirs, scores=replace(theirs.scores, total=second)
+    )
+
+
 def _by_scores(judge: Rewards, own: _Answers, theirs: _Answers) -> _Verdicts:
     assert own.scores is not None and theirs.scores is not None
     margins = (own.scores.total - theirs.scores.total).numpy()
     outcomes = (1 + np.sign(margins) * (np.abs(margins) > TIE)) / 2
     notes: Notes = {"baseline_score": [*as_list(theirs.scores.total)], "score": [*as_list(own.scores.total)]}
     notes |= {f"baseline_{name}": column for name, column in theirs.scores.notes().items()} | own.scores.notes()
-    worse = min(own.scores, theirs.scores, key=lambda scores: int(scores.scored.sum()))
-    return _Verdicts(outcomes, margins, notes, {}, "" if worse.scored.all() else judge.why_missing(worse))
+    worse = max(own.scores, theirs.scores, key=lambda scores: sum(map(missing_share, scores.parts.values())))
+    return _Verdicts(outcomes, margins, notes, {}, judge.why_missing(worse) if np.isnan(margins).any() else "")
 
 
 def _by_llm(contest: Contest, llm: LlmJudge, name: str, own: _Answers, theirs: _Answers) -> _Verdicts:
@@ -147,11 +163,13 @@ def _win_rates(contest: Contest, name: str, verdicts: _Verdicts, own: _Answers, 
     # In characters, since the two may count tokens differently.
     lengths = [np.array([len(reply.words("answer")) for reply in each.sampled.replies]) for each in (own, theirs)]
     controlled, bounds = win_rate_at_equal_length(outcomes, lengths[0][judged], lengths[1][judged])
-    if interval.low > 0.5 and bounds.low <= 0.5 and controlled < interval.low:
+    ratio = lengths[0][judged].sum() / max(lengths[1][judged].sum(), 1)
+    if interval.low > 0.5 >= bounds.low and controlled < interval.low and abs(ratio - 1) > _MOST_LENGTH_CHANGE:
         report.warn(
             "wins_by_length",
-            f"On `{name}` {contest.model.source.name} wins {outcomes.mean():.0%}, but at equal length {controlled:.0%} "
-            f"({bounds.low:.0%} to {bounds.high:.0%}). The judge may be rewarding length alone: read the replies.",
+            f"On `{name}` {contest.model.source.name} wins {outcomes.mean():.0%} with replies {ratio:.2g} times as "
+            f"long, but at equal length {controlled:.0%} ({bounds.low:.0%} to {bounds.high:.0%}). The judge may be "
+            "rewarding length alone: read the replies.",
         )
     return {
         "win_rate": float(outcomes.mean()),

@@ -22,7 +22,7 @@ def evaluate_reward_model(
         splits, rivals = map(list, zip(*(contest.pair_up(split, None, facts) for split in splits), strict=True))
         metrics = contest.exposure(splits)
     else:
-        metrics = {name: {} for name in warn_of_exposure(context, model.source, splits)}
+        metrics = {name: {} for name in warn_of_exposure(context, [model.source], splits)[0]}
     evaluators = [Evaluator(context, split, spec.seed) for split in splits]
     network = load_scorer(context, model)
     label = Scorer(network, model.source.manifest).label_index(_label(spec, model) if contest else spec.label)

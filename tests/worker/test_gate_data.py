@@ -1,0 +1,74 @@
+"""What the gate makes of awkward data, rewards and holders."""
+
+import pytest
+
+from prefloop.checks.exposure import TrainedPrompts
+from prefloop.jobs.queue.transitions import submit_job
+from prefloop.jobs.queue.warnings import list_warnings
+from prefloop.spec.kinds import parse_spec
+from prefloop.storage.datasets import StoredDataset
+from prefloop.storage.sources import find_published
+from tests.support.jobs import upload
+from tests.support.supervised import run_attempt
+from tests.support.tiny import tiny_model
+
+RULE = {"rule": "regex", "pattern": "good"}
+PROMPTS = [f"Question {number}, about the film: " for number in range(48)]
+
+
+@pytest.fixture
+def sft(store, tmp_path):
+    base = str(tiny_model(tmp_path / "base"))
+
+    def run(rows, steps=1, data=(), **fields):
+        spec = {"kind": "sft", "name": "bot", "model": {"base": base}, "judge": RULE, "promote": {"alias": "prod"}}
+        spec["data"] = {"train": upload(store, rows).id, "eval_fraction": 0.4, **dict(data)}
+        spec["train"] = {"batch_size": 8, "learning_rate": 2e-2, "max_steps": steps, "eval_every": steps}
+        submit_job(store, parse_spec(spec | {"generation": {"max_new_tokens": 8}} | fields))
+        job = run_attempt(store)
+        assert job.status == "succeeded", job.error
+        return job
+
+    return run
+
+
+def saying(reply):
+    return [{"prompt": prompt, "completion": reply} for prompt in PROMPTS]
+
+
+def test_held_out_conversations_of_several_turns_are_not_taken_for_trained_ones(store, sft):
+    turns = [("assistant", "Yes."), ("user", "And?"), ("assistant", "good")]
+    rows = [
+        {"messages": [{"role": role, "content": text} for role, text in [("user", each), *turns]]} for each in PROMPTS
+    ]
+    sft(rows)
+    job = sft(rows)
+    figures = job.result.promotion.metrics
+    assert figures["trained_prompts"] == figures["baseline_trained_prompts"] == 0
+
+    dataset, model = (
+        StoredDataset(store.layout.dataset(job.spec["data"]["train"])),
+        find_published("bot", store.settings),
+    )
+    trained = TrainedPrompts.of(model, store.settings)
+    assert sum(row in trained for row in dataset) == len(rows) - figures["prompts"]
+    dataset.rows_file.write_text("{damaged")
+    assert TrainedPrompts.of(model, store.settings).unknown == [job.spec["data"]["train"]]
+
+
+def test_a_holder_with_a_shorter_limit_still_answers(sft):
+    sft(saying("good"), data={"max_length": 48})
+    assert sft(saying("good"), generation={"max_new_tokens": 50}).result.promotion.metrics["compared"] > 10
+
+
+def test_a_reward_that_scores_only_one_side_gives_no_verdict_and_no_zero(store, sft):
+    store.settings.allow_reward_code = True
+    sft(saying("good"), steps=20)
+    sft(saying("bad"), steps=20, name="rude", promote=None)
+    source = "def score(prompts, completions, **_):\n    pairs = zip(map(str, prompts), map(str, completions))\n"
+    source += "    return [-0.5 if 'good' in reply or '1' in prompt else None for prompt, reply in pairs]"
+    rewards = [{"rule": "regex", "pattern": "."}, {"python": {"source": source, "function": "score"}}]
+    job = sft(saying("bad"), kind="grpo", model={"base": "rude"}, judge=None, rewards=rewards, train={"max_steps": 1})
+
+    assert not job.result.promotion.moved and "got no verdict" in job.result.promotion.message
+    assert "verdicts_missing" in [warning.code for warning in list_warnings(store, job.id)]
