@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 FLOORS := .venv-floors
 
-.PHONY: demo up test test-slow test-all test-floors lint format constraints
+.PHONY: demo up test test-slow test-floors lint format constraints
 
 demo: $(INSTALLED)  ## a reward model, PPO and KTO, end to end
 	$(BIN)/prefloop demo
@@ -17,9 +17,6 @@ test: $(INSTALLED)
 # By default xdist keeps files of few tests for the end, and here those take longest.
 test-slow: $(INSTALLED)  ## faults, several processes, browser, packaging
 	$(BIN)/pytest -m slow -n 2 --dist loadfile --no-loadscope-reorder
-
-test-all: $(INSTALLED)  ## both of those, which then share their imports and fixtures
-	$(BIN)/pytest -m 'not floors' -n 2 --dist loadfile --no-loadscope-reorder
 
 test-floors: $(FLOORS)/.installed  ## short jobs on the lowest versions that pyproject.toml allows
 	$(FLOORS)/bin/pytest --noconftest -m floors tests/deployment/test_floors.py
