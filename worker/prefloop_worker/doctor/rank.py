@@ -5,11 +5,12 @@ import os
 import resource
 import sys
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import NoReturn
 
 from prefloop.files import write_record
+from prefloop.importing import importing_libraries
 from prefloop_worker.doctor.checks import CHECKS
 from prefloop_worker.doctor.lab import Lab, find_function, rank, run_check
 
@@ -29,7 +30,8 @@ def main(folder: Path) -> NoReturn:
         for name in {file.stem for file in folder.glob("*.asked")} - done:
             # The timer is a native thread, so it also ends a process that is stuck in CUDA or NCCL, and says where.
             faulthandler.dump_traceback_later(START_SECONDS, exit=True, file=stacks)
-            with suppress(Exception):  # the check meets the same error, and reports it
+            # The check meets the same error, and reports it.
+            with suppress(Exception), nullcontext() if done else importing_libraries():
                 find_function(CHECKS[name])
             faulthandler.dump_traceback_later(lab.timeout_seconds, exit=True, file=stacks)
             write_record(folder / f"{name}.{rank()}.json", run_check(CHECKS[name], lab))

@@ -17,7 +17,6 @@ from peft.utils.other import TrainableTokensWrapper
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers.core_model_loading import revert_weight_conversion
-from transformers.integrations.bitsandbytes import Bnb4bitDeserialize, Bnb8bitDeserialize
 
 from prefloop.modeling.forward.policy import Policy
 from prefloop.storage.model_source import ADAPTER_CONFIG_FILE, ADAPTER_FILE, INDEX_FILE
@@ -111,6 +110,9 @@ def _write_config(policy: Policy, root: Path, folder: Path) -> None:
 
 def _forget_unpacking(model: Any) -> None:
     """Writing undoes each conversion of the loading, and that of quantised files cannot and must not be undone."""
+    # Here, since it imports bitsandbytes, which would cost every PPO and GRPO job seconds at its start.
+    from transformers.integrations.bitsandbytes import Bnb4bitDeserialize, Bnb8bitDeserialize
+
     for each in list(getattr(model, "_weight_conversions", None) or ()):
         if any(isinstance(step, Bnb4bitDeserialize | Bnb8bitDeserialize) for step in getattr(each, "operations", ())):
             model._weight_conversions.remove(each)
