@@ -8,8 +8,7 @@ from typing import cast
 
 from prefloop.checks.exposure import TrainedPrompts
 from prefloop.client.scoring import RewardClient
-from prefloop.client.transport import BadAnswer
-from prefloop.errors import DataError, InvalidInput, ModelError, NotFound, TooLarge, Unauthorized
+from prefloop.errors import DataError, InvalidInput, ModelError, NotFound, TooLarge
 from prefloop.jobs.registry import versions
 from prefloop.jobs.registry.outgoing import version_source
 from prefloop.jobs.store import Store
@@ -19,6 +18,7 @@ from prefloop.spec.records import ModelVersion
 from prefloop.spec.rows import LabelRow, PairRow, TemplateInputs, replies_of
 from prefloop.spec.scoring import Usage
 from prefloop.storage.datasets import StoredDataset
+from prefloop_api.reward_key import explaining_refused_key
 
 _PAGE_CHARACTERS = 2**19
 
@@ -98,9 +98,8 @@ def _score(rewards: RewardClient, model: str, rows: list[ScoredRow]) -> list[Usa
         for reply in replies_of(each.row)
     ]
     try:
-        answer = rewards.score(model, inputs, truncate=True)
-    except Unauthorized as error:  # passed on, it would tell the caller that its own key is wrong
-        raise BadAnswer("The reward server refuses the API's key. Give both the same PREFLOOP_API_KEY.") from error
+        with explaining_refused_key():
+            answer = rewards.score(model, inputs, truncate=True)
     except (InvalidInput, TooLarge) as error:
         if isinstance(error, InvalidInput) and not (error.param or "").startswith("inputs."):
             raise

@@ -93,14 +93,14 @@ def win_rate_at_equal_length(outcomes: ArrayLike, lengths: ArrayLike, rivals: Ar
     inputs = np.column_stack([np.ones(len(longer) + 2), np.append(longer, [0, 0])])
     won, penalty, weights = np.append(outcomes, [1, 0]), np.diag([0, _SLOPE_PENALTY]), np.zeros(2)
     for _ in range(_NEWTON_STEPS):
-        chances = _sigmoid(inputs @ weights)
+        chances = sigmoid(inputs @ weights)
         inverse = np.linalg.inv((inputs.T * (chances * (1 - chances))) @ inputs + penalty)
         weights += inverse @ (inputs.T @ (won - chances) - penalty @ weights)
     influence = (inputs @ inverse[0]) * (won - chances)
     radius = _Z_95 * math.sqrt(np.square(influence).sum() * len(won) / len(longer))
-    low, rate, high = _sigmoid(weights[0] + np.array([-radius, 0, radius])).tolist()
+    low, rate, high = sigmoid(weights[0] + np.array([-radius, 0, radius])).tolist()
     return rate, Interval(low, high)
 
 
-def _sigmoid(logits: Floats) -> Floats:
+def sigmoid(logits: Floats) -> Floats:
     return (1 + np.tanh(logits / 2)) / 2

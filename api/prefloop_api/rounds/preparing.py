@@ -13,6 +13,7 @@ from prefloop.client.scoring import RewardClient
 from prefloop.errors import PrefloopError, Unauthorized, Unavailable
 from prefloop.jobs.rounds.batches import BATCH_PROMPTS, LEASE_SECONDS, Batch, Draft, claim_batch, hold, store_batch
 from prefloop.jobs.store import Store
+from prefloop_api.reward_key import KEY_REFUSED
 from prefloop_api.rounds.sampling import sample_batch
 
 _POLL_SECONDS = 0.5
@@ -90,6 +91,4 @@ def _prepare(store: Store, rewards: RewardClient, batch: Batch, stop: threading.
 
 
 def _cause(error: PrefloopError) -> str:
-    if isinstance(error, Unauthorized):
-        return "The reward server refuses the API's key. Give both the same PREFLOOP_API_KEY."
-    return error.message
+    return KEY_REFUSED if isinstance(error, Unauthorized) else error.message

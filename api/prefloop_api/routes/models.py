@@ -5,8 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request
 from fastapi.responses import StreamingResponse
 
-from prefloop.client.transport import BadAnswer
-from prefloop.errors import ModelError, Unauthorized
+from prefloop.errors import ModelError
 from prefloop.jobs.registry import pushes, versions
 from prefloop.jobs.registry.outgoing import outgoing_files, stored_files, version_source
 from prefloop.spec.model import ModelKind
@@ -15,6 +14,7 @@ from prefloop.spec.scoring import RankResponse
 from prefloop.spec.train import HubPushSpec
 from prefloop_api.archive import TAR_TYPE, archive
 from prefloop_api.dependencies import After, CurrentStore, Limit
+from prefloop_api.reward_key import explaining_refused_key
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
 
@@ -70,12 +70,10 @@ def try_reward_model(request: Request, store: CurrentStore, name: Reference, bod
     version = versions.get_version(store, name)
     if version.kind != "reward_model":
         raise ModelError(f"{version.id} is a policy, and gives no scores. Name a reward model.", param="name")
-    try:
+    with explaining_refused_key():
         return request.app.state.rewards.rank(
             version.id, body.prompt, body.responses, tools=body.tools, chat_template_kwargs=body.chat_template_kwargs
         )
-    except Unauthorized as error:  # passed on, it would tell the caller that its own key is wrong
-        raise BadAnswer("The reward server refuses the API's key. Give both the same PREFLOOP_API_KEY.") from error
 
 
 @router.delete("/{name}", status_code=204)

@@ -40,7 +40,7 @@ def check_role(spec: JobSpec, source: ModelSource, settings: Settings) -> None:
         with under("model.base"):
             head = require_reward_model(source, settings)
         with under("label"):
-            require_label(source, settings, head, None if spec.baseline and source.manifest else spec.label)
+            require_label(source, settings, head, label_for(spec, source))
     if spec.model.quantization and isinstance(spec, TrainingJob):
         with under("model.quantization"):
             require_quantizable(source, settings)
@@ -62,6 +62,11 @@ def check_baseline(spec: EvaluateJob, source: ModelSource, settings: Settings) -
     if source.manifest is None:
         with under("label"):
             require_label(source, settings, head, spec.label)
+
+
+def label_for(spec: EvaluateJob, source: ModelSource) -> str | None:
+    """A model that was trained here has one output, so in a comparison the label is the other's."""
+    return None if spec.baseline and source.manifest else spec.label
 
 
 def require_room_for_replies(generation: GenerationSpec, rival: ModelSource, settings: Settings) -> None:

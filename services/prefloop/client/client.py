@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -24,7 +23,7 @@ from prefloop.client.scoring import InputLike, PromptLike, ReplyLike, RewardClie
 from prefloop.client.submitting import UNHURRIED, OnUpload, SubmitCalls
 from prefloop.client.transport import ClientSettings, Transport, path
 from prefloop.client.trl import RewardFunction
-from prefloop.client.uploads import Data
+from prefloop.client.uploads import Data, is_dataset_id
 from prefloop.errors import InvalidInput, NotFound, PrefloopError
 from prefloop.files import require_free_folder
 from prefloop.spec.audit import Audit, AuditPage
@@ -97,7 +96,7 @@ class Client(SubmitCalls, AliasCalls, FeedbackCalls, RoundCalls):
         """
         if limit is not None and limit < 1:
             raise InvalidInput("limit: Give 1 or more, or None for all.", param="limit")
-        if isinstance(dataset, Dataset) or (isinstance(dataset, str) and re.fullmatch(r"ds_[0-9A-Za-z]+", dataset)):
+        if isinstance(dataset, Dataset) or is_dataset_id(dataset):
             for name in options:
                 raise InvalidInput(f"{name}: This is for reading a file, and a dataset has been read. Remove it.")
             return summarize(audit_pages(self._api, record_id(dataset), model), limit, on_page)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from prefloop.errors import InvalidInput, SpecError
+from prefloop.terminal import clipped
 
 MOST_POINTS = 64
 
@@ -37,7 +38,7 @@ def grid_points(grid: Grid) -> list[Point]:
 
 def short_value(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 1]}…"
+    return clipped(text, _LONGEST_VALUE)
 
 
 def describe_point(point: Point) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeGuard
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
@@ -26,6 +26,11 @@ Data = str | os.PathLike[str] | Iterable[Mapping[str, Any] | BaseModel]
 class LocalData:
     data: Data
     options: dict[str, Any] = field(default_factory=dict)
+
+
+def is_dataset_id(source: object) -> TypeGuard[str]:
+    """Any other text is a path."""
+    return isinstance(source, str) and re.fullmatch(r"ds_[0-9A-Za-z]+", source) is not None
 
 
 @contextmanager
@@ -83,7 +88,7 @@ def find_local_data(field: str, source: Any, folder: Path, must_exist: bool) -> 
         source = options.pop("file")
         if not isinstance(source, str | os.PathLike):
             raise SpecError(f"{field}.file: Give a path.", param=f"{field}.file")
-    elif isinstance(source, str) and re.fullmatch(r"ds_[0-9A-Za-z]+", source):
+    elif is_dataset_id(source):
         return None
     if not isinstance(source, str | os.PathLike):
         return (

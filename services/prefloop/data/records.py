@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from prefloop.spec.report import Origin
+from prefloop.terminal import clipped
 
 
 class BadRow(Exception):
@@ -63,7 +64,7 @@ def with_class_names(rows: Iterable[Any]) -> Iterable[Any]:
 def quote(value: Any) -> str:
     """A user's value, short and free of control characters, for a message."""
     shown = "null" if value is None else repr(value[:200] if isinstance(value, str) else value)
-    return shown if len(shown) <= 60 else f"{shown[:59]}…"
+    return clipped(shown, 60)
 
 
 def quote_all(values: Iterable[Any]) -> str:

@@ -1,7 +1,7 @@
 """What the specs of all job kinds share."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -63,6 +63,9 @@ class JobSpec(Strict):
     def evaluation_datasets(self) -> Iterator[tuple[str, str | HubDataset]]:
         for name, source in self.data.eval_sets.items():
             yield f"data.eval.{name}" if isinstance(self.data.eval, dict) else "data.eval", source
+
+    def with_snapshots(self, snapshots: Mapping[str, str]) -> Self:
+        return self.model_copy(update={"data": self.data.with_snapshots(snapshots)})
 
     def prompt_sampling(self) -> GenerationSpec | None:
         """How replies are sampled, for a job that reads only the prompts of its data."""

@@ -9,7 +9,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from prefloop.cli.output import err, out, print_table
 from prefloop.spec.audit import Audit, AuditPage, Contradiction
 from prefloop.spec.rows import LabelRow, message_text, replies_of, reply_text
-from prefloop.terminal import plain
+from prefloop.terminal import clipped, plain
 
 _SHOWN_CHARACTERS = 100
 _SHOWN_LINES = 20
@@ -59,8 +59,7 @@ def _table_rows(finding: Contradiction) -> Iterator[tuple[object, ...]]:
 
 
 def _shortened(text: str) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[: _SHOWN_CHARACTERS - 1]}…"
+    return clipped(" ".join(text.split()), _SHOWN_CHARACTERS)
 
 
 def _caveats(audit: Audit) -> Iterator[str]:

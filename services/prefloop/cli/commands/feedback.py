@@ -11,7 +11,7 @@ from prefloop.cli.output import JsonFlag, print_json, print_list
 from prefloop.errors import InvalidInput, NotFound
 from prefloop.spec.feedback import Collection, FeedbackRow
 from prefloop.spec.rows import Prompt, message_text
-from prefloop.terminal import plain
+from prefloop.terminal import clipped, plain
 
 app = typer.Typer(help="Pairs and thumbs that are posted one by one.", no_args_is_help=True)
 
@@ -116,4 +116,4 @@ def _cells(row: FeedbackRow) -> tuple[object, ...]:
 def _short(text: Prompt) -> str:
     """Of a conversation, its last turn."""
     line = " ".join((text if isinstance(text, str) else " ".join(map(message_text, text[-1:]))).split())
-    return line if len(line) <= _SHOWN_CHARACTERS else f"{line[: _SHOWN_CHARACTERS - 1]}…"
+    return clipped(line, _SHOWN_CHARACTERS)

@@ -1,6 +1,5 @@
 """`prefloop rounds`"""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +9,7 @@ from prefloop.cli.commands import sampling_flags
 from prefloop.cli.commands.remote import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.output import JsonFlag, err, print_fields, print_json, print_list
 from prefloop.client import Client
+from prefloop.client.uploads import is_dataset_id
 from prefloop.errors import PrefloopError
 from prefloop.spec.rounds import DEFAULT_PROMPTS, MAX_PROMPTS, PromptCounts, Round, Share
 from prefloop.terminal import plain
@@ -39,7 +39,7 @@ def open_round(
     """Open a round. `prefloop rounds link` then gives the address for raters."""
     sampling = {"max_tokens": max_new_tokens, "temperature": temperature, "top_p": top_p, "stop": stop or []}
     with connect() as client:
-        is_uploaded = re.fullmatch(r"ds_[0-9A-Za-z]+", prompts)
+        is_uploaded = is_dataset_id(prompts)
         dataset = prompts if is_uploaded else client.upload(Path(prompts)).id
         try:
             opened = client.open_round(

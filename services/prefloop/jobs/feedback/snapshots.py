@@ -32,7 +32,7 @@ class Snapshots:
         self._store = store
         self._drafts = drafts
         self._taken: dict[str, StoredDataset] = {}
-        self.spec = spec.model_copy(update={"data": spec.data.with_snapshots({})})
+        self.spec = spec.with_snapshots({})
         """Without the snapshots that it had if it was copied from an earlier job."""
         self._sources = self.spec.data.feedback_sources()
 
@@ -50,7 +50,7 @@ class Snapshots:
     def keep(self) -> JobSpec:
         """The spec to store, with the id of each snapshot."""
         ids = {name: self._keep(name, snapshot) for name, snapshot in self._taken.items()}
-        return self.spec.model_copy(update={"data": self.spec.data.with_snapshots(ids)})
+        return self.spec.with_snapshots(ids)
 
     def _take(self, field: str, name: str) -> StoredDataset:
         try:

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from prefloop.jobs.db.database import AnyRow
 from prefloop.jobs.queue.outbox import notification_type
 from prefloop.spec.records import JobEvent
-from prefloop.terminal import plain
+from prefloop.terminal import clipped, plain
 
 LONGEST_MESSAGE = 1500
 LARGEST_DETAILS_BYTES = 8000
@@ -60,7 +60,7 @@ def notification_body(notification: AnyRow) -> Body:
         event_id=event.id,
         attempt=event.attempt,
         code=event.code,
-        message=_shortened(event.message),
+        message=clipped(event.message, LONGEST_MESSAGE),
         details=event.data if len(to_json(event.data)) <= LARGEST_DETAILS_BYTES else None,
     )
     return Body(type=type_, timestamp=event.created_at, text=chat_text(f"{heading}: {said}"), data=data)
@@ -68,9 +68,5 @@ def notification_body(notification: AnyRow) -> Body:
 
 def chat_text(text: str) -> str:
     """One line that calls nobody and links nowhere, since a message may quote a row."""
-    line = _shortened(plain(" ".join(text.split())))
+    line = clipped(plain(" ".join(text.split())), LONGEST_MESSAGE)
     return html.escape(_LIVE.sub("\\g<0>\u200b", line), quote=False)
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= LONGEST_MESSAGE else f"{text[: LONGEST_MESSAGE - 1]}…"

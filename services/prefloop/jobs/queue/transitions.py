@@ -156,7 +156,7 @@ def _submitted(store: Store, connection: Connection, spec: JobSpec, key: str) ->
 
 def _as_asked(spec: JobSpec) -> JobSpec:
     """A repeated request is the same one, although feedback has arrived since."""
-    return spec.model_copy(update={"data": spec.data.with_snapshots({})})
+    return spec.with_snapshots({})
 
 
 def _was_made_from(job: AnyRow, spec: JobSpec) -> bool:

@@ -63,9 +63,7 @@ class LlmJudge(Reward):
 
     def score(self, call: Call[RawScores], replies: Sequence[Reply], *, classify: bool) -> RawScores:
         questions = [self._about(reply) for reply in replies]
-        distinct = list(dict.fromkeys(questions))
-        asked = call.side_by_side([partial(self._ask, call, each) for each in distinct], self._slots)
-        answers = dict(zip(distinct, asked, strict=True))
+        answers = self._ask_each_once(call, questions)
         verdicts = {each: self._read(each, answer) for each, answer in answers.items()}
         scores = [verdicts[each][0] for each in questions]
         return RawScores(
@@ -73,8 +71,8 @@ class LlmJudge(Reward):
             positive=[score is not None and score > 0.5 for score in scores] if classify else None,
             notes={"reason": [verdicts[each][1] for each in questions]},
             counts={
-                "prompt_tokens": sum(answer.prompt_tokens for answer in asked),
-                "completion_tokens": sum(answer.completion_tokens for answer in asked),
+                "prompt_tokens": sum(answer.prompt_tokens for answer in answers.values()),
+                "completion_tokens": sum(answer.completion_tokens for answer in answers.values()),
                 "too_long": sum(answers[each].too_long for each in questions),
             },
         )
@@ -82,9 +80,7 @@ class LlmJudge(Reward):
     def compare(self, call: Call[list[Preference]], pairs: Sequence[tuple[Reply, Reply]]) -> list[Preference]:
         """Each pair answers one prompt. Equal replies tie unasked."""
         orders = [(self._between(one, rival), self._between(rival, one)) for one, rival in pairs]
-        distinct = list(dict.fromkeys(each for both in orders if both[0] != both[1] for each in both))
-        asked = call.side_by_side([partial(self._ask, call, each) for each in distinct], self._slots)
-        answers = dict(zip(distinct, asked, strict=True))
+        answers = self._ask_each_once(call, [each for both in orders if both[0] != both[1] for each in both])
 
         def preference(first: Question, second: Question) -> Preference:
             if first == second:
@@ -118,6 +114,11 @@ class LlmJudge(Reward):
 
     def _text(self, reply: Reply) -> str:
         return reply_text(reply.completion(self.spec.reads))
+
+    def _ask_each_once(self, call: Call[Any], questions: Sequence[Question]) -> dict[Question, Answer]:
+        distinct = list(dict.fromkeys(questions))
+        asked = call.side_by_side([partial(self._ask, call, each) for each in distinct], self._slots)
+        return dict(zip(distinct, asked, strict=True))
 
     def _ask(self, call: Call[Any], asked: Question) -> Answer:
         answer = call.retrying(partial(self._chat.ask, self._model, asked.text))

@@ -38,7 +38,7 @@ from prefloop_worker.training.policy.scoring import Rewards
 _WIN_RATES = {"reward": "win_rate", "judge": "judge_win_rate"}
 _STATE_KEYS = {"reward": "rewards", "judge": "judge"}
 # Scoring one text in two batches can differ by rounding, which must not count as a win.
-TIE = 1e-4
+_TIE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,14 @@ def _gains(after: Tensor, before: Tensor) -> Tensor:
     return gains[~gains.isnan()]
 
 
+def win_outcomes(gains: Tensor) -> Tensor:
+    """1 for a win, 0.5 for a tie and 0 for a loss. NaN stays."""
+    return ((gains > _TIE).double() + 0.5 * (gains.abs() <= _TIE)).masked_fill(gains.isnan(), math.nan)
+
+
 def win_rate(after: Tensor, before: Tensor) -> float:
     """The share of prompts on which the score rose. A tie counts half."""
-    gain = _gains(after, before)
-    return ((gain > TIE).double() + 0.5 * (gain.abs() <= TIE)).mean().item()
+    return win_outcomes(_gains(after, before)).mean().item()
 
 
 class PolicyEvaluator:

@@ -9,8 +9,6 @@ import { specFields } from "./fields.js";
 import { dryRunResult } from "./preview.js";
 import { clearProblems, fieldElement, showProblems } from "./problems.js";
 
-// crypto.randomUUID is missing from pages that are served over plain HTTP.
-
 /** Gives `{fields, panel, draft, load(draft)}`. `onLoad` hears of each new draft, such as one typed as YAML. */
 export function specEditor(schema, known, onLoad) {
   const outlet = h("div", { "aria-live": "polite" });

@@ -103,12 +103,19 @@ def warn_of_exposure(context: Context, sources: Sequence[ModelSource], splits: S
     reader, counts = TrainingDataReader(context.settings, context.report.alive), []
     with context.devices.failing_together():
         if context.devices.is_main:
-            counts = [_count_trained(context, each, reader.trained_prompts(each), splits) for each in sources]
+            seen = list(map(reader.trained_prompts, sources))
+            is_needed = any(trained.keys for trained in seen)
+            prompts = {split.name: _prompt_keys(split) if is_needed else set() for split in splits}
+            counts = [_count_trained(context, *each, prompts) for each in zip(sources, seen, strict=True)]
     return context.devices.gather(counts)[0]
 
 
+def _prompt_keys(split: Split) -> set[int]:
+    return {exposure_key(split.row(position)) for position in range(len(split))}
+
+
 def _count_trained(
-    context: Context, source: ModelSource, trained: TrainedPrompts, splits: Sequence[Split]
+    context: Context, source: ModelSource, trained: TrainedPrompts, prompts: dict[str, set[int]]
 ) -> dict[str, int]:
     counts = {}
     if trained.unknown:
@@ -118,16 +125,15 @@ def _count_trained(
             f"{', '.join(trained.unknown[:5])}.",
             model=source.name,
         )
-    for split in splits:
-        keys = {exposure_key(split.row(position)) for position in range(len(split))} if trained.keys else set()
-        counts[split.name] = count = len(keys & trained.keys)
+    for name, keys in prompts.items():
+        counts[name] = count = len(keys & trained.keys)
         if count:
             context.report.warn(
                 "trained_on_eval",
-                f"{source.name} was trained on {count:,} of the {len(keys):,} prompts of `{split.name}`, so the "
+                f"{source.name} was trained on {count:,} of the {len(keys):,} prompts of `{name}`, so the "
                 "figures flatter it. Evaluate on prompts that it has not seen.",
                 model=source.name,
-                dataset=split.name,
+                dataset=name,
                 prompts=count,
             )
     return counts

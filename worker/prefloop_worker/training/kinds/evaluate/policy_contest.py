@@ -22,7 +22,7 @@ from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.kinds.evaluate.contest import Contest, Contestant
 from prefloop_worker.training.kinds.reward_model.evaluation import warn_of_few_prompts
 from prefloop_worker.training.kinds.reward_model.reports import Cells, save_table, shortened
-from prefloop_worker.training.policy.evaluation import TIE, reply_metrics
+from prefloop_worker.training.policy.evaluation import reply_metrics, win_outcomes
 from prefloop_worker.training.policy.replies import PromptBatch, Sampled, Stream, gather_replies, sample_locally
 from prefloop_worker.training.policy.scores import Notes, Scores, as_list, missing_share
 from prefloop_worker.training.policy.scoring import Rewards, wait_for
@@ -118,8 +118,8 @@ def _totalled_together(judge: Rewards, own: _Answers, theirs: _Answers) -> tuple
 
 def _by_scores(judge: Rewards, own: _Answers, theirs: _Answers) -> _Verdicts:
     assert own.scores is not None and theirs.scores is not None
-    margins = (own.scores.total - theirs.scores.total).numpy()
-    outcomes = (1 + np.sign(margins) * (np.abs(margins) > TIE)) / 2
+    gains = own.scores.total - theirs.scores.total
+    margins, outcomes = gains.numpy(), win_outcomes(gains).numpy()
     notes: Notes = {"baseline_score": [*as_list(theirs.scores.total)], "score": [*as_list(own.scores.total)]}
     notes |= {f"baseline_{name}": column for name, column in theirs.scores.notes().items()} | own.scores.notes()
     worse = max(own.scores, theirs.scores, key=lambda scores: sum(map(missing_share, scores.parts.values())))

@@ -61,8 +61,8 @@ def compare_scores(contest: Contest, split: Split, own: Scored, theirs: Scored) 
         "regressions": (gains < 0).sum(),
         "compared": len(gains),
     }
-    if isinstance(own, ScoredLabels):  # whose accuracy also depends on where a model puts its 0
-        auc, their_auc = (each.summary(contest.seed)["auc"] for each in (own, theirs))
+    if isinstance(own, ScoredLabels) and isinstance(theirs, ScoredLabels):
+        auc, their_auc = own.auc, theirs.auc  # since accuracy also depends on where a model puts its 0
         metrics |= {"baseline_auc": their_auc, "auc_gain": auc - their_auc}
     _save_regressions(contest, split, own, theirs, gains < 0)
     return {name: float(value) for name, value in metrics.items()}
@@ -74,7 +74,7 @@ def _save_regressions(contest: Contest, split: Split, own: Scored, theirs: Score
     order = np.argsort(own_gaps - their_gaps, kind="stable")
     rows = []
     for position in order[is_worse[order]][: contest.context.task.spec.evaluation.samples]:
-        cells = row_cells(split, split.row(position), own, position)
-        others = row_cells(split, split.row(position), theirs, position)
+        row = split.row(position)
+        cells, others = (row_cells(split, row, each, position) for each in (own, theirs))
         rows.append(cells | {f"baseline_{name}": others[name] for name in others if name.endswith(("score", "gap"))})
     save_table(contest.context, f"regressions-{split.name}", contest.step, rows)

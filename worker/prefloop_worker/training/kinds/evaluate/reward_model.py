@@ -1,5 +1,6 @@
 """Evaluating a published reward model, or any classifier, on pairs or labels."""
 
+from prefloop.checks.models import label_for
 from prefloop.modeling.scorer import Scorer
 from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop_worker.training.core.context import Context
@@ -25,7 +26,7 @@ def evaluate_reward_model(
         metrics = {name: {} for name in warn_of_exposure(context, [model.source], splits)[0]}
     evaluators = [Evaluator(context, split, spec.seed) for split in splits]
     network = load_scorer(context, model)
-    label = Scorer(network, model.source.manifest).label_index(_label(spec, model) if contest else spec.label)
+    label = Scorer(network, model.source.manifest).label_index(label_for(spec, model.source))
     progress = RowProgress(context.report, sum(map(len, [*splits, *rivals])))
     scored = []
     for each in evaluators:
@@ -34,12 +35,7 @@ def evaluate_reward_model(
         scored.append(with_scores(each.split, scores.double().numpy()))
     del network
     if contest:
-        theirs = score_splits(context, contest.baseline, rivals, _label(spec, contest.baseline), progress)
+        theirs = score_splits(context, contest.baseline, rivals, label_for(spec, contest.baseline.source), progress)
         for split, own, other in zip(splits, scored, theirs, strict=True):
             metrics[split.name] |= compare_scores(contest, split, own, other)
     return merge_sets(metrics)
-
-
-def _label(spec: EvaluateJob, model: Contestant) -> str | None:
-    """A model that was trained here has one output, so the label is the other's."""
-    return None if model.source.manifest else spec.label

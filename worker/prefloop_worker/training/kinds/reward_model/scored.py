@@ -71,9 +71,13 @@ class ScoredLabels:
     def gaps(self) -> Floats:
         return np.where(self.desirable, self.scores, -self.scores)
 
+    @property
+    def auc(self) -> float:
+        return self._auc(self.scores)
+
     def summary(self, seed: int) -> dict[str, float]:
         share = float(self.desirable.mean())
-        counts = {"labels": float(len(self.scores)), "auc": self._auc(self.scores)}
+        counts = {"labels": float(len(self.scores)), "auc": self.auc}
         return counts | _accuracy(self, seed) | {"majority_accuracy": max(share, 1 - share)}
 
     def metrics(self, seed: int) -> dict[str, float]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from prefloop.intervals import Floats
+from prefloop.intervals import Floats, sigmoid
 
 FEW_PROMPTS = 30
 """Below this many prompts a resampled interval covers the truth less often than it claims."""
@@ -29,10 +29,6 @@ class ProbabilityBin:
     desirable: float
     """The share of them that are."""
     rows: int
-
-
-def sigmoid(values: Floats) -> Floats:
-    return (1 + np.tanh(values / 2)) / 2
 
 
 def outcomes(gaps: Floats) -> Floats:
