@@ -1,5 +1,6 @@
-"""A private Redis and a private PostgreSQL, each on a free loopback port."""
+"""A private Redis, PostgreSQL and S3 server, each on a free port of an address that only this machine has."""
 
+import json
 import os
 import shutil
 import signal
@@ -10,6 +11,7 @@ import time
 import uuid
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 
@@ -56,8 +58,8 @@ class _Server:
     user = None
     crash_signal = signal.SIGKILL
 
-    def __init__(self):
-        self.port = free_port()
+    def __init__(self, host="127.0.0.1"):
+        self.host, self.port = host, free_port()
         self.process = None
 
     def __enter__(self):
@@ -94,10 +96,11 @@ class _Server:
 class Redis(_Server):
     @property
     def url(self):
-        return f"redis://127.0.0.1:{self.port}/0"
+        return f"redis://{self.host}:{self.port}/0"
 
     def command(self):
-        return [find_program("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        options = ["--bind", self.host, "--port", str(self.port), "--save", "", "--protected-mode", "no"]
+        return [find_program("redis-server"), *options]
 
     def client(self):
         import redis
@@ -124,13 +127,15 @@ class Postgres(_Server):
             shutil.chown(self.folder, self.user)
         command = [find_program("initdb"), "-D", "data", "-U", "prefloop", "-A", "trust", "-E", "UTF8", "--no-sync"]
         subprocess.run(command, cwd=self.folder, user=self.user, check=True, capture_output=True)
+        with (self.folder / "data/pg_hba.conf").open("a") as rules:
+            rules.write("host all all samenet trust\n")
 
     def command(self):
-        options = ["listen_addresses=127.0.0.1", f"port={self.port}", "unix_socket_directories=", "fsync=off"]
+        options = [f"listen_addresses={self.host}", f"port={self.port}", "unix_socket_directories=", "fsync=off"]
         return [find_program("postgres"), "-D", "data", *(f"--{option}" for option in options)]
 
     def url(self, database="postgres"):
-        return f"postgresql://prefloop:{self.password}@127.0.0.1:{self.port}/{database}"
+        return f"postgresql://prefloop:{self.password}@{self.host}:{self.port}/{database}"
 
     def create_database(self):
         """The URL of a new, empty database."""
@@ -147,5 +152,52 @@ class Postgres(_Server):
         try:
             psycopg.connect(self.url()).close()
         except psycopg.OperationalError:
+            return False
+        return True
+
+
+class S3(_Server):
+    """SeaweedFS, with one bucket."""
+
+    bucket, key_id, secret = "prefloop", "test-key-id", "test-bucket-secret"
+
+    @property
+    def variables(self):
+        """What a client needs, besides a URL from `new_url`."""
+        endpoint = f"http://{self.host}:{self.port}"
+        return {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": self.key_id, "AWS_SECRET_ACCESS_KEY": self.secret}
+
+    def new_url(self):
+        return f"s3://{self.bucket}/{uuid.uuid4().hex}"
+
+    def prepare(self):
+        credentials = [{"accessKey": self.key_id, "secretKey": self.secret}]
+        identity = {"name": "test", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
+        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        names = [f"{part}.port{kind}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
+        self._ports = {name: free_port() for name in (*names, "s3.port.grpc")} | {"s3.port": self.port}
+
+    def command(self):
+        options = self._ports | {"dir": self.folder, "ip": "127.0.0.1", "ip.bind": "127.0.0.1", "s3.ip.bind": self.host}
+        options |= {"s3.config": "s3.json", "s3.port.iceberg": 0, "s3.localSocket": self.folder / "s3.sock"}
+        options |= {"master.telemetry": "false", "master.peers": "none"}
+        options |= {"master.volumeSizeLimitMB": 1024, "volume.max": 100, "volume.minFreeSpace": "100MiB"}
+        return [find_program("weed"), "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
+
+    def answers(self):
+        from obstore.exceptions import BaseError
+        from obstore.store import S3Store
+
+        try:
+            httpx.post(f"http://127.0.0.1:{self._ports['filer.port']}/buckets/{self.bucket}/", trust_env=False)
+            store = S3Store(
+                self.bucket,
+                config={name.lower(): value for name, value in self.variables.items()},
+                client_options={"allow_http": True},
+                retry_config={"max_retries": 0},
+            )
+            for _ in range(2):  # it may take one write at once, and then none until it is 15 seconds old
+                store.put("ready", b"yes")
+        except (httpx.TransportError, BaseError, FileNotFoundError):
             return False
         return True
