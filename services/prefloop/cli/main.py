@@ -27,6 +27,7 @@ _COMMANDS = {
     "worker": _Command("services", "worker", "Run Prefloop", "worker"),
     "reward-server": _Command("services", "reward_server", "Run Prefloop", "reward-server"),
     "doctor": _Command("services", "doctor", "Run Prefloop", "worker"),
+    "health": _Command("health", "app", "Run Prefloop", "jobs"),
     "migrate": _Command("services", "migrate", "Run Prefloop", "jobs"),
     "keys": _Command("keys", "keys", "Run Prefloop"),
     "data": _Command("data", "app", "Train"),
