@@ -1,6 +1,11 @@
 # Two images: `api`, which has no torch, and `worker`, which runs workers and the reward server on a CPU.
 ARG BASE_IMAGE=python:3.11-slim
 
+# Without the settings of tests and linters, so that a change to them installs no library again.
+FROM ${BASE_IMAGE} AS project
+COPY pyproject.toml constraints.txt /opt/project/
+RUN sed -i '/^\[tool\.pytest/,$d' /opt/project/pyproject.toml && touch /opt/project/README.md
+
 FROM ${BASE_IMAGE} AS base
 ENV PATH=/opt/venv/bin:$PATH \
     PIP_DISABLE_PIP_VERSION_CHECK=1 \
@@ -14,8 +19,7 @@ RUN python3 -m venv /opt/venv \
     && install -d -o prefloop -g prefloop /var/lib/prefloop /var/cache/prefloop /etc/prefloop
 # The project without its code: installing it brings the libraries, in a layer that outlives changes to the code.
 WORKDIR /opt/project
-COPY pyproject.toml constraints.txt ./
-RUN touch README.md
+COPY --from=project /opt/project ./
 
 FROM base AS wheel
 COPY . .

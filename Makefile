@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 FLOORS := .venv-floors
 
-.PHONY: demo up test test-slow test-floors lint format constraints
+.PHONY: demo up test test-slow test-floors test-compose lint format constraints
 
 demo: $(INSTALLED)  ## a reward model, PPO and KTO, end to end
 	$(BIN)/prefloop demo
@@ -20,6 +20,10 @@ test-slow: $(INSTALLED)  ## faults, several processes, browser, packaging
 
 test-floors: $(FLOORS)/.installed  ## short jobs on the lowest versions that pyproject.toml allows
 	$(FLOORS)/bin/pytest --noconftest -m floors tests/deployment/test_floors.py
+
+test-compose: $(INSTALLED)  ## the compose file under the Docker engine that `docker` reaches, apart from any real stack
+	docker version
+	$(BIN)/pytest -m compose --exitfirst --verbose --durations=0 tests/deployment/test_engine.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,5 +1,5 @@
 # Prefloop on a CPU: `docker compose up`. Read the keys with `docker compose exec api prefloop keys`.
-# Choices go in .env (see .env.example), and docs/deployment.md has the rest.
+# Choices go in .env (see .env.example), and docs/compose.md has the rest.
 name: prefloop
 
 x-logging: &logging
@@ -7,6 +7,7 @@ x-logging: &logging
   options: {max-size: 20m, max-file: "5"}
 
 x-prefloop: &prefloop
+  pull_policy: never  # no registry holds these images, so one of the same name would be a stranger's
   init: true
   restart: unless-stopped
   logging: *logging
@@ -15,15 +16,9 @@ x-prefloop: &prefloop
   env_file:
     - {path: .env, required: false}
 
-x-api-image: &api-image
-  context: .
-  target: api
-
-x-worker-image: &worker-image
-  context: .
-  target: worker
-  args:
-    TORCH_INDEX_URL: ${CPU_TORCH_INDEX_URL:-}
+# Each image is built by one service, on which its other users depend: so it is built once, whichever service is started.
+x-api-image: &api-image ${COMPOSE_PROJECT_NAME}-api:local
+x-worker-image: &worker-image ${COMPOSE_PROJECT_NAME}-worker:local
 
 # Addresses inside the containers. They win over .env, which may also serve a client on the host.
 x-paths: &paths
@@ -33,6 +28,7 @@ x-paths: &paths
 x-models: &models
   PREFLOOP_REWARD_URL: http://reward-server:8001
   PREFLOOP_MODEL_CACHE: /var/cache/prefloop/hub
+  PREFLOOP_STORAGE_CACHE: /var/cache/prefloop  # not the home, which the reward server cannot write
   HF_HOME: /var/cache/prefloop
   HF_TOKEN:
 
@@ -45,7 +41,8 @@ services:
   # Generates the access keys and the database's password at the first start, and keeps them after that.
   keys:
     <<: *prefloop
-    build: *api-image
+    image: *api-image
+    build: {context: ., target: api}
     restart: "no"
     command:
       - sh
@@ -104,7 +101,7 @@ services:
 
   migrate:
     <<: *prefloop
-    build: *api-image
+    image: *api-image
     restart: "no"
     command: [prefloop, migrate]
     environment:
@@ -118,7 +115,7 @@ services:
 
   api:
     <<: *prefloop
-    build: *api-image
+    image: *api-image
     command: [prefloop, api, --host, 0.0.0.0, --port, "8000"]
     environment:
       <<: [*paths, *models, *store]
@@ -131,15 +128,7 @@ services:
     networks: [default, store]
     stop_grace_period: 35s
     healthcheck:
-      test:
-        - CMD
-        - python
-        - -c
-        - |
-          from http.client import HTTPConnection
-          server = HTTPConnection("127.0.0.1", 8000)
-          server.request("GET", "/readyz")
-          raise SystemExit(server.getresponse().status != 200)
+      test: [CMD, prefloop, health, api, --port, "8000"]
       interval: 10s
       timeout: 10s
       start_period: 60s
@@ -150,7 +139,7 @@ services:
 
   worker:
     <<: *prefloop
-    build: *worker-image
+    image: *worker-image
     command: [prefloop, worker]
     environment:
       <<: [*paths, *models, *store]
@@ -166,18 +155,7 @@ services:
     # Longer than the trainer's time to save a checkpoint, so that the worker can queue its job again.
     stop_grace_period: ${WORKER_STOP_GRACE:-330s}
     healthcheck:
-      # Healthy while this container's worker reports to the database.
-      test:
-        - CMD
-        - python
-        - -c
-        - |
-          from socket import gethostname
-          from prefloop.jobs.settings import JobSettings
-          from prefloop.jobs.store import Store
-          from prefloop.jobs.workers import list_workers
-          workers = list_workers(Store(JobSettings()))
-          raise SystemExit(not any(w.host == gethostname() and w.status != "lost" for w in workers))
+      test: [CMD, prefloop, health, worker]
       interval: 30s
       timeout: 30s
       start_period: 60s
@@ -190,7 +168,12 @@ services:
 
   reward-server:
     <<: *prefloop
-    build: *worker-image
+    image: *worker-image
+    build:
+      context: .
+      target: worker
+      args:
+        TORCH_INDEX_URL: ${CPU_TORCH_INDEX_URL:-}
     command: [prefloop, reward-server, --host, 0.0.0.0, --port, "8001"]
     environment:
       <<: [*paths, *models]
@@ -202,15 +185,7 @@ services:
       - cache:/var/cache/prefloop
     stop_grace_period: 35s
     healthcheck:
-      test:
-        - CMD
-        - python
-        - -c
-        - |
-          from http.client import HTTPConnection
-          server = HTTPConnection("127.0.0.1", 8001)
-          server.request("GET", "/readyz")
-          raise SystemExit(server.getresponse().status != 200)
+      test: [CMD, prefloop, health, reward-server, --port, "8001"]
       interval: 10s
       timeout: 10s
       start_period: 30m  # a default model is downloaded first
@@ -223,7 +198,7 @@ networks:
 
 volumes:
   home:  # datasets, checkpoints, models and the access keys
-  cache:  # downloads from the hub, and compiled GPU kernels
+  cache:  # downloads from the hub, compiled GPU kernels, and copies from a bucket
   secrets:  # the database's password
   postgres:
   redis:

@@ -24,7 +24,7 @@ _INTRODUCTION = """\
 
 Each setting is an environment variable, or a line of `.env` in the working folder. The variable wins, and an empty
 value counts as unset. Services read their settings when they start. Under Docker Compose, `.env` also holds the
-choices in [Deployment](deployment.md#choices).
+choices in [Compose](compose.md#choices).
 """
 
 _SECTIONS: dict[str, list[type[Settings]]] = {
@@ -46,7 +46,7 @@ Clients also read `PREFLOOP_REWARD_URL` and `PREFLOOP_API_KEY`.
 |---|---|
 | `HF_TOKEN` | Reads gated and private models and data sets, and pushes models to the Hub. |
 | `WANDB_API_KEY` | Lets a worker mirror jobs to Weights & Biases. |
-| `CUDA_VISIBLE_DEVICES` | The GPUs that services may use, by [`nvidia-smi`'s numbers](deployment.md#which-gpu). |
+| `CUDA_VISIBLE_DEVICES` | The GPUs that services may use, by [`nvidia-smi`'s numbers](gpus.md#which-gpu). |
 | `PYTORCH_ALLOC_CONF`, `PYTORCH_CUDA_ALLOC_CONF` | torch's allocator. With neither set: `expandable_segments:True`. |
 """
 

@@ -25,6 +25,12 @@ def gpus(service):
     return request["device_ids"]
 
 
+def build_of(services, name):
+    """How a service's image is built, by whichever service does that."""
+    sharing = [service for service in services.values() if service["image"] == services[name]["image"]]
+    return next((service["build"] for service in sharing if "build" in service), {})
+
+
 def seconds(duration):
     units = {"h": 3600, "m": 60, "s": 1}
     return sum(int(count) * units[unit] for count, unit in re.findall(r"(\d+)([hms])", duration))
@@ -56,9 +62,26 @@ def test_docker_waits_longer_than_a_service_takes_to_stop(project):
         assert seconds(services[name]["stop_grace_period"]) > ApiSettings.model_fields["drain_seconds"].default
 
 
+def test_two_images_are_each_built_by_one_service_that_their_users_start_and_never_pulled(project):
+    def started_with(name):
+        return {name}.union(*map(started_with, project["services"][name].get("depends_on", {})))
+
+    ours = {name: service for name, service in project["services"].items() if name not in ("postgres", "redis")}
+    builders = [name for name, service in ours.items() if "build" in service]
+    assert len(builders) == len({service["image"] for service in ours.values()}) == 2
+    for name, service in ours.items():
+        assert service["pull_policy"] == "never"
+        assert service["image"] in [ours[builder]["image"] for builder in builders if builder in started_with(name)]
+
+
+def test_another_project_has_images_of_its_own(tmp_path):
+    services = resolve(tmp_path, GPU, dot_env="COMPOSE_PROJECT_NAME=other\n")["services"]
+    assert (services["api"]["image"], services["worker"]["image"]) == ("other-api:local", "other-worker:gpu")
+
+
 def test_each_built_service_has_an_init_and_a_user_who_owns_its_volumes(project):
-    for service in project["services"].values():
-        if build := service.get("build"):
+    for name, service in project["services"].items():
+        if build := build_of(project["services"], name):
             dockerfile = (ROOT / build["dockerfile"]).read_text()
             stage = dockerfile.split(f" AS {build['target']}\n")[1].split("\nFROM ")[0]
             owned = re.search(r"install -d -o prefloop -g prefloop (.*)", dockerfile)[1].split()
@@ -70,15 +93,13 @@ def test_each_built_service_has_an_init_and_a_user_who_owns_its_volumes(project)
 def test_the_worker_and_the_reward_server_get_different_gpus(tmp_path):
     services = resolve(tmp_path, GPU)["services"]
     assert (gpus(services["worker"]), gpus(services["reward-server"])) == (["0"], ["1"])
-    on_gpu = [
-        name for name, service in services.items() if service.get("build", {}).get("dockerfile", "")[-3:] == "gpu"
-    ]
+    on_gpu = [name for name in services if build_of(services, name).get("dockerfile") == "Dockerfile.gpu"]
     assert sorted(on_gpu) == ["reward-server", "worker"]
 
 
 def test_the_gpu_image_never_takes_the_cpu_index(tmp_path):
     chosen = "CPU_TORCH_INDEX_URL=file:///cpu\n"
-    builds = [resolve(tmp_path, files, dot_env=chosen)["services"]["worker"]["build"] for files in (CPU, GPU)]
+    builds = [build_of(resolve(tmp_path, files, dot_env=chosen)["services"], "worker") for files in (CPU, GPU)]
     assert [build["args"]["TORCH_INDEX_URL"] for build in builds] == ["file:///cpu", ""]
 
 
@@ -96,7 +117,7 @@ def test_dot_env_gives_tokens_and_settings_but_cannot_move_the_home(tmp_path):
 def test_the_example_env_names_every_choice_and_is_valid_uncommented(tmp_path):
     example = (ROOT / ".env.example").read_text()
     choices = set(re.findall(r"\$\{(\w+)", "".join((ROOT / name).read_text() for name in GPU)))
-    assert choices <= set(re.findall(r"^#(\w+)=", example, re.MULTILINE))
+    assert choices - {"COMPOSE_PROJECT_NAME"} <= set(re.findall(r"^#(\w+)=", example, re.MULTILINE))
     services = resolve(tmp_path, (), dot_env=re.sub(r"^#(?=\w+=)", "", example, flags=re.MULTILINE))["services"]
     assert gpus(services["reward-server"]) == ["1"]
 
@@ -107,9 +128,9 @@ def test_the_manuals_one_gpu_choices_share_it(tmp_path):
     assert "PREFLOOP_REWARD_MEMORY_LIMIT" in services["reward-server"]["environment"]
 
 
-def with_example(folder, heading, files):
+def with_example(folder, heading, files, **options):
     (folder / "example.yml").write_text(documented(heading, "yaml"))
-    return resolve(folder, (*files, "example.yml"))
+    return resolve(folder, (*files, "example.yml"), **options)
 
 
 def test_the_manuals_larger_machine_gives_each_gpu_to_one_service(tmp_path):
@@ -118,11 +139,11 @@ def test_the_manuals_larger_machine_gives_each_gpu_to_one_service(tmp_path):
 
 
 def test_the_manuals_vllm_worker_has_two_gpus_and_an_image_that_is_not_the_default(tmp_path):
-    services = with_example(tmp_path, "vLLM", GPU)["services"]
-    build = services["worker"]["build"]
+    services = with_example(tmp_path, "vLLM", GPU, dot_env="GPU_BUILD_TARGET=worker-vllm\n")["services"]
+    build = build_of(services, "worker")
     dockerfile = (ROOT / build["dockerfile"]).read_text()
     assert "PREFLOOP_VLLM_COMMAND" in dockerfile.split(f" AS {build['target']}\n")[1].split("\nFROM ")[0]
-    assert dockerfile.endswith("\nFROM worker\n") and services["reward-server"]["build"]["target"] == "worker"
+    assert dockerfile.endswith("\nFROM worker\n") and services["worker"]["image"] == "prefloop-worker-vllm:gpu"
     assert (gpus(services["worker"]), gpus(services["reward-server"])) == (["0", "2"], ["1"])
 
 
@@ -138,3 +159,17 @@ def test_the_manuals_second_machine_finds_the_store_on_the_private_address(tmp_p
     addresses = published(project["services"])
     assert (addresses["postgres"], addresses["redis"]) == ("10.0.0.1:5432", "10.0.0.1:6379")
     assert all("default" in project["services"][name]["networks"] for name in ("postgres", "redis"))
+
+
+def test_the_manuals_bucket_reaches_all_three_services_and_each_can_write_its_cache(tmp_path):
+    services = resolve(tmp_path, dot_env=documented("A worker on another machine", "ini"))["services"]
+    for name in ("api", "worker", "reward-server"):
+        variables = services[name]["environment"]
+        assert variables["PREFLOOP_STORAGE_URL"].startswith("s3://") and variables["AWS_SECRET_ACCESS_KEY"]
+        writable = [mount["target"] for mount in services[name]["volumes"] if not mount.get("read_only")]
+        assert variables["PREFLOOP_STORAGE_CACHE"] in writable
+
+
+def test_the_manuals_shared_file_system_holds_the_home(tmp_path):
+    home = with_example(tmp_path, "On a shared file system", CPU)["volumes"]["home"]
+    assert home["driver_opts"]["device"] == "/mnt/prefloop"

@@ -9,26 +9,25 @@ import redis
 from dotenv import dotenv_values
 
 from prefloop.client import Client
-from tests.deployment.support.compose import CPU, GPU, documented, resolve
-from tests.deployment.support.jobs import PAIRS, REPLIES, readable_model, tiny_spec
-from tests.deployment.support.stack import IMAGES, ComposeStack
+from tests.deployment.support.compose import documented, resolve
+from tests.deployment.support.jobs import PAIRS, REPLIES, tiny_spec
+from tests.deployment.support.stack import ComposeStack
 from tests.support.servers import wait_until
+from tests.support.tiny import tiny_model
 
 pytestmark = pytest.mark.slow
-
-FILES = GPU if IMAGES == "gpu" else CPU
 
 
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
-    return readable_model(tmp_path_factory.mktemp("base"))
+    return tiny_model(tmp_path_factory.mktemp("base"))
 
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory, base):
     folder = tmp_path_factory.mktemp("stack")
-    project = resolve(folder / "clone", FILES, dot_env=f"PREFLOOP_MODEL_DIRS={base}\n")
-    with ComposeStack(project, folder, shared=[base]) as stack:
+    project = resolve(folder / "clone", dot_env=f"PREFLOOP_MODEL_DIRS={base}\n")
+    with ComposeStack(project, folder) as stack:
         stack.up()
         yield stack
 
@@ -128,15 +127,7 @@ def test_a_stop_and_a_start_keep_the_keys_and_the_running_job(stack, keys, clien
 def test_the_manuals_backup_restores_into_a_new_installation(tmp_path, stack, keys, client, base, pairs, reward_model):
     before = client.score(reward_model, REPLIES).scores, client.list_jobs(), client.rows(pairs)
     stack.follow(documented("Back up", "sh"), tmp_path)
-    with ComposeStack({"services": stack.services}, tmp_path / "new", shared=[base]) as new:
+    with ComposeStack({"services": stack.services}, tmp_path / "new") as new:
         new.follow(documented("Restore", "sh"), tmp_path)
         with Client(new.url, new.reward_url, keys["PREFLOOP_API_KEY"]) as restored:
             assert (restored.score(reward_model, REPLIES).scores, restored.list_jobs(), restored.rows(pairs)) == before
-
-
-if IMAGES:
-
-    def test_no_service_is_root_and_the_api_has_no_torch(stack):
-        probe = "import os, importlib.util as u; print(os.getuid(), bool(u.find_spec('torch')))"
-        seen = {name: stack.execute(name, ["python", "-c", probe]).stdout.split() for name in ("api", "worker")}
-        assert seen == {"api": [b"10001", b"False"], "worker": [b"10001", b"True"]}

@@ -10,6 +10,7 @@ from pathlib import Path
 from tests.support.servers import find_program
 
 ROOT = Path(__file__).parents[3]
+SOURCES = ("services", "api", "worker", "reward_server")
 CPU = ("docker-compose.yml",)
 GPU = (*CPU, "docker-compose.gpu.yml")
 
@@ -30,13 +31,13 @@ def resolve(folder, files=CPU, *, dot_env=None):
     if dot_env is not None:
         (folder / ".env").write_text(dot_env)
     command = [*_compose(), *(f"--file={name}" for name in files), "config", "--format=json"]
-    environment = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
+    environment = {name: os.environ[name] for name in ("PATH", "HOME", "DOCKER_CONFIG") if name in os.environ}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     return json.loads(done.stdout.replace("$$", "$"))
 
 
 def documented(heading, language):
-    """The first code block of that language under a heading of the deployment page."""
-    section = (ROOT / "docs/deployment.md").read_text().split(f"# {heading}\n")[1]
+    """The first code block of that language under a heading of the page on Compose."""
+    section = (ROOT / "docs/compose.md").read_text().split(f"# {heading}\n")[1]
     return section.split(f"```{language}\n")[1].split("```")[0]

@@ -12,7 +12,7 @@ from importlib.metadata import distribution
 import httpx
 from packaging.requirements import Requirement
 
-from tests.deployment.support.compose import ROOT
+from tests.deployment.support.compose import ROOT, SOURCES
 from tests.support.servers import wait_until
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -26,7 +26,7 @@ def checked(*command, **options):
 
 def commit_sources(folder):
     """A repository of the working tree's sources, less whatever .gitignore would keep out of a commit."""
-    for name in ("services", "api", "worker", "reward_server"):
+    for name in SOURCES:
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for file in ROOT.iterdir():
         if file.is_file() and file.name not in (".git", ".env"):

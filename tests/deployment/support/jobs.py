@@ -1,17 +1,7 @@
 """A job that a tiny model learns in a few steps."""
 
-from tests.support.tiny import tiny_model
-
 PAIRS = [{"prompt": f"Film {number} was", "chosen": " fine", "rejected": " dull"} for number in range(40)]
 REPLIES = [{"prompt": "The play was", "response": response} for response in (" fine", " dull")]
-
-
-def readable_model(folder):
-    """Readable by a service that runs as another user."""
-    tiny_model(folder)
-    for path in (folder, *folder.iterdir()):
-        path.chmod(0o755)
-    return folder
 
 
 def tiny_spec(kind, base, data, max_steps=8):

@@ -1,7 +1,6 @@
 """The compose file's services as processes: its own commands, environment, health checks and order.
 
-Host names become loopback, ports become free ones, and volumes become folders. With TEST_IN_IMAGES set, as by
-scripts/check_images.sh, Prefloop's services run in their built images instead, as the image's user.
+Host names become loopback, ports become free ones, and volumes become folders.
 """
 
 import os
@@ -17,8 +16,6 @@ from pathlib import Path
 import psutil
 
 from tests.support.servers import Postgres, Redis, find_program, free_port, wait_until
-
-IMAGES = os.environ.get("TEST_IN_IMAGES")
 
 
 class _Postgres(Postgres):
@@ -54,13 +51,12 @@ class _Redis(Redis):
 
 
 class ComposeStack(ExitStack):
-    def __init__(self, project, folder, *, shared=()):
-        """`shared` folders are visible to every service, as bind mounts would be."""
+    def __init__(self, project, folder):
         super().__init__()
-        self.services, self.folder, self.shared = project["services"], folder, shared
+        self.services, self.folder = project["services"], folder
         self.ports = {port: free_port() for port in ("5432", "6379", "8000", "8001")}
         self.url, self.reward_url = (f"http://127.0.0.1:{self.ports[port]}" for port in ("8000", "8001"))
-        self.processes, self.servers, self._containers = {}, {}, {}
+        self.processes, self.servers = {}, {}
         (folder / "user").mkdir(parents=True)
 
     def up(self, *names):
@@ -82,11 +78,8 @@ class ComposeStack(ExitStack):
 
     def stop(self, *names):
         for name in names:
-            process = self.processes[name]
-            # buildah stands between this process and the service, as Docker's init does.
-            family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-            next(member for member in family if "buildah" not in member.cmdline()[0]).terminate()
-            assert process.wait(240) == 0, self.log(name)
+            self.processes[name].terminate()
+            assert self.processes[name].wait(240) == 0, self.log(name)
 
     def execute(self, name, command, **options):
         arguments, environment = self._translate(name, command)
@@ -142,56 +135,28 @@ class ComposeStack(ExitStack):
 
     def _translate(self, name, command):
         service = self.services[name]
-        in_image = IMAGES and "build" in service
-        mounts = {mount["target"]: self._volume(name, mount) for mount in service["volumes"]}
+        mounts = {mount["target"]: self.folder / mount["source"] for mount in service["volumes"]}
+        for folder in mounts.values():
+            folder.mkdir(exist_ok=True)
         swaps = {"0.0.0.0": "127.0.0.1"} | {port: str(free) for port, free in self.ports.items()}
         for other, definition in self.services.items():
             if service["networks"].keys() & definition["networks"].keys():
                 swaps |= {f"{before}{other}:": f"{before}127.0.0.1:" for before in ("//", "@")}
-        swaps |= {} if in_image else {target: str(folder) for target, folder in mounts.items()}
+        swaps |= {target: str(folder) for target, folder in mounts.items()}
         # A number that is part of a name, or of a folder's path, is not a port.
         pattern = "|".join(rf"(?<![\w/.-]){key}(?![\w.])" if key.isdigit() else re.escape(key) for key in swaps)
 
         def swap(text):
             text = re.sub(pattern, lambda match: swaps[match[0]], text)
-            assert in_image or not re.search(r"/(etc|var/\w+)/prefloop", text), f"{name} has no volume for {text}"
+            assert not re.search(r"/(etc|var/\w+)/prefloop", text), f"{name} has no volume for {text}"
             assert not re.search(r"(//|@)[a-z-]+:\d", text), f"{name} shares no network with {text}"
             return text
 
         arguments = [swap(word) for word in command]
         variables = {key: swap(value) for key, value in service["environment"].items() if value is not None}
         variables |= {"OMP_NUM_THREADS": "1"}
-        if in_image:
-            variables |= {"PYTHONPYCACHEPREFIX": "/tmp/bytecode"}  # the script's builds compile none
-            options = [f"--env={key}={value}" for key, value in variables.items()]
-            options += [f"--volume={folder}:{folder}:ro" for folder in self.shared]
-            for mount in service["volumes"]:
-                mode = "ro" if mount.get("read_only") else "rw"
-                options.append(f"--volume={mounts[mount['target']]}:{mount['target']}:{mode}")
-            return ["buildah", "run", *options, self._container(name), "--", *arguments], dict(os.environ)
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         return arguments, {"PATH": path, "HOME": str(self.folder / "user"), **variables}
-
-    def _volume(self, name, mount):
-        folder = self.folder / mount["source"]
-        if not folder.exists():
-            folder.mkdir()
-            if IMAGES and "build" in self.services[name]:  # as Docker does, from the folder in the image
-                owner = _buildah("run", self._container(name), "--", "stat", "-c", "%u:%g", mount["target"])
-                os.chown(folder, *map(int, owner.split(":")))
-        return folder
-
-    def _container(self, name):
-        build = self.services[name]["build"]
-        image = f"localhost/{build['dockerfile'].lower()}-{build['target']}"
-        if image not in self._containers:
-            self._containers[image] = _buildah("from", "--pull-never", image)
-            self.callback(_buildah, "rm", self._containers[image])
-        return self._containers[image]
-
-
-def _buildah(*arguments):
-    return subprocess.run(["buildah", *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
 def _kill_family(process):
