@@ -85,6 +85,13 @@ def test_a_pool_takes_the_defaults_that_it_does_not_replace(tmp_path):
     assert objects["Deployment", "prefloop-worker-cpu"]["spec"]["replicas"] == 0
 
 
+def test_null_takes_out_a_pool_or_a_variable(tmp_path):
+    token = {"env": {"HF_TOKEN": {"secretKeyRef": {"name": "tokens", "key": "hub"}}}}
+    objects = render(tmp_path, token, {"pools": {"main": None, "offline": {"env": {"HF_TOKEN": None}}}})
+    assert ("Deployment", "prefloop-worker-main") not in objects
+    assert ["HF_TOKEN" in variables(objects, name) for name in ("api", "worker-offline")] == [True, False]
+
+
 def test_no_pod_gets_the_variables_of_services(tmp_path):
     objects = render(tmp_path)
     assert {pod(objects, name)["spec"]["enableServiceLinks"] for name in COMPONENTS} == {False}

@@ -25,6 +25,7 @@ migration, which runs before the rest of an upgrade, reads nothing stale. `.env`
 {{- $_ := set $env $name $value }}
 {{- end }}
 {{- range $name, $value := $env }}
+{{- if not (kindIs "invalid" $value) }}
 - name: {{ quote $name }}
   {{- if kindIs "map" $value }}
   valueFrom: {{ toJson $value }}
@@ -32,6 +33,7 @@ migration, which runs before the rest of an upgrade, reads nothing stale. `.env`
   {{- /* `quote` alone would write a large number as 4.294967296e+09. */}}
   value: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}
   {{- end }}
+{{- end }}
 {{- end }}
 {{- end }}
 

@@ -1,4 +1,4 @@
-{{/* Each pool with its defaults filled in, as JSON. */}}
+{{/* Each pool with its defaults filled in, as JSON. One that is null has been taken out by a later file of values. */}}
 {{- define "prefloop.pools" -}}
 {{- $pools := dict }}
 {{- range $name, $given := .Values.pools }}
@@ -13,7 +13,9 @@
 {{- end }}
 {{- $_ := set $pool $key $value }}
 {{- end }}
+{{- if kindIs "map" $given }}
 {{- $_ := set $pools $name $pool }}
+{{- end }}
 {{- end }}
 {{- toJson $pools }}
 {{- end }}

@@ -2,7 +2,7 @@
 {{- $_ := required "images.api is not set. Build the target `api` of Dockerfile, push it, and give its name and tag." .Values.images.api }}
 {{- $_ := required "images.worker is not set. Build Dockerfile.gpu, push it, and give its name and tag." .Values.images.worker }}
 {{- $_ := required "storage.url is not set. Pods share no disk, so give a bucket, as s3://bucket/prefix." .Values.storage.url }}
-{{- if not .Values.pools }}
+{{- if not (include "prefloop.pools" . | fromJson) }}
 {{- fail "pools is empty, so no job would run. Add a pool of workers, as in `pools: {main: {gpus: 1}}`." }}
 {{- end }}
 
@@ -11,7 +11,7 @@
 {{- $_ := set $places (printf "%s." .) (get $.Values .) }}
 {{- end }}
 {{- range $name, $pool := .Values.pools }}
-{{- $_ := set $places (printf "pools.%s." $name) $pool }}
+{{- $_ := set $places (printf "pools.%s." $name) ($pool | default dict) }}
 {{- end }}
 
 {{- $setBy := dict
@@ -35,7 +35,7 @@
 {{- fail (printf "%s must be the same for the API and all workers. Move it to the top-level env." $field) }}
 {{- end }}
 {{- $secret := or (regexMatch "(_TOKEN|_KEYS?|_SECRET|PASSWORD)$" $name) (regexMatch "://[^/@]*:[^/@]+@" (toString $value)) }}
-{{- if and $secret (not (kindIs "map" $value)) }}
+{{- if and $secret $value (not (kindIs "map" $value)) (not (kindIs "bool" $value)) }}
 {{- fail (printf "%s is a secret, which anyone who can list pods would see. Put it in a Secret, and write {secretKeyRef: {name: SECRET, key: KEY}}." $field) }}
 {{- end }}
 {{- end }}
