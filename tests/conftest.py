@@ -5,13 +5,14 @@ import pytest
 
 from prefloop.importing import importing_libraries
 from prefloop.settings import Settings
+from tests.support.servers import S3
 
 pytest_plugins = ["tests.support.browser", "tests.support.hub", "tests.support.rendering"]
 
 # Tiny models gain nothing from threads, and the tests run side by side.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-for name in [name for name in os.environ if name.startswith("PREFLOOP_")]:
+for name in [name for name in os.environ if name.startswith(("PREFLOOP_", "AWS_"))]:
     del os.environ[name]
 Settings.model_config["env_file"] = None
 
@@ -43,3 +44,17 @@ def no_plots(monkeypatch):
 def settings(tmp_path):
     """A fresh home. Any folder under `tmp_path` may be named as a model."""
     return Settings(home=tmp_path / "home", model_dirs=[tmp_path])
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with S3() as server:
+        yield server
+
+
+@pytest.fixture
+def bucket_url(s3, monkeypatch):
+    """An empty prefix, which this process and those that it starts can reach."""
+    for name, value in s3.variables.items():
+        monkeypatch.setenv(name, value)
+    return s3.new_url()

@@ -8,13 +8,14 @@ from fastapi import FastAPI
 
 from prefloop.client.scoring import RewardClient
 from prefloop.errors import Unavailable
-from prefloop.jobs.reconciler import reconciling
+from prefloop.jobs.reconciler import reconciling, removing_leftovers
 from prefloop.jobs.store import Store
 from prefloop.logs import register_secrets
 from prefloop.serving.access import Role
 from prefloop.serving.app import base_app
 from prefloop.spec.documents import MAX_SPEC_BYTES
 from prefloop.spec.feedback import MAX_FEEDBACK_BYTES
+from prefloop.storage.opening import open_storage
 from prefloop_api.dashboard.routes import add_dashboard, dashboard_role
 from prefloop_api.openapi import DESCRIPTION, spec_components
 from prefloop_api.posting import Posting
@@ -31,6 +32,7 @@ _SCORING_PATH = re.compile(r"/v1/models/[^/]+/rank|/v1/datasets/[^/]+/audit")
 def create_app(settings: ApiSettings) -> FastAPI:
     """Waits for the database and migrates it. The reconciler runs for as long as the application does."""
     register_secrets(settings)
+    open_storage(settings).check(writes=True)
     store = Store.open(settings)
     app = base_app(
         settings,
@@ -73,5 +75,11 @@ def _check_ready(store: Store) -> None:
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    with closing(app.state.store), app.state.rewards, reconciling(app.state.store), preparing_rounds(app):
+    with (
+        closing(app.state.store),
+        app.state.rewards,
+        reconciling(app.state.store),
+        preparing_rounds(app),
+        removing_leftovers(app.state.store),
+    ):
         yield

@@ -17,7 +17,7 @@ from prefloop.spec.data import TrainingData
 from prefloop.spec.records import ModelVersion
 from prefloop.spec.rows import LabelRow, PairRow, TemplateInputs, replies_of
 from prefloop.spec.scoring import Usage
-from prefloop.storage.datasets import StoredDataset
+from prefloop.storage.datasets import StoredDataset, open_dataset
 from prefloop_api.reward_key import explaining_refused_key
 
 _PAGE_CHARACTERS = 2**19
@@ -74,7 +74,7 @@ def _learnt_from_labels(store: Store, version: ModelVersion) -> bool:
         return True  # a share of its training data was held out, and held labels
     for source, _ in TrainingData.model_validate(data).sources.values() if data else ():
         with suppress(NotFound):
-            if isinstance(source, str) and StoredDataset(store.layout.dataset(source)).kind == "labels":
+            if isinstance(source, str) and open_dataset(store.storage, source).kind == "labels":
                 return True
     return False
 

@@ -79,7 +79,7 @@ class Inspection:
     def awaited(self, name: str | None) -> Job | None:
         """The earlier job that is yet to publish what `name` will mean."""
         match = MODEL_REFERENCE.fullmatch(name or "")
-        if match is None or (match[2] and int(match[2]) in self._store.layout.model_versions(match[1])):
+        if match is None or (match[2] and int(match[2]) in self._store.storage.model_versions(match[1])):
             return None
         job = self.earlier.get(match[1])
         moves_it = job is not None and (job.spec.get("promote") or {}).get("alias") == match[3]

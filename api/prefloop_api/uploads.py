@@ -2,7 +2,6 @@
 
 import errno
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,9 +11,9 @@ from starlette.datastructures import FormData, UploadFile
 
 from prefloop.data.intake import ingest_file
 from prefloop.data.limits import Limits
-from prefloop.errors import InvalidInput, NotFound, PrefloopError
+from prefloop.errors import InvalidInput, PrefloopError
 from prefloop.jobs.db.database import new_id
-from prefloop.jobs.registry.datasets import create_dataset, get_dataset
+from prefloop.jobs.registry.datasets import create_dataset
 from prefloop.jobs.store import Store
 from prefloop.spec.base import validate
 from prefloop.spec.documents import UNSTORABLE
@@ -60,15 +59,7 @@ def store_upload(store: Store, upload: Upload, limits: Limits, idempotency_key: 
     folder = store.layout.dataset(dataset_id)
     with reporting_full_disk():
         report = ingest_file(upload.file, folder, upload.options, filename=upload.filename, limits=limits).report
-    try:
-        return create_dataset(store, dataset_id, upload.name, report, idempotency_key=idempotency_key)
-    except Exception:
-        # A commit whose answer was lost has still registered the dataset, which then needs its rows.
-        try:
-            get_dataset(store, dataset_id)
-        except NotFound:
-            shutil.rmtree(folder, ignore_errors=True)
-        raise
+    return create_dataset(store, dataset_id, upload.name, report, idempotency_key=idempotency_key)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from prefloop.errors import PrefloopError, Unavailable
 from prefloop.serving.access import Role
 from prefloop.serving.app import base_app
 from prefloop.spec.scoring import LoadRequest
+from prefloop.storage.opening import open_storage
 from prefloop_reward_server.chat.service import ChatService
 from prefloop_reward_server.metrics import ScoringMetrics
 from prefloop_reward_server.routes import chat, models, scoring
@@ -31,6 +32,7 @@ def create_app(
 
     A default model that does not load fails the start only if `needs_default_model`: it may yet be published.
     """
+    open_storage(settings).check(writes=False)
     ready = False
 
     async def start(service: ScoringService) -> None:

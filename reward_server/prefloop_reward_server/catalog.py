@@ -10,9 +10,17 @@ from pathlib import Path
 from prefloop.errors import Forbidden, InvalidInput, ModelError, NotFound, PrefloopError
 from prefloop.spec.base import NAME_PATTERN
 from prefloop.storage.aliases import read_aliases
-from prefloop.storage.layout import Layout
 from prefloop.storage.model_source import ModelSource
-from prefloop.storage.sources import find_folder, find_published, folder_source, is_folder_name, resolve_model
+from prefloop.storage.opening import open_storage
+from prefloop.storage.sources import (
+    check_trust,
+    find_folder,
+    find_published,
+    folder_source,
+    is_folder_name,
+    resolve_model,
+)
+from prefloop_reward_server.published import PublishedNames
 from prefloop_reward_server.settings import RewardServerSettings
 
 _REMEMBERED_NAMES = 1024
@@ -29,12 +37,12 @@ def is_published_policy(source: ModelSource) -> bool:
 
 def published_policies(settings: RewardServerSettings) -> Iterator[tuple[str, ModelSource]]:
     """Each name that means a policy: a model's bare one, its aliases', and then its versions', newest first."""
-    layout = Layout(settings.artifact_dir)
-    for model in sorted(folder.name for folder in layout.root.glob("models/*")):
-        versions = layout.model_versions(model) if re.fullmatch(NAME_PATTERN, model) else []
+    storage = open_storage(settings)
+    for model in sorted(storage.subfolders(storage.layout.models)):
+        versions = storage.model_versions(model) if re.fullmatch(NAME_PATTERN, model) else []
         aliases: list[str] = []
         with suppress(PrefloopError, ValueError, OSError):
-            aliases = sorted(read_aliases(layout, model))
+            aliases = sorted(read_aliases(storage, model))
         for name in (model, *(f"{model}@{each}" for each in [*aliases, *reversed(versions)])):
             with suppress(PrefloopError, ValueError, OSError):  # a damaged version must not hide the others
                 if (source := find_published(name, settings)) and is_published_policy(source):
@@ -44,7 +52,6 @@ def published_policies(settings: RewardServerSettings) -> Iterator[tuple[str, Mo
 class Catalog:
     """Used from the event loop only.
 
-    A published name is looked up afresh for each request, so a new version or a moved alias is served at once.
     A hub id keeps the commit that it first resolved to: scores do not change under a client, and do not wait for
     the hub.
     """
@@ -52,6 +59,7 @@ class Catalog:
     def __init__(self, settings: RewardServerSettings) -> None:
         self._settings = settings
         self._listed = [*filter(None, [settings.reward_model]), *settings.reward_public_models]
+        self._published = PublishedNames(settings)
         self._public: set[str] = set()
         self._remembered: dict[str, ModelSource] = {}
         # Threads of its own, so that a hub that hangs holds up no request for a model that is known.
@@ -67,7 +75,7 @@ class Catalog:
                 param="model",
                 code="no_default_model",
             )
-        if source := find_published(name, self._settings):
+        if source := await self._published.find(name):
             if is_published_policy(source):  # loading would refuse it only after evicting
                 raise ModelError(f"{source.name} is a policy, and gives no scores. Name a reward model.", param="model")
             return self._permitted(source)
@@ -81,9 +89,9 @@ class Catalog:
             )
         return await self._look_up(name, listed=False)
 
-    def resolve_policy(self, name: str) -> ModelSource:
+    async def resolve_policy(self, name: str) -> ModelSource:
         """Only published policies chat, so every key reaches the same ones."""
-        source = find_published(name, self._settings)
+        source = await self._published.find(name)
         if source is None:
             raise NotFound(
                 f"No policy is published as {name!a}. `prefloop models list` and GET /v1/models show those that are.",
@@ -98,11 +106,12 @@ class Catalog:
         return source.ref.origin == "published" or pinned_name(source) in self._public
 
     def close(self) -> None:
+        self._published.close()
         self._lookups.shutdown(wait=False, cancel_futures=True)
 
     def _permitted(self, published: ModelSource) -> ModelSource:
-        """`resolve_model` applies the operator's rule on remote code."""
-        return resolve_model(published.name, self._settings) if published.ref.trust_remote_code else published
+        check_trust(published.name, published.ref.trust_remote_code, self._settings)
+        return published
 
     async def _find_listed(self, name: str) -> ModelSource | None:
         """A listed model answers to the name in the list and to its pinned name, and to no other revision."""

@@ -57,11 +57,15 @@ def write_record(path: Path, record: BaseModel) -> None:
 
 def read_record(path: Path, record_type: type[Record]) -> Record:
     """Read a JSON file whose type has a `format_version` field, refusing one from a later release."""
-    document = json.loads(path.read_bytes())
+    return parse_record(path.read_bytes(), path.name, record_type)
+
+
+def parse_record(content: bytes, name: str, record_type: type[Record]) -> Record:
+    document = json.loads(content)
     known = record_type.model_fields["format_version"].default
     if document.get("format_version", known) > known:
         raise Conflict(
-            f"{path.name} has format version {document['format_version']}, and this release reads up to {known}. "
+            f"{name} has format version {document['format_version']}, and this release reads up to {known}. "
             "Upgrade Prefloop.",
             code="newer_format",
         )

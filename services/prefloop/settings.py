@@ -3,9 +3,9 @@
 import ipaddress
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, model_validator
+from pydantic import BeforeValidator, ByteSize, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from prefloop.errors import Forbidden, InvalidInput
@@ -19,6 +19,7 @@ def _split_commas(value: object) -> object:
 CommaSeparated = BeforeValidator(_split_commas)
 
 _URL_AND_KEY = re.compile(r"(https?://[^\s=]+?)/*\s*=\s*([!-~]+)")
+_BUCKET_URL = re.compile(r"s3://[A-Za-z0-9][\w.-]{1,254}(/\w[\w.-]*)*/?", re.ASCII)
 
 
 class Settings(BaseSettings):
@@ -27,6 +28,16 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="PREFLOOP_", env_file=".env", env_ignore_empty=True, extra="ignore")
 
     home: Path = Field(Path("~/.prefloop"), description="Holds the artifacts, and the embedded database and broker.")
+    storage_url: str = Field(
+        "home", description="Where datasets, checkpoints, models and logs are kept: `home`, or `s3://bucket/prefix`."
+    )
+    storage_cache: Path | None = Field(
+        None, description="Holds `bucket-cache`, the copies from a bucket. Default: the home."
+    )
+    storage_cache_size: ByteSize = Field(
+        ByteSize(50 * 10**9), description="The size beyond which copies that are not in use leave that cache."
+    )
+    storage_wait_seconds: float = Field(900, ge=0, description="How long a trainer waits for a bucket that is down.")
     reward_url: str = Field("http://127.0.0.1:8001", description="Where the reward server is reached.")
     api_key: SecretStr | None = Field(None, description="The admin key. Default: the one in the keys file, if any.")
     keys_file: Path | None = Field(None, description="What `prefloop keys` writes. Default: keys.json in the home.")
@@ -45,6 +56,17 @@ class Settings(BaseSettings):
     cpu_products: Literal["auto", "onednn", "torch"] = Field(
         "auto", description="What multiplies float32 matrices on a CPU. `auto` is oneDNN on AMD's with AVX-512."
     )
+
+    waits_for_storage: ClassVar[bool] = False
+
+    @model_validator(mode="after")
+    def _check_storage_url(self) -> Self:
+        if self.has_bucket and not _BUCKET_URL.fullmatch(self.storage_url):
+            raise InvalidInput(  # which does not quote it, since it may hold a login
+                "PREFLOOP_STORAGE_URL must be like s3://bucket or s3://bucket/prefix, in letters, digits, `.`, `_` and "
+                "`-`. A server's address goes in AWS_ENDPOINT_URL, and a folder in PREFLOOP_HOME."
+            )
+        return self
 
     @model_validator(mode="after")
     def _read_keys_file(self) -> Self:
@@ -65,8 +87,19 @@ class Settings(BaseSettings):
         return (self.keys_file or self.home / "keys.json").expanduser()
 
     @property
+    def home_dir(self) -> Path:
+        return self.home.expanduser().absolute()
+
+    @property
+    def has_bucket(self) -> bool:
+        return self.storage_url != "home"
+
+    @property
     def artifact_dir(self) -> Path:
-        return self.home.expanduser().absolute() / "artifacts"
+        """With a bucket, its cache. That is never `artifacts`, whose files may be the only ones."""
+        if self.has_bucket:
+            return (self.storage_cache or self.home).expanduser().absolute() / "bucket-cache"
+        return self.home_dir / "artifacts"
 
     @property
     def api_key_text(self) -> str | None:

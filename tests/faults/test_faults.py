@@ -121,7 +121,7 @@ class Run:
         job = self.job
         assert len(self.events("succeeded")) == len(self.events("published")) == 1
         assert [version.id for version in self.client.get_model(job.name).versions] == [f"{job.name}@1"]
-        assert self.stack.store.layout.model_versions(job.name) == [1]
+        assert self.stack.store.storage.model_versions(job.name) == [1]
         wait_until(lambda: not self.stack.trainers(), what="every trainer to end")
         files = self.stack.store.layout.model_version(job.name, 1).rglob("*.safetensors")
         weights = {name: array.tobytes() for file in files for name, array in load_file(file).items()}

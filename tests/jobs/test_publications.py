@@ -68,7 +68,7 @@ def test_a_version_whose_publisher_died_after_the_rename_is_listed(store):
         reservation = reserve_version(store, connection, job, 1)
     reconcile(store)
     assert list_versions(store).data == []
-    reservation.write()
+    reservation.write(store)
     reconcile(store)
     assert [version.id for version in list_versions(store).data] == ["rm@1"]
 
@@ -78,7 +78,7 @@ def test_version_numbers_are_never_used_twice(store):
         publish(store, name)
     assert delete_model(store, "a@2") == ["a@2"]
     assert publish(store, "a").id == "a@3"
-    assert store.layout.model_versions("a") == [version.version for version in get_model(store, "a").versions][::-1]
+    assert store.storage.model_versions("a") == [version.version for version in get_model(store, "a").versions][::-1]
     assert [version.id for version in list_versions(store, after="a@3").data] == ["a@1", "b@1"]
     assert delete_model(store, "a") == ["a@3", "a@1"]
     assert publish(store, "a").id == "a@4"
@@ -90,7 +90,7 @@ def test_a_version_cannot_be_deleted_while_adapters_or_a_job_need_it(store):
     publish(store, "base")
     with pytest.raises(Conflict, match="adapter@1"):
         delete_model(store, "base")
-    assert store.layout.model_versions("base") == [1, 2]
+    assert store.storage.model_versions("base") == [1, 2]
 
     job = submit(store, kind="ppo", rewards=[{"model": "adapter"}])
     with pytest.raises(Conflict, match=job.id):

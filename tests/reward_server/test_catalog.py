@@ -6,6 +6,7 @@ from pytest import approx
 from prefloop.storage.aliases import write_aliases
 from prefloop.storage.layout import Layout
 from prefloop.storage.manifest import read_manifest, write_manifest
+from prefloop.storage.opening import open_storage
 from tests.support.published import publish_tiny_reward_model
 
 INPUTS = [{"prompt": "Hi", "response": "Hello"}]
@@ -23,7 +24,7 @@ def test_a_new_version_is_served_at_once_and_a_pinned_one_stays(start_server, se
 
     assert "rm has no alias prod" in server.refusal("/v1/score", 404, model="rm@prod", inputs=INPUTS)["message"]
     for version, answer in ((1, first), (2, second)):
-        write_aliases(Layout(settings.artifact_dir), "rm", {"prod": version})
+        write_aliases(open_storage(settings), "rm", {"prod": version})
         assert server.answer("/v1/score", model="rm@prod", inputs=INPUTS) == answer
 
     shutil.rmtree(Layout(settings.artifact_dir).model_version("rm", 1))

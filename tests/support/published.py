@@ -69,9 +69,10 @@ def save(start, destination, *, stats=(0.0, 1.0)):
 def publish(settings, name, start, *, stats=(0.0, 1.0)):
     """Save `start` as the next version of `name`, and return `name@version`. No database knows of it."""
     from prefloop.storage.layout import Layout
+    from prefloop.storage.opening import open_storage
 
     layout = Layout(settings.artifact_dir)
-    version = max(layout.model_versions(name), default=0) + 1
+    version = max(open_storage(settings).model_versions(name), default=0) + 1
     save(start, layout.model_version(name, version), stats=stats)
     return f"{name}@{version}"
 

@@ -3,7 +3,6 @@
 import threading
 from dataclasses import dataclass
 
-from prefloop.jobs.queue.checkpoints import remove_folders
 from prefloop.jobs.queue.leases import claim_job
 from prefloop.jobs.queue.queries import get_job
 from prefloop.jobs.queue.transitions import cancel_job
@@ -26,7 +25,7 @@ class InProcess(Supervisor):
         except Exception as error:
             ending = describe_failure(error)
         attempt.pending += trainer.reports
-        remove_folders(attempt.flush())
+        self.store.storage.remove(*attempt.flush())
         if ending.type != "stopped":
             return ending
         if self.cancel:

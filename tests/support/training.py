@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 
 from prefloop.spec.kinds import KINDS, parse_spec
 from prefloop.storage.layout import Layout, checkpoint_model
+from prefloop.storage.opening import open_storage
 from prefloop_worker.protocol import Task
 
 _jobs = itertools.count(1)
@@ -104,7 +105,7 @@ class Attempt:
         import shutil
 
         layout = Layout(self.settings.artifact_dir)
-        version = max(layout.model_versions(name), default=0) + 1
+        version = max(open_storage(self.settings).model_versions(name), default=0) + 1
         shutil.copytree(self.model(step), layout.model_version(name, version))
         return f"{name}@{version}"
 

@@ -193,4 +193,4 @@ def test_a_best_checkpoint_that_is_damaged_is_not_published(store, submit_real):
     cut(checkpoint(store, job_id, best) / "model/model.safetensors")
     error = resume(store, job_id).error
     assert error.code == "bad_checkpoint" and f"step {best} is damaged" in error.message
-    assert store.layout.model_versions("rm") == []
+    assert store.storage.model_versions("rm") == []

@@ -11,7 +11,7 @@ from prefloop.jobs.queue.checkpoints import list_checkpoints
 from prefloop.jobs.queue.events import list_events
 from prefloop.jobs.queue.leases import claim_job
 from prefloop.jobs.queue.metrics import get_metrics
-from prefloop.jobs.queue.outputs import find_artifact, list_artifacts
+from prefloop.jobs.queue.outputs import list_artifacts, read_artifact
 from prefloop.jobs.queue.queries import get_job
 from prefloop.jobs.queue.transitions import cancel_job, resume_job
 from prefloop.jobs.reconciler import reconcile
@@ -67,7 +67,7 @@ def events(store, job_id, code):
 
 
 def seen(store, job_id):
-    return json.loads(find_artifact(store, job_id, "seen.json")[1].read_text())
+    return json.loads(read_artifact(store, job_id, "seen.json")[1])
 
 
 def attempts_by_step(store, job_id):
@@ -238,12 +238,12 @@ def test_a_crash_while_publishing_costs_no_training_and_makes_one_version(store,
     save_checkpoint(store, lease, 6)
     reservation = reserve_result(store, lease, Finished(publish_step=6, metrics={"accuracy": 0.9}))
     if renamed:
-        reservation.write()
+        reservation.write(store)
     expire_lease(store, lease.job_id)
     reconcile(store)
     job = run_to_end(store, lease.job_id)
     assert (job.result.model, job.result.metrics) == ("bug@1", {"accuracy": 0.9})
-    assert store.layout.model_versions("bug") == [version.version for version in list_versions(store).data] == [1]
+    assert store.storage.model_versions("bug") == [version.version for version in list_versions(store).data] == [1]
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from typing import NoReturn
 from prefloop.errors import PrefloopError
 from prefloop.jobs.store import Store
 from prefloop.logs import configure_logging
+from prefloop.storage.opening import open_storage
 from prefloop_worker.service import WorkerService
 from prefloop_worker.settings import WorkerSettings
 from prefloop_worker.supervisor.hardware import find_devices
@@ -20,6 +21,7 @@ def run(share: int = 0, shares: int = 1) -> NoReturn:
     settings = WorkerSettings()
     configure_logging("worker" if shares == 1 else f"worker-{share + 1}", settings)
     devices = find_devices(settings.devices, share=share, shares=shares)
+    open_storage(settings).check(writes=True)
     service = WorkerService(Store.open(settings), settings, devices)
 
     def on_signal(number: int, _: object) -> None:

@@ -37,6 +37,7 @@ class Task(BaseModel):
     attempt: int
     spec: AnyJobSpec
     resume_from: Path | None = None
+    """Like `older_checkpoints`, within the artifact folder, which each node has in a place of its own."""
     older_checkpoints: list[Path] = []
     """Newest first. One is used only if all that are newer prove damaged."""
     succeeded_at_step: int | None = None

@@ -37,7 +37,8 @@ def push_version(store: Store, version: ModelVersion) -> Pushed:
     if get_token() is None:
         raise Forbidden("The worker has no HF_TOKEN. Set it to a token that may write to the repository.")
     url = _create(target)
-    with _scratch(source.folder) as scratch:
+    with store.storage.working_in(source.folder), _scratch(source.folder) as scratch:
+        source.fetch()
         paths, manifest = _prepare(source, store.settings, scratch, merged=target.merged)
         paths[CARD_FILE] = scratch / CARD_FILE
         paths[CARD_FILE].write_bytes(model_card(manifest, target.repo).encode())

@@ -15,6 +15,7 @@ from prefloop.errors import PrefloopError, Unavailable
 from prefloop.jobs.broker import WAKE_TASK, create_celery, queue_name
 from prefloop.jobs.db.database import new_id
 from prefloop.jobs.queue.leases import claim_job
+from prefloop.jobs.queue.nodes import find_node_lease, is_gathering
 from prefloop.jobs.reconciler import reconciling
 from prefloop.jobs.registry.pushes import Pushed, claim_push, finish_push
 from prefloop.jobs.store import Store, through_outage
@@ -22,10 +23,13 @@ from prefloop.jobs.workers import WorkerIdentity, report_in, sign_off
 from prefloop.spec.records import Device
 from prefloop_worker.pushing import push_version
 from prefloop_worker.settings import WorkerSettings
+from prefloop_worker.supervisor.follower import Follower
+from prefloop_worker.supervisor.network import own_address
 from prefloop_worker.supervisor.supervisor import Supervisor
 from prefloop_worker.supervisor.vllm import vllm_launch
 
 _PUSH_POLL_SECONDS = 2.0
+_NODES_POLL_SECONDS = 0.5
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +38,8 @@ class WorkerService:
     def __init__(self, store: Store, settings: WorkerSettings, devices: list[Device]) -> None:
         self._store = store
         self._settings = settings
+        if settings.node_address:
+            own_address(store, settings)  # a wrong one stops the worker now, and not a job later
         vllm = vllm_launch(settings, []) is not None
         self._identity = WorkerIdentity(new_id("worker"), socket.gethostname(), os.getpid(), devices, vllm)
         self._busy = threading.Lock()
@@ -48,6 +54,7 @@ class WorkerService:
             self._report_in()
             self._in_background(self._consume, 1.0)
             self._in_background(self.take_jobs, self._settings.poll_seconds)  # in case the broker stays down
+            self._in_background(self.join_others, _NODES_POLL_SECONDS)
             self._in_background(self.push_models, _PUSH_POLL_SECONDS)
             while not self.shutdown.wait(min(5.0, self._settings.lease_seconds / 4)):
                 self._report_in()
@@ -65,8 +72,17 @@ class WorkerService:
         A second call waits its turn, which keeps Celery from using up wake-ups that an idle worker could answer.
         """
         with self._busy, suppress(Unavailable):  # the reconciler sends another wake-up
-            while not self.shutdown.is_set() and (lease := claim_job(self._store, self._identity)):
-                self._supervisor.run(lease)
+            while not self.shutdown.is_set():
+                if lease := claim_job(self._store, self._identity):
+                    self._supervisor.run(lease)
+                elif node := find_node_lease(self._store, self._identity.id):
+                    Follower(self._supervisor, node).run()
+                else:
+                    return
+
+    def join_others(self) -> None:
+        if not self._busy.locked() and (find_node_lease(self._store, self._identity.id) or is_gathering(self._store)):
+            self.take_jobs()
 
     def push_models(self) -> None:
         while not self.shutdown.is_set() and (version := claim_push(self._store, self._identity.id)):

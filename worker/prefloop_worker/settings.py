@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, IPvAnyAddress
 from pydantic_settings import NoDecode
 
 from prefloop.jobs.settings import JobSettings
@@ -17,6 +17,10 @@ class WorkerSettings(JobSettings):
     stall_seconds: float = Field(1800, gt=0, description="A trainer that is silent for this long is restarted.")
     load_seconds: float = Field(7200, gt=0, description="The same, while it downloads and loads its model.")
     poll_seconds: float = Field(30, gt=0, description="How often an idle worker looks for a job without a wake-up.")
+    node_address: IPvAnyAddress | None = Field(
+        None,
+        description="Where a job's other nodes reach this worker. Default: its address on the way to the database.",
+    )
     vllm_command: str | None = Field(
         None, description="Starts vLLM's server, as `/opt/vllm/bin/vllm serve` does, with any flags of yours."
     )

@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 from prefloop.importing import importing_libraries
 from prefloop.logs import configure_logging, job_context
@@ -26,6 +26,10 @@ from prefloop_worker.watchdog import start_watchdog
 Run = Callable[[Task, Link, Settings], None]
 
 logger = logging.getLogger("prefloop_worker.trainer")
+
+
+class TrainerSettings(Settings):
+    waits_for_storage: ClassVar[bool] = True
 
 
 class SocketLink:
@@ -65,7 +69,7 @@ def main(run: Run) -> NoReturn:
     start_watchdog(supervisor, patience_seconds)
     supervisor.sendall(b"\n")  # commands may follow
     try:
-        task, settings = Task.model_validate(json.loads(task_line)), Settings()
+        task, settings = Task.model_validate(json.loads(task_line)), TrainerSettings()
         configure_logging(
             f"trainer-{os.environ['RANK']}" if "RANK" in os.environ else "trainer", settings, style="text"
         )

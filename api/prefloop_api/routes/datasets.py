@@ -11,7 +11,7 @@ from prefloop.jobs.registry import datasets
 from prefloop.jobs.store import Store
 from prefloop.spec.audit import AuditPage, AuditRequest
 from prefloop.spec.records import Dataset, Page
-from prefloop.storage.datasets import StoredDataset
+from prefloop.storage.datasets import StoredDataset, open_dataset
 from prefloop_api.audit import audit_page
 from prefloop_api.dependencies import After, CurrentStore, IdempotencyKey, Limit
 from prefloop_api.openapi import UPLOAD_BODY
@@ -85,4 +85,4 @@ def delete_dataset(store: CurrentStore, dataset_id: str) -> None:
 
 
 def _stored(store: Store, dataset_id: str) -> StoredDataset:
-    return StoredDataset(store.layout.dataset(datasets.get_dataset(store, dataset_id).id))
+    return open_dataset(store.storage, datasets.get_dataset(store, dataset_id).id)

@@ -8,6 +8,7 @@ from fastapi.responses import EventSourceResponse, FileResponse, PlainTextRespon
 from prefloop.jobs.queue import checkpoints, events, metrics, outputs, queries, warnings
 from prefloop.jobs.registry import publications
 from prefloop.spec.records import Artifact, Checkpoint, JobEvent, MetricSeries, Page, Publication, PublishRequest
+from prefloop.spec.train import MOST_NODES
 from prefloop_api.dependencies import CurrentStore, Limit
 from prefloop_api.event_stream import stream_events
 
@@ -57,9 +58,10 @@ def get_logs(
     store: CurrentStore,
     job_id: str,
     offset: Annotated[int, Query(description="The byte to start at. A negative one counts from the end.")] = 0,
+    node: Annotated[int, Query(ge=0, le=MOST_NODES, description="Of a job on several nodes. Node 0 reports.")] = 0,
 ) -> Response:
     """The trainer's output over all attempts. To follow it, pass the header `X-Next-Offset` as the next `offset`."""
-    log = outputs.JobLog(store, job_id)
+    log = outputs.JobLog(store, job_id, node)
     start = min(offset, log.size) if offset >= 0 else max(0, log.size + offset)
     headers = _INERT | {"X-Next-Offset": str(log.size)}
     return StreamingResponse(log.read_from(start), media_type="text/plain", headers=headers)
@@ -74,9 +76,9 @@ def list_artifacts(
 
 
 @router.get("/artifacts/{name:path}", response_class=FileResponse)
-def download_artifact(store: CurrentStore, job_id: str, name: str) -> FileResponse:
-    artifact, path = outputs.find_artifact(store, job_id, name)
-    return FileResponse(path, media_type=artifact.media_type, headers=_INERT | {"Cache-Control": "no-cache"})
+def download_artifact(store: CurrentStore, job_id: str, name: str) -> Response:
+    artifact, content = outputs.read_artifact(store, job_id, name)
+    return Response(content, media_type=artifact.media_type, headers=_INERT | {"Cache-Control": "no-cache"})
 
 
 @router.get("/checkpoints")

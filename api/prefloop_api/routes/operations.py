@@ -40,7 +40,13 @@ class StoreCollector(Collector):
         workers = GaugeMetricFamily("prefloop_workers", "Workers.", labels=["status"])
         for status, count in counts.workers.items():
             workers.add_metric([status], count)
+        wanted = GaugeMetricFamily(
+            "prefloop_workers_wanted", "Workers that running jobs hold and queued ones need.", labels=["devices"]
+        )
+        for devices, count in counts.workers_wanted.items():
+            wanted.add_metric([str(devices)], count)
         yield jobs
+        yield wanted
         yield workers
         yield GaugeMetricFamily("prefloop_datasets", "Uploaded datasets.", counts.datasets)
         yield GaugeMetricFamily("prefloop_model_versions", "Published model versions.", counts.model_versions)

@@ -38,7 +38,7 @@ class ChatService:
     @asynccontextmanager
     async def complete(self, request: ChatRequest, *, restricted: bool) -> AsyncIterator[Completion]:
         """All that can be refused is refused on entering. The models stay loaded inside, and leaving ends sampling."""
-        source = self._scoring.catalog.resolve_policy(request.model)
+        source = await self._scoring.catalog.resolve_policy(request.model)
         asked = [Pair(request.messages, "", request.variables)] * request.sampled_replies
         async with AsyncExitStack() as held:
             held.enter_context(self._admission.admit(source.name, asked, "messages"))

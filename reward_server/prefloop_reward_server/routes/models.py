@@ -32,7 +32,7 @@ async def list_loaded_models(request: Request) -> LoadedModels:
 @router.get("/models/{name:path}")
 async def get_policy(name: Annotated[str, Path(max_length=500, examples=["bot"])], request: Request) -> LoadedModelInfo:
     """One published policy, without loading it. `model` is the version that the name means now."""
-    return _policy(request, name, service_of(request).catalog.resolve_policy(name))
+    return _policy(request, name, await service_of(request).catalog.resolve_policy(name))
 
 
 def _policy(request: Request, name: str, source: ModelSource) -> LoadedModelInfo:

@@ -14,10 +14,10 @@ from prefloop.settings import Settings
 from prefloop.spec.data import HubDataset, TrainingData
 from prefloop.spec.jobs import TrainedTurns
 from prefloop.spec.rows import Row, prompt_key
-from prefloop.storage.datasets import StoredDataset
-from prefloop.storage.layout import Layout
+from prefloop.storage.datasets import open_dataset
 from prefloop.storage.manifest import Provenance
 from prefloop.storage.model_source import ModelSource
+from prefloop.storage.opening import open_storage
 from prefloop.storage.sources import find_published
 
 
@@ -49,7 +49,7 @@ class TrainingDataReader:
     """Reads each dataset once, however many versions were trained on it."""
 
     def __init__(self, settings: Settings, pulse: Callable[[], None] = lambda: None) -> None:
-        self._settings, self._pulse = settings, pulse
+        self._settings, self._storage, self._pulse = settings, open_storage(settings), pulse
         self._read: dict[tuple[Path, TrainedTurns | None], Indices] = {}
 
     def trained_prompts(self, source: ModelSource) -> TrainedPrompts:
@@ -70,7 +70,7 @@ class TrainingDataReader:
         return trained
 
     def _add(self, trained: TrainedPrompts, provenance: Provenance) -> None:
-        spec, layout, parts = provenance.spec, Layout(self._settings.artifact_dir), []
+        spec, layout, parts = provenance.spec, self._storage.layout, []
         data = TrainingData.model_validate({"eval_split": "exact"} | spec["data"])  # release 1 had no other
         for name, (source, _) in data.sources.items():
             is_hub = isinstance(source, HubDataset)
@@ -88,7 +88,7 @@ class TrainingDataReader:
         """[rows, 2]: the key by which the job placed a row on one side of its split, and the row's own."""
         if (folder, turns) not in self._read:
             keys = []
-            for row in StoredDataset(folder):
+            for row in open_dataset(self._storage, folder, self._pulse):
                 self._pulse()
                 own = exposure_key(row)
                 if turns is None:

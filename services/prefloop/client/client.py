@@ -160,12 +160,12 @@ class Client(SubmitCalls, AliasCalls, FeedbackCalls, RoundCalls):
         page = self._api.call("GET", path("jobs", record_id(job), "metrics"), Page[MetricSeries], params=params)
         return {series.name: series for series in page.data}
 
-    def logs(self, job: str | Job) -> str:
-        return "".join(follow_log(self._api, record_id(job), to_the_end=False))
+    def logs(self, job: str | Job, *, node: int = 0) -> str:
+        return "".join(follow_log(self._api, record_id(job), node, to_the_end=False))
 
-    def follow_logs(self, job: str | Job) -> Iterator[str]:
+    def follow_logs(self, job: str | Job, *, node: int = 0) -> Iterator[str]:
         """Pieces of the log as they are written, until the job ends."""
-        return follow_log(self._api, record_id(job), to_the_end=True)
+        return follow_log(self._api, record_id(job), node, to_the_end=True)
 
     def list_artifacts(self, job: str | Job) -> list[Artifact]:
         return self._list(path("jobs", record_id(job), "artifacts"), Artifact)
@@ -194,9 +194,11 @@ class Client(SubmitCalls, AliasCalls, FeedbackCalls, RoundCalls):
         max_steps: int | None = None,
         from_step: int | None = None,
         devices: int | None = None,
+        nodes: int | None = None,
         strategy: str | None = None,
     ) -> Job:
         body = {"max_steps": max_steps, "from_step": from_step, "devices": devices, "strategy": strategy}
+        body |= {} if nodes is None else {"nodes": nodes}  # an earlier release's server refuses the field
         return self._api.call("POST", path("jobs", record_id(job), "resume"), Job, body=body, repeatable=False)
 
     def delete_job(self, job: str | Job) -> None:

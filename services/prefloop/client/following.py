@@ -67,13 +67,13 @@ def follow_job(
             update = Update(update.job, [], error.message)
 
 
-def follow_log(transport: Transport, job_id: str, *, to_the_end: bool) -> Iterator[str]:
+def follow_log(transport: Transport, job_id: str, node: int, *, to_the_end: bool) -> Iterator[str]:
     """The log so far and, if `to_the_end`, what is added until the job ends."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")  # a piece may end inside a character
     offset = "0"
     for update in follow_job(transport, job_id) if to_the_end else [None]:
         if update is None or update.outage is None:
-            response = transport.send("GET", path("jobs", job_id, "logs"), params={"offset": offset})
+            response = transport.send("GET", path("jobs", job_id, "logs"), params={"offset": offset, "node": node})
             offset = response.headers["X-Next-Offset"]
             if text := decoder.decode(response.content):
                 yield text

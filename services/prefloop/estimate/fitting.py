@@ -38,7 +38,7 @@ def peak_bytes(job: Job) -> int:
 
 
 def fixed_bytes(job: Job) -> int:
-    return PROCESS_BYTES * (2 if job.on_gpu and job.spec.resources.devices > 1 else 1)
+    return PROCESS_BYTES * (2 if job.on_gpu and job.spec.resources.ranks > 1 else 1)
 
 
 def needed_bytes(job: Job) -> int:
@@ -134,7 +134,7 @@ def _levers(job: Job) -> Iterator[Lever]:
     yield Lever([{"train.optimizer": "adamw_8bit"}] if trains else [])
     # The processes of a CPU share its memory, so more of them only add to the need.
     counts = [count for count in sorted({spec.resources.devices, 2, 4, 8}) if count >= spec.resources.devices]
-    counts = [count for count in counts if count > job.shards and job.on_gpu]
+    counts = [count for count in counts if count * spec.resources.nodes > job.shards and job.on_gpu]
     yield Lever([{"resources.devices": count, "resources.strategy": "fsdp"} for count in counts], adds_devices=True)
     yield Lever([{"model.lora": {"r": 16}}] if model.lora is None else [])
     narrower = {None: ["8bit", "4bit"], "8bit": ["4bit"], "4bit": []}[model.quantization]

@@ -59,7 +59,7 @@ class Job:
 
     @property
     def shards(self) -> int:
-        return self.spec.resources.devices if self.spec.resources.strategy == "fsdp" else 1
+        return self.spec.resources.ranks if self.spec.resources.strategy == "fsdp" else 1
 
     @property
     def texts_per_row(self) -> int:
@@ -147,9 +147,9 @@ class Job:
         limit, found = prompt_limit(generation, self.max_length, self.model.window), []
         for rows, most, repeats in occasions:
             known = [limit] if rows is None else [len(ids) for ids in {_prompt(row[0])[-limit:] for row in rows}]
-            most = min(most, ROWS_IN_MEMORY * spec.resources.devices)
+            most = min(most, ROWS_IN_MEMORY * spec.resources.ranks)
             lengths = known * -(-most // len(known)) if rows is None or repeats else known
-            own = sorted(lengths, reverse=True)[: most : spec.resources.devices]
+            own = sorted(lengths, reverse=True)[: most : spec.resources.ranks]
             group = self.work.replies_per_prompt if repeats else self.work.evaluated_replies
             asked = chain.from_iterable([Asked(prompt, length)] * group for prompt, length in enumerate(own))
             found.append(list(islice(asked, max(ROWS_IN_MEMORY, len(own)))))
@@ -159,7 +159,7 @@ class Job:
         self, use: str, attention: Attention, steps: list[list[Texts]] | None, size: int, texts: int, group: int
     ) -> list[Load]:
         """`size` rows at a time, each of which is answered `group` times."""
-        batching = Batching(self.budget, attention, self.spec.resources.devices, self.on_gpu, self.shards > 1)
+        batching = Batching(self.budget, attention, self.spec.resources.ranks, self.on_gpu, self.shards > 1)
         length = reply = self.max_length
         if generation := self.spec.prompt_sampling():
             reply = generation.max_new_tokens

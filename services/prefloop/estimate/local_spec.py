@@ -13,8 +13,8 @@ from prefloop.spec.base import validate
 from prefloop.spec.intake import IntakeOptions
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.kinds import parse_spec, require_mapping
-from prefloop.storage.datasets import RECORD_FILE, StoredDataset
-from prefloop.storage.layout import Layout
+from prefloop.storage.datasets import StoredDataset, open_dataset
+from prefloop.storage.opening import open_storage
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,9 @@ class LocalSpec:
         return str(path) if name.startswith((".", "~")) and os.path.isdir(path) else name  # noqa: PTH112
 
     def uploaded(self, dataset_id: str) -> StoredDataset | None:
-        """The dataset, if the platform's home is on this machine."""
-        kept = Layout(self.settings.artifact_dir).dataset(dataset_id)
-        return StoredDataset(kept) if (kept / RECORD_FILE).is_file() else None
+        """The dataset, if this machine has the platform's home or bucket."""
+        storage = open_storage(self.settings)
+        return open_dataset(storage, dataset_id) if storage.exists(storage.layout.dataset(dataset_id)) else None
 
 
 def ingest_local(field: str, local: LocalData, destination: Path) -> StoredDataset:

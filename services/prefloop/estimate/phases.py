@@ -137,7 +137,7 @@ def _update(job: Job, trained: list[HeldNetwork]) -> Iterator[Parts]:
     if isinstance(job.spec, TrainingJob):
         gradients = sum(network.gradient_bytes for network in trained)
         bucket = max(GRADIENTS_PER_BUCKET, trained[0].trained_outer_weights // 2) * FLOAT32
-        yield {"optimizer": gradients + min(bucket, gradients) * (job.spec.resources.devices > job.shards)}
+        yield {"optimizer": gradients + min(bucket, gradients) * (job.spec.resources.ranks > job.shards)}
 
 
 def _without_gradients(network: HeldNetwork, layers: int) -> float:

@@ -7,20 +7,22 @@ from contextlib import contextmanager
 
 from sqlalchemy import Connection, delete, insert, or_, select, update
 
-from prefloop.errors import Unavailable
+from prefloop.errors import PrefloopError, Unavailable
 from prefloop.jobs.db.database import Now
-from prefloop.jobs.db.tables import jobs, reconciler, workers
+from prefloop.jobs.db.tables import jobs, nodes, reconciler, workers
 from prefloop.jobs.notifications.sender import sending_notifications
 from prefloop.jobs.queue.endings import end_cancelled, retry
 from prefloop.jobs.queue.leases import NO_LEASE
-from prefloop.jobs.queue.needs import VLLM_DEVICES, devices_taken, fits
-from prefloop.jobs.queue.queries import CLAIMABLE, QUEUE_ORDER
+from prefloop.jobs.queue.needs import devices_taken, fits
+from prefloop.jobs.queue.nodes import expire_nodes
+from prefloop.jobs.queue.placement import NODES, gatherings, is_ahead, queue
 from prefloop.jobs.registry.aliases import write_alias_files
 from prefloop.jobs.registry.publications import confirm_written_versions
 from prefloop.jobs.registry.pushes import requeue_lost_pushes
 from prefloop.jobs.store import Store
 from prefloop.jobs.workers import read_workers
 from prefloop.spec.records import JobError
+from prefloop.storage.base import LEFTOVER_SECONDS, StorageError
 
 INTERVAL_SECONDS = 1.0
 CANCEL_SECONDS = 6.0
@@ -44,12 +46,32 @@ def reconciling(store: Store) -> Iterator[None]:
         thread.join()
 
 
+@contextmanager
+def removing_leftovers(store: Store) -> Iterator[None]:
+    """A few times a day. It lists the whole storage, so only the API does it."""
+    stop = threading.Event()
+
+    def loop() -> None:
+        while not stop.is_set():
+            try:
+                store.storage.remove_leftovers(store.layout.root)
+            except (PrefloopError, OSError) as error:
+                logger.warning("Leftovers could not be removed, and are looked for again later: %s", error)
+            stop.wait(LEFTOVER_SECONDS / 4)
+
+    threading.Thread(target=loop, name="leftovers", daemon=True).start()
+    try:
+        yield
+    finally:
+        stop.set()
+
+
 def reconcile(store: Store) -> None:
     with store.database.write() as connection:
         _forgive_outage(store, connection)
         _expire_leases(store, connection)
+        expire_nodes(store, connection)
         _enforce_cancels(connection)
-        confirm_written_versions(store, connection)
         write_alias_files(store, connection)
         requeue_lost_pushes(store, connection)
         forgotten = Now() - store.settings.lease_seconds - FORGET_WORKER_SECONDS
@@ -57,6 +79,7 @@ def reconcile(store: Store) -> None:
         sizes = _wake_ups_due(store, connection)
     for devices in sizes:
         store.broker.wake(devices)
+    confirm_written_versions(store)
 
 
 def _loop(store: Store, stop: threading.Event) -> None:
@@ -65,7 +88,7 @@ def _loop(store: Store, stop: threading.Event) -> None:
         try:
             reconcile(store)
             reachable = True
-        except Unavailable as error:
+        except (Unavailable, StorageError) as error:
             if reachable:
                 logger.warning("%s Jobs go on, and are reconciled once it is back.", error.message)
             reachable = False
@@ -84,6 +107,7 @@ def _forgive_outage(store: Store, connection: Connection) -> None:
     if gap is None or gap > lease_seconds / 2:
         leased = update(jobs).where(jobs.c.status == "running")
         connection.execute(leased.values(lease_expires_at=Now() + lease_seconds))
+        connection.execute(update(nodes).values(lease_expires_at=Now() + lease_seconds))
 
 
 def _expire_leases(store: Store, connection: Connection) -> None:
@@ -107,11 +131,13 @@ def _wake_ups_due(store: Store, connection: Connection) -> list[int]:
     """One wake-up for each idle worker that a queued job fits, so that messages never pile up."""
     idle = [worker for worker in read_workers(store, connection) if worker.status == "idle"]
     due = or_(jobs.c.woken_at.is_(None), jobs.c.woken_at < Now() - WAKE_AGAIN_SECONDS).label("due")
+    keepers = {worker.id: each.job for each in gatherings(store, connection) for worker in each.kept}
     matched: list[str] = []
     sizes = []
     for worker in sorted(idle, key=lambda worker: (worker.vllm, len(worker.devices))):
-        fitting = select(jobs.c.id, jobs.c.devices, VLLM_DEVICES.label("vllm"), due).where(*CLAIMABLE, fits(worker))
-        if job := connection.execute(fitting.where(jobs.c.id.not_in(matched)).order_by(*QUEUE_ORDER).limit(1)).first():
+        fitting = queue().add_columns(due).where(NODES == 1, fits(worker), jobs.c.id.not_in(matched))
+        job = connection.execute(fitting.limit(1)).first()
+        if job and (worker.id not in keepers or is_ahead(job, keepers[worker.id])):
             matched.append(job.id)
             if job.due:
                 connection.execute(update(jobs).filter_by(id=job.id).values(woken_at=Now()))

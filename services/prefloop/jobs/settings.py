@@ -64,11 +64,11 @@ class JobSettings(Settings):
 
     @property
     def database_file(self) -> Path:
-        return self.artifact_dir.with_name("prefloop.db")
+        return self.home_dir / "prefloop.db"
 
     @property
     def broker_file(self) -> Path:
-        return self.artifact_dir.with_name("broker.db")
+        return self.home_dir / "broker.db"
 
 
 def _plain_url(text: str) -> httpx.URL | None:

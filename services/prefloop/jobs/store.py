@@ -1,8 +1,7 @@
-"""The handle that every function in this package takes: the database, the broker and the artifact folder."""
+"""The handle that every function in this package takes: the database, the broker and the storage."""
 
 import logging
-import shutil
-import uuid
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,13 +16,15 @@ from prefloop.jobs.db import tables
 from prefloop.jobs.db.database import Database
 from prefloop.jobs.db.upgrade import migrate
 from prefloop.jobs.settings import JobSettings
+from prefloop.storage.base import Storage
 from prefloop.storage.layout import Layout
+from prefloop.storage.opening import open_storage
 
 logger = logging.getLogger(__name__)
 
 
 def through_outage(stop: Callable[[RetryCallState], bool]) -> Retrying:
-    """Calls a function again while the database is down, and raises its `Unavailable` once `stop` says so."""
+    """Calls a function again while the database or bucket is down. Raises its `Unavailable` once `stop` says so."""
 
     def warn(state: RetryCallState) -> None:
         if state.attempt_number == 1 and state.outcome:
@@ -49,6 +50,10 @@ class Store:
         through_outage(stop_after_delay(wait_seconds))(migrate, store.database)
         return store
 
+    @property
+    def storage(self) -> Storage:
+        return open_storage(self.settings)
+
     def ping(self) -> None:
         with self.database.read() as connection:
             connection.execute(select(tables.jobs.c.id).limit(1))
@@ -56,32 +61,13 @@ class Store:
     @contextmanager
     def deleting(self, folder: Path, *, has_files: bool = True) -> Iterator[Connection]:
         """A transaction that takes `folder` with it. Readers find the folder whole or not at all."""
-        trash = folder.with_name(f".deleted-{uuid.uuid4().hex}")
-        moved = False
-        try:
-            with self.database.write() as connection:
-                yield connection
-                moved = self._move_away(folder, trash, has_files)
-        except BaseException:
-            if moved:
-                trash.rename(folder)
-            raise
-        shutil.rmtree(trash, ignore_errors=True)
+        with self.storage.withdrawing(folder, has_files=has_files) as hide, self.database.write() as connection:
+            yield connection
+            hide()
 
-    def _move_away(self, folder: Path, trash: Path, has_files: bool) -> bool:
-        """A missing folder counts as gone only where the one for all of its kind is there, so the disk is mounted."""
-        kind = folder.relative_to(self.layout.root).parts[0]
-        try:
-            folder.rename(trash)
-        except OSError as error:
-            if isinstance(error, FileNotFoundError) and (not has_files or (self.layout.root / kind).is_dir()):
-                return False
-            raise Unavailable(
-                f"Nothing was deleted, since the files cannot be reached ({error.strerror}). Try again once the "
-                f"artifact folder under PREFLOOP_HOME is mounted and has its `{kind}` folder.",
-                code="storage_error",
-            ) from error
-        return True
+    def await_readers(self) -> None:
+        """After a change to a model's versions or aliases: whoever is told of it next will be served by it."""
+        time.sleep(self.storage.stale_seconds)
 
     def close(self) -> None:
         self.broker.close()

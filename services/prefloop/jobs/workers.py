@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, delete, insert, select, update
 
 from prefloop.jobs.db.database import AnyRow, Now
-from prefloop.jobs.db.tables import jobs, workers
+from prefloop.jobs.db.tables import jobs, nodes, workers
 from prefloop.jobs.store import Store
 from prefloop.spec.records import Device, Worker
 
@@ -44,7 +44,8 @@ def read_workers(store: Store, connection: Connection) -> list[Worker]:
     rows = connection.execute(select(workers, (Now() - workers.c.seen_at).label("silence")).order_by(workers.c.id))
     held = defaultdict(list)
     holders = jobs.c.worker_id.in_(select(workers.c.id))
-    for worker_id, job_id in connection.execute(select(jobs.c.worker_id, jobs.c.id).where(holders)):
+    leases = select(jobs.c.worker_id, jobs.c.id).where(holders).union_all(select(nodes.c.worker_id, nodes.c.job_id))
+    for worker_id, job_id in connection.execute(leases):
         held[worker_id].append(job_id)
     return [_worker(row, held[row.id], store.settings.lease_seconds) for row in rows]
 

@@ -13,6 +13,7 @@ from prefloop.spec.preview import Preview, Unchecked
 from prefloop.spec.report import DatasetReport
 from prefloop.spec.rows import TemplateInputs
 from prefloop.spec.scoring import SentPrompt, SentReply
+from prefloop.spec.train import MOST_NODES
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 EventLevel = Literal["info", "warning", "error"]
@@ -229,6 +230,8 @@ class ResumeRequest(Strict):
     """Go on from this step's checkpoint, and delete the later ones. 0 starts over. Left out: the newest."""
     devices: int | None = Field(None, ge=1, le=64)
     """Go on with this as `resources.devices`. A checkpoint fits any number."""
+    nodes: int | None = Field(None, ge=1, le=MOST_NODES)
+    """Go on with this as `resources.nodes`."""
     strategy: Literal["ddp", "fsdp"] | None = None
     """Go on with this as `resources.strategy`."""
 

@@ -71,11 +71,20 @@ class TrainSpec(Strict):
         return self
 
 
+MOST_NODES = 64
+
+
 class ResourcesSpec(Strict):
     devices: int = Field(1, ge=1, le=64)
-    """How many devices of one worker the job uses."""
+    """How many devices the job uses on each node."""
+    nodes: int = Field(1, ge=1, le=MOST_NODES)
+    """How many workers run the job together."""
     strategy: Literal["ddp", "fsdp"] = "ddp"
     """With several devices: `ddp` copies the model to each, `fsdp` shards weights, gradients and optimizer state."""
+
+    @property
+    def ranks(self) -> int:
+        return self.nodes * self.devices
 
 
 class EvaluationSpec(Strict):

@@ -3,8 +3,8 @@
 from pydantic import BaseModel
 
 from prefloop.errors import NotFound
-from prefloop.files import read_record, write_record
-from prefloop.storage.layout import Layout
+from prefloop.files import parse_record
+from prefloop.storage.base import Storage
 
 
 class _Aliases(BaseModel):
@@ -12,15 +12,16 @@ class _Aliases(BaseModel):
     versions: dict[str, int]
 
 
-def read_aliases(layout: Layout, name: str) -> dict[str, int]:
+def read_aliases(storage: Storage, name: str) -> dict[str, int]:
+    path = storage.layout.aliases(name)
     try:
-        return read_record(layout.aliases(name), _Aliases).versions
+        return parse_record(storage.read(path), path.name, _Aliases).versions
     except FileNotFoundError:
         return {}
 
 
-def write_aliases(layout: Layout, name: str, versions: dict[str, int]) -> None:
-    write_record(layout.aliases(name), _Aliases(versions=versions))
+def write_aliases(storage: Storage, name: str, versions: dict[str, int]) -> None:
+    storage.write(storage.layout.aliases(name), _Aliases(versions=versions).model_dump_json(indent=2).encode())
 
 
 def no_such_alias(name: str, alias: str, known: list[str]) -> NotFound:

@@ -18,6 +18,7 @@ from prefloop.errors import NotFound
 from prefloop.files import read_record, staged_folder
 from prefloop.spec.report import DatasetReport
 from prefloop.spec.rows import ROW_TYPES, DatasetKind, Row
+from prefloop.storage.base import Pulse, Storage, no_pulse
 
 RECORD_FILE = "dataset.json"
 ROWS_FILE = "rows.jsonl"
@@ -34,16 +35,13 @@ class _DatasetRecord(BaseModel):
 
 
 class StoredDataset:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, fetched: object = None) -> None:
+        """`fetched` keeps the folder in a bucket's cache."""
         try:
             record = read_record(folder / RECORD_FILE, _DatasetRecord)
         except FileNotFoundError:
-            raise NotFound(
-                f"The dataset {folder.name} is not in the artifact folder. Upload it again, and check that every "
-                "service has the same PREFLOOP_HOME.",
-                code="dataset_not_found",
-            ) from None
-        self.folder = folder
+            raise _not_stored(folder) from None
+        self.folder, self._fetched = folder, fetched
         self.rows_file = folder / ROWS_FILE
         self.report = record.report
         self.digest = record.digest
@@ -83,6 +81,23 @@ class StoredDataset:
     def _index(self) -> mmap.mmap:
         with (self.folder / INDEX_FILE).open("rb") as index:
             return mmap.mmap(index.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def open_dataset(storage: Storage, dataset: str | Path, pulse: Pulse = no_pulse) -> StoredDataset:
+    """By its id, or by its folder."""
+    folder = storage.layout.dataset(dataset) if isinstance(dataset, str) else dataset
+    try:
+        return StoredDataset(folder, storage.find(folder).fetch(pulse=pulse))
+    except FileNotFoundError:
+        raise _not_stored(folder) from None
+
+
+def _not_stored(folder: Path) -> NotFound:
+    return NotFound(
+        f"The dataset {folder.name} is not in the artifact folder or bucket. Upload it again, and check that every "
+        "service has the same PREFLOOP_HOME or PREFLOOP_STORAGE_URL.",
+        code="dataset_not_found",
+    )
 
 
 def write_dataset(

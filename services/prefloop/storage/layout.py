@@ -1,10 +1,10 @@
-"""Where things lie in the artifact folder.
+"""Where things lie in the artifact folder, and under which keys in a bucket.
 
 datasets/<id>/
 models/<name>/<version>/                    a model folder: manifest, weights, tokenizer
 models/<name>/aliases.json                  the version of each alias
 jobs/<id>/cache/                            hub rows and token ids, shared by the job's attempts
-jobs/<id>/attempt-<n>/trainer.log
+jobs/<id>/attempt-<n>/trainer.log           and node-<k>.log for each further node
 jobs/<id>/attempt-<n>/artifacts/            plots and tables
 jobs/<id>/attempt-<n>/vllm/                 the weights that vLLM reads, while the attempt runs
 jobs/<id>/attempt-<n>/checkpoints/step-<n>/ what resuming needs, and a model folder in model/
@@ -17,6 +17,8 @@ from pathlib import Path
 from prefloop.errors import NotFound
 from prefloop.spec.base import NAME_PATTERN
 
+CHECKPOINT_MODEL = "model"
+
 
 @dataclass(frozen=True)
 class AttemptFolder:
@@ -26,6 +28,9 @@ class AttemptFolder:
     def log(self) -> Path:
         return self.path / "trainer.log"
 
+    def node_log(self, node: int) -> Path:
+        return self.path / f"node-{node}.log" if node else self.log
+
     @property
     def artifacts(self) -> Path:
         return self.path / "artifacts"
@@ -34,13 +39,17 @@ class AttemptFolder:
     def vllm(self) -> Path:
         return self.path / "vllm"
 
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
     def checkpoint(self, step: int) -> Path:
-        return self.path / "checkpoints" / f"step-{step}"
+        return self.checkpoints / f"step-{step}"
 
 
 def checkpoint_model(checkpoint: Path) -> Path:
     """The model folder inside a checkpoint, ready to publish."""
-    return checkpoint / "model"
+    return checkpoint / CHECKPOINT_MODEL
 
 
 @dataclass(frozen=True)
@@ -50,15 +59,15 @@ class Layout:
     def dataset(self, dataset_id: str) -> Path:
         return self.root / "datasets" / _segment(dataset_id)
 
+    @property
+    def models(self) -> Path:
+        return self.root / "models"
+
     def model(self, name: str) -> Path:
-        return self.root / "models" / _segment(name)
+        return self.models / _segment(name)
 
     def model_version(self, name: str, version: int) -> Path:
         return self.model(name) / str(version)
-
-    def model_versions(self, name: str) -> list[int]:
-        """The published versions of a model, oldest first."""
-        return sorted(int(path.name) for path in self.model(name).glob("[0-9]*") if path.name.isdigit())
 
     def aliases(self, name: str) -> Path:
         return self.model(name) / "aliases.json"

@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from prefloop.files import read_record, write_record
+from prefloop.files import parse_record, read_record, write_record
 from prefloop.spec.model import ModelKind
 from prefloop.spec.rows import Prompt
 from prefloop.spec.scoring import ScoreStatistics
+from prefloop.storage.base import StoredFolder
 
 MANIFEST_FILE = "prefloop.json"
 FORMAT_VERSION = 2
@@ -99,6 +100,10 @@ class Manifest(BaseModel):
 
 def read_manifest(folder: Path) -> Manifest:
     return read_record(folder / MANIFEST_FILE, Manifest)
+
+
+def stored_manifest(folder: StoredFolder, name: str = MANIFEST_FILE) -> Manifest:
+    return parse_record(folder.file(name).content().read(), MANIFEST_FILE, Manifest)
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

@@ -8,8 +8,10 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, TypeAdapter, ValidationError
 
 from prefloop.storage import hub
+from prefloop.storage.base import StoredFolder, Wanted, everything
+from prefloop.storage.folder import LocalFolder
 from prefloop.storage.manifest import BaseRef, Manifest
-from prefloop.storage.tensors import UnreadableModel, read_tensors
+from prefloop.storage.tensors import UnreadableModel, read_tensors, tensors_in
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
@@ -46,13 +48,24 @@ _TYPES: dict[str, dict[str, tuple[TypeAdapter[Any], str]]] = {
 
 @dataclass(frozen=True)
 class ModelSource:
-    """A pinned model. For a hub model, `folder` holds only what has been downloaded so far."""
+    """A pinned model. Of one on the hub or in a bucket, `folder` holds only what has been downloaded so far."""
 
     ref: BaseRef
     folder: Path
     manifest: Manifest | None
     cache: Path | None = None
     _absent: set[str] = field(default_factory=set, repr=False, compare=False)
+    stored: StoredFolder | None = field(default=None, repr=False, compare=False)
+    """Of a published version."""
+    _fetched: list[object] = field(default_factory=list, init=False, repr=False, compare=False)
+
+    @property
+    def files(self) -> StoredFolder:
+        return self.stored or LocalFolder(self.folder)
+
+    def fetch(self, wanted: Wanted = everything) -> None:
+        """Bring a published version's files to `folder`, where they stay for as long as this source lives."""
+        self._fetched[:] = [self.files.fetch(wanted)]
 
     @property
     def name(self) -> str:
@@ -66,6 +79,7 @@ class ModelSource:
         """What any `from_pretrained` needs in order to find this model."""
         arguments: dict[str, Any] = {"trust_remote_code": self.ref.trust_remote_code}
         if self.ref.origin != "hub":
+            self.fetch(_is_small)
             return arguments | {"pretrained_model_name_or_path": str(self.folder)}
         return arguments | {
             "pretrained_model_name_or_path": self.name,
@@ -75,8 +89,9 @@ class ModelSource:
 
     def file(self, name: str) -> Path | None:
         """One of its files, downloaded if need be. None only where it is known not to have it."""
-        if (path := self.folder / name).is_file():
-            return path
+        if self.files.has(name):
+            self.fetch(lambda each: each == name or _is_small(each))
+            return self.folder / name
         if self.ref.origin != "hub" or name in self._absent or hub.is_known_absent(self.ref, name, self.cache):
             return None
         if self._has_served():
@@ -100,15 +115,15 @@ class ModelSource:
 
     def shapes(self, name: str) -> dict[str, tuple[int, ...]]:
         """The tensors in one of its files, which is not downloaded for this."""
-        if (path := self.folder / name).is_file():
-            return {key: tensor.shape for key, tensor in read_tensors(path).items()}
+        if self.files.has(name):
+            return {key: tensor.shape for key, tensor in tensors_in(self.files.file(name)).items()}
         return hub.read_shapes(self.ref, name) if self.ref.origin == "hub" else {}
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         """Its full weights. Those in shards that are not downloaded have an empty shape."""
         if not (shards := self._shards()):
             return self.shapes(WEIGHTS_FILE)
-        here = [self.shapes(name) for name in set(shards.values()) if (self.folder / name).is_file()]
+        here = [self.shapes(name) for name in set(shards.values()) if self.files.has(name)]
         return dict.fromkeys(shards, ()) | {key: shape for shapes in here for key, shape in shapes.items()}
 
     def weight_files(self) -> list[Path]:
@@ -152,7 +167,7 @@ class ModelSource:
 
     def _shards(self) -> dict[str, str]:
         """The file of each weight. As in transformers, a single file comes first."""
-        shards = {} if (self.folder / WEIGHTS_FILE).is_file() else self.json(INDEX_FILE).get("weight_map") or {}
+        shards = {} if self.files.has(WEIGHTS_FILE) else self.json(INDEX_FILE).get("weight_map") or {}
         if any(Path(name).name != name for name in shards.values()):
             raise UnreadableModel(f"{INDEX_FILE} of {self.name} names a file outside its folder. Correct it.")
         return dict(shards)
@@ -162,3 +177,7 @@ class ModelSource:
         if (self.folder / INDEX_FILE).is_file():
             return all((self.folder / name).is_file() for name in set(self._shards().values()))
         return (self.folder / WEIGHTS_FILE).is_file()
+
+
+def _is_small(name: str) -> bool:
+    return not name.endswith(".safetensors")

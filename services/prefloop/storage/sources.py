@@ -11,14 +11,14 @@ from prefloop.settings import Settings
 from prefloop.spec.base import MODEL_REFERENCE, NAME_PATTERN
 from prefloop.storage import hub
 from prefloop.storage.aliases import no_such_alias, read_aliases
-from prefloop.storage.layout import Layout
-from prefloop.storage.manifest import MANIFEST_FILE, BaseRef, read_manifest
+from prefloop.storage.manifest import MANIFEST_FILE, BaseRef, read_manifest, stored_manifest
 from prefloop.storage.model_source import (
     ADAPTER_CONFIG_FILE,
     CONFIG_FILE,
     MODEL_MARKS,
     ModelSource,
 )
+from prefloop.storage.opening import open_storage
 
 _HUB_ID = re.compile(rf"({NAME_PATTERN}/)?{NAME_PATTERN}")
 _MOST_ADAPTERS = 64
@@ -29,23 +29,29 @@ def find_published(name: str, settings: Settings) -> ModelSource | None:
     match = MODEL_REFERENCE.fullmatch(name)
     if match is None:
         return None
-    layout = Layout(settings.artifact_dir)
-    versions = layout.model_versions(match[1])
+    storage = open_storage(settings)
+    versions = storage.model_versions(match[1])
     if not versions and match[2] is None:  # what looks like an alias may be a hub model's branch
         return None
     version = int(match[2]) if match[2] else versions[-1]
     if alias := match[3]:
-        aliases = read_aliases(layout, match[1])
+        aliases = read_aliases(storage, match[1])
         if alias not in aliases:
             raise no_such_alias(match[1], alias, sorted(aliases))
         version = aliases[alias]
     if version not in versions:
         known = f"Its versions are {', '.join(map(str, versions))}." if versions else "See `prefloop models list`."
         raise NotFound(f"The model {name} is not published. {known}", code="model_not_found")
-    folder = layout.model_version(match[1], version)
-    source = ModelSource(BaseRef(origin="published", name=f"{match[1]}@{version}"), folder, None)
+    folder, ref = (
+        storage.layout.model_version(match[1], version),
+        BaseRef(origin="published", name=f"{match[1]}@{version}"),
+    )
+    try:
+        source = ModelSource(ref, folder, None, stored=storage.find(folder))
+    except FileNotFoundError as error:
+        raise _deleted(ref.name) from error
     with unless_deleted(source):
-        manifest = read_manifest(folder)
+        manifest = stored_manifest(source.files)
     trust = {"trust_remote_code": manifest.base.trust_remote_code}
     return replace(source, ref=source.ref.model_copy(update=trust), manifest=manifest)
 
@@ -56,9 +62,13 @@ def unless_deleted(source: ModelSource) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if source.ref.origin != "published" or source.folder.exists():
+        if source.ref.origin != "published" or not source.files.is_deleted():
             raise
-        raise NotFound(f"The model {source.name} has been deleted.", code="model_not_found") from error
+        raise _deleted(source.name) from error
+
+
+def _deleted(name: str) -> NotFound:
+    return NotFound(f"The model {name} has been deleted.", code="model_not_found")
 
 
 def is_folder_name(name: str) -> bool:
@@ -93,7 +103,7 @@ def resolve_model(
 ) -> ModelSource:
     """Pin a published model, an allowed folder or a hub id, tried in that order. It must hold a file of `marks`."""
     if source := find_published(name, settings):
-        _check_trust(name, trust_remote_code or source.ref.trust_remote_code, settings)
+        check_trust(name, trust_remote_code or source.ref.trust_remote_code, settings)
         return source
     source = _folder_or_hub(name, settings, revision, trust_remote_code, marks)
     if marks == MODEL_MARKS and source.manifest is None and source.is_adapter:
@@ -107,7 +117,7 @@ def resolve_base(ref: BaseRef, settings: Settings, *, marks: Sequence[str] = MOD
     if ref.origin == "published":
         return resolve_model(ref.name, settings, trust_remote_code=ref.trust_remote_code)
     if ref.origin == "hub":
-        _check_trust(ref.name, ref.trust_remote_code, settings)
+        check_trust(ref.name, ref.trust_remote_code, settings)
         return _hub_source(ref, settings, marks)
     source = _folder_or_hub(ref.name, settings, None, ref.trust_remote_code, marks)
     return replace(source, ref=source.ref.model_copy(update={"beneath": ref.beneath}))
@@ -167,7 +177,7 @@ def _folder_or_hub(
     name: str, settings: Settings, revision: str | None, trust_remote_code: bool, marks: Sequence[str]
 ) -> ModelSource:
     folder = find_folder(name, settings)
-    _check_trust(name, trust_remote_code, settings)
+    check_trust(name, trust_remote_code, settings)
     if folder:
         return folder_source(folder, trust_remote_code=trust_remote_code, marks=marks)
     if "@" in name:
@@ -176,7 +186,7 @@ def _folder_or_hub(
     return _hub_source(ref, settings, marks)
 
 
-def _check_trust(name: str, trust_remote_code: bool, settings: Settings) -> None:
+def check_trust(name: str, trust_remote_code: bool, settings: Settings) -> None:
     if trust_remote_code and not settings.allow_remote_code:
         raise Forbidden(f"{name} would run its own code. The operator allows that with PREFLOOP_ALLOW_REMOTE_CODE.")
 

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,10 +45,18 @@ class Content:
         return b"".join(self.chunks())
 
 
+class Readable(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    def content(self, start: int = 0, end: int | None = None) -> Content: ...
+
+
 class OpenFile:
     """Open until nothing refers to it, so that it can be read to its end though it is deleted meanwhile."""
 
     def __init__(self, path: Path) -> None:
+        self.path = path
         self._descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
         self.size = os.fstat(self._descriptor).st_size
@@ -89,17 +97,22 @@ class Tensor:
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
-    """Reads only the header. Refuses a file that is not whole."""
+    return tensors_in(OpenFile(path))
+
+
+def tensors_in(file: Readable) -> dict[str, Tensor]:
+    """Reads only the header. Refuses a file on a disk that is not whole; a bucket holds no other than whole ones."""
     from safetensors import SafetensorError, safe_open
 
-    file = OpenFile(path)
-    try:
-        safe_open(path, "numpy")
-    except SafetensorError as error:
-        raise UnreadableModel(
-            f"{path.name} in {path.parent} is cut short or damaged: it has {file.size:,} bytes, which its header does "
-            "not describe. Copy or download it again (a clone of a repository needs `git lfs pull`)."
-        ) from error
+    if isinstance(file, OpenFile):
+        try:
+            safe_open(file.path, "numpy")
+        except SafetensorError as error:
+            raise UnreadableModel(
+                f"{file.path.name} in {file.path.parent} is cut short or damaged: it has {file.size:,} bytes, "
+                "which its header does not describe. Copy or download it again (a clone of a repository needs "
+                "`git lfs pull`)."
+            ) from error
     start = 8 + int.from_bytes(file.content(0, 8).read(), "little")
     header = json.loads(file.content(8, start).read())
     return {

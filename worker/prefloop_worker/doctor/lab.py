@@ -36,7 +36,9 @@ class Lab(BaseModel):
     @property
     def settings(self) -> Settings:
         """The operator's, but with a home of its own."""
-        return Settings(home=self.folder, keys_file=self.folder / "keys.json", model_dirs=[self.folder])
+        return Settings(
+            home=self.folder, storage_url="home", keys_file=self.folder / "keys.json", model_dirs=[self.folder]
+        )
 
 
 def rank() -> int:

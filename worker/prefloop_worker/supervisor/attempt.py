@@ -1,13 +1,14 @@
 """An attempt's writes to the database while it runs: where it starts, and what its trainer reports."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from queue import SimpleQueue
 
 from sqlalchemy import Connection, update
 
 from prefloop.errors import NotFound, PrefloopError, TrainingError
-from prefloop.files import STAGING_PREFIX
 from prefloop.jobs.db.database import AnyRow
 from prefloop.jobs.db.tables import jobs
 from prefloop.jobs.queue import checkpoints
@@ -15,11 +16,13 @@ from prefloop.jobs.queue.events import add_event
 from prefloop.jobs.queue.leases import Lease, holding
 from prefloop.jobs.queue.metrics import append_metrics, rewind_metrics
 from prefloop.jobs.queue.needs import pinned_spec, set_needs
+from prefloop.jobs.queue.nodes import further_nodes
 from prefloop.jobs.queue.outputs import record_artifact
 from prefloop.jobs.registry.versions import version_id, version_rows
 from prefloop.jobs.store import Store
 from prefloop.spec.kinds import KINDS, parse_spec
 from prefloop.spec.records import JobProgress
+from prefloop.storage.layout import AttemptFolder
 from prefloop.storage.sources import find_published
 from prefloop_worker.protocol import (
     ArtifactSaved,
@@ -33,7 +36,10 @@ from prefloop_worker.protocol import (
     Task,
 )
 
-_SHARE_HOME = "Mount the artifact folder, or give every worker the same PREFLOOP_HOME, then resume the job."
+_SHARE_HOME = (
+    "Mount the artifact folder, or give every worker the same PREFLOOP_HOME or PREFLOOP_STORAGE_URL, then resume the "
+    "job."
+)
 
 
 class Attempt:
@@ -43,7 +49,11 @@ class Attempt:
         self.store = store
         self.lease = lease
         self.pending: list[Report] = []
+        self.news: SimpleQueue[Event] = SimpleQueue()
+        """From other threads than the one that flushes."""
         self.cancelled = False
+        self.nodes: Sequence[AnyRow] = ()
+        """The further ones, as of the last `flush`."""
         self._stored_reports = 0
         self._damaged: set[Path] = set()
         self._unrecorded: set[Path] = set()
@@ -60,6 +70,8 @@ class Attempt:
 
         No checkpoint or metric is given up here: that waits until the trainer has `Restored` a checkpoint.
         """
+        folders = [each.checkpoints for each in self.earlier]
+        stored = {parent / name for parent in folders for name in self.store.storage.committed(parent)}
         with holding(self.store, self.lease, alone=True) as (connection, job):
             self._earlier_seconds = job.run_seconds
             if job.trained is not None:
@@ -74,7 +86,8 @@ class Attempt:
             else:
                 self._start_over(connection, job)
         folders = [checkpoints.checkpoint_folder(self.store, row) for row in kept]
-        self._unrecorded = set(self._left_by_earlier_attempts("step-*")) - set(folders)
+        self._unrecorded = {folder for folder in stored if folder.name.startswith("step-")} - set(folders)
+        folders = [folder.relative_to(self.store.layout.root) for folder in folders]
         return Task(
             job_id=job.id,
             attempt=job.attempt,
@@ -85,17 +98,22 @@ class Attempt:
             token_budget=job.token_budget,
         )
 
-    def half_written(self) -> list[Path]:
-        return self._left_by_earlier_attempts(f"{STAGING_PREFIX}*")
+    @property
+    def earlier(self) -> list[AttemptFolder]:
+        return [self.store.layout.attempt(self.lease.job_id, number) for number in range(1, self.lease.attempt)]
 
     def flush(self) -> list[Path]:
         """Store the pending reports, renew the lease and read the cancel flag. Returns folders to remove."""
+        while not self.news.empty():
+            self.pending.append(self.news.get())
         with holding(self.store, self.lease) as (connection, job):
             # A commit whose answer was lost has stored some of them already.
             unwanted = self._store(connection, job, self.pending[job.stored_reports - self._stored_reports :])
             stored_reports = self._stored_reports + len(self.pending)
             run_seconds = self.run_seconds if job.status == "running" else job.run_seconds  # a resume has reset it
             self._update(connection, stored_reports=stored_reports, run_seconds=run_seconds)
+            if self.lease.nodes > 1:
+                self.nodes = further_nodes(self.store, connection, self.lease)
         # Until the job has a checkpoint that works, one that the database lacks may be all that is left of the run.
         if any(isinstance(report, Restored | CheckpointSaved) for report in self.pending):
             unwanted += self._unrecorded
@@ -152,7 +170,7 @@ class Attempt:
         except NotFound:
             return
         message = f"{field}: {version_id(row)} is published, but this worker cannot see its files. {_SHARE_HOME}"
-        _require_folder(self.store.layout.model_version(row.name, row.version), message, field)
+        self._require_folder(self.store.layout.model_version(row.name, row.version), message, field)
 
     def _require_attempt(self, checkpoint: AnyRow) -> None:
         """Before anything is written, since the artifact folder may be a bare mount point."""
@@ -160,11 +178,11 @@ class Attempt:
             f"This worker cannot see the files of attempt {checkpoint.attempt}. {_SHARE_HOME} If they were deleted, "
             "resume it with `--from-step`."
         )
-        _require_folder(self.store.layout.attempt(checkpoint.job_id, checkpoint.attempt).path, message)
+        self._require_folder(self.store.layout.attempt(checkpoint.job_id, checkpoint.attempt).path, message)
 
-    def _left_by_earlier_attempts(self, pattern: str) -> list[Path]:
-        attempts = [self.store.layout.attempt(self.lease.job_id, number) for number in range(1, self.lease.attempt)]
-        return [path for attempt in attempts for path in attempt.checkpoint(0).parent.glob(pattern)]
+    def _require_folder(self, folder: Path, message: str, field: str | None = None) -> None:
+        if not self.store.storage.has_any(folder):
+            raise TrainingError(message, param=field, code="job_folder_missing")
 
     def _start_over(self, connection: Connection, job: AnyRow) -> None:
         if (reached := (job.progress or {}).get("step")) and KINDS[job.kind].makes:
@@ -180,9 +198,8 @@ class Attempt:
     def _set_damaged_aside(self) -> None:
         """Rather than delete them, since someone may be able to mend one."""
         while self._damaged:
-            folder = self._damaged.pop()
-            with suppress(OSError):
-                folder.rename(folder.with_name(f"bad-{folder.name}"))
+            with suppress(OSError, PrefloopError):
+                self.store.storage.set_aside(self._damaged.pop())
 
     def _update(self, connection: Connection, **values: object) -> None:
         connection.execute(update(jobs).filter_by(id=self.lease.job_id).values(values))
@@ -193,10 +210,3 @@ def _as_recorded(connection: Connection, name: str) -> str:
     with suppress(NotFound):
         return version_id(version_rows(connection, name)[0]) if "@" in name else name
     return name
-
-
-def _require_folder(folder: Path, message: str, field: str | None = None) -> None:
-    try:
-        folder.stat()
-    except FileNotFoundError:
-        raise TrainingError(message, param=field, code="job_folder_missing") from None

@@ -40,7 +40,7 @@ class Halted:
 class Crashed:
     """The trainer died or hung, through no fault of the job as far as can be told."""
 
-    code: Literal["trainer_crashed", "trainer_stalled", "out_of_memory"]
+    code: Literal["trainer_crashed", "trainer_stalled", "out_of_memory", "worker_lost"]
     message: str
     token_budget: int | None = None
 

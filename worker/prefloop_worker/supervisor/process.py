@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 import psutil
-from pydantic import SecretStr
+from pydantic import ByteSize, SecretStr
 
 from prefloop.logs import redact
 from prefloop.machine import cpu_training_variables, cuda_variables
@@ -22,6 +22,8 @@ from prefloop_worker.protocol import Task
 from prefloop_worker.settings import WorkerSettings
 from prefloop_worker.supervisor.channel import Channel
 from prefloop_worker.supervisor.hardware import is_gpu, usable_cores
+from prefloop_worker.supervisor.network import Meeting
+from prefloop_worker.supervisor.outcomes import Crashed
 
 TRAINER_MODULE = "prefloop_worker.trainer"
 
@@ -35,17 +37,39 @@ _OUTSIDE_KEYS = "PREFLOOP_OUTSIDE_REWARD_KEYS"
 
 
 class TrainerProcess:
-    def __init__(self, task: Task, settings: WorkerSettings, devices: list[Device], log: Path, module: str) -> None:
+    """This node's ranks."""
+
+    def __init__(
+        self,
+        task: Task,
+        settings: WorkerSettings,
+        devices: list[Device],
+        log: Path,
+        module: str,
+        meeting: Meeting | None = None,
+    ) -> None:
         self.task, self.devices = task, devices
         log.parent.mkdir(parents=True, exist_ok=True)
         log.touch()
         self._oom_kills = _oom_kills()
         spec = task.spec.model_copy(update={"notify": None})  # a chat tool's URL is a key to its channel
         self.channel = Channel(task.model_copy(update={"spec": spec}), len(devices))
+        environment = trainer_environment(settings, task.spec, devices)
+        if meeting:  # each library would otherwise pick an interface by itself, and gloo often picks loopback
+            environment = {
+                "GLOO_SOCKET_IFNAME": meeting.own.interface,
+                "NCCL_SOCKET_IFNAME": f"={meeting.own.interface}",
+            } | environment
         try:
             self._process = subprocess.Popen(
-                [*python_on_ranks(len(devices)), "-m", module, str(self.channel.path), str(settings.lease_seconds)],
-                env=trainer_environment(settings, task.spec, devices),
+                [
+                    *python_on_ranks(len(devices), meeting),
+                    "-m",
+                    module,
+                    str(self.channel.path),
+                    str(settings.lease_seconds),
+                ],
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -60,9 +84,18 @@ class TrainerProcess:
     def exit_code(self) -> int | None:
         return self._process.poll()
 
-    def was_killed_for_memory(self) -> bool:
-        """Whether the kernel has killed for memory since the trainer started. It gives no other sign."""
-        return _oom_kills() > self._oom_kills
+    def crash(self) -> Crashed:
+        """Why it died, as far as can be told. The kernel's count is the only sign that it killed for memory."""
+        code, is_alone = self.exit_code(), self.task.spec.resources.ranks == 1
+        if (code == -signal.SIGKILL or not is_alone) and _oom_kills() > self._oom_kills:
+            budget = self.task.budget_in_force("cuda" if is_gpu(self.devices[0]) else "cpu")
+            return Crashed("out_of_memory", "The system killed the trainer for lack of memory.", budget)
+        if not is_alone:
+            return Crashed("trainer_crashed", "One of the trainer's processes died.")
+        cause = f"exited with status {code}"
+        with suppress(ValueError):
+            cause = f"was killed by {signal.Signals(-(code or 0)).name}"
+        return Crashed("trainer_crashed", f"The trainer {cause}.")
 
     def end(self) -> None:
         end_process(self._process)
@@ -84,11 +117,17 @@ def end_process(process: subprocess.Popen[bytes]) -> None:
         process.wait()
 
 
-def python_on_ranks(ranks: int) -> list[str]:
-    if ranks == 1:
+def python_on_ranks(ranks: int, meeting: Meeting | None = None) -> list[str]:
+    if meeting:
+        launch = meeting.launch
+        options = [f"--nnodes={launch.task.spec.resources.nodes}", f"--node-rank={meeting.node}"]
+        options += [f"--master-addr={launch.address}", f"--master-port={launch.torchrun_port}"]
+        options += [f"--local-addr={meeting.own.ip}"]
+    elif ranks > 1:
+        options = ["--standalone", "--local-addr=127.0.0.1"]
+    else:
         return [sys.executable]
-    options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}", "--max-restarts=0"]
-    return [sys.executable, "-m", "torch.distributed.run", *options]
+    return [sys.executable, "-m", "torch.distributed.run", *options, f"--nproc-per-node={ranks}", "--max-restarts=0"]
 
 
 def _copy_log(output: IO[bytes], log: Path) -> None:
@@ -144,6 +183,8 @@ def trainer_environment(settings: Settings, spec: JobSpec, devices: list[Device]
 def _as_text(value: object) -> str:
     if isinstance(value, SecretStr):
         return value.get_secret_value()
+    if isinstance(value, ByteSize):
+        return str(int(value))
     if isinstance(value, list):
         return ",".join(map(str, value))
     return "" if value is None else str(value)

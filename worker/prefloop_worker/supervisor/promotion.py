@@ -53,6 +53,7 @@ def decide_promotion(
             connection.execute(update(jobs).filter_by(id=job.id).values(trained=finished.model_dump()))
     with store.database.write() as connection:  # before the job succeeds, so that whoever waits for it is served
         write_alias_files(store, connection)
+    store.await_readers()
     return finished
 
 
@@ -126,7 +127,7 @@ def _comparison_task(
     held = find_published(holder, store.settings)
     if isinstance(spec, PolicyJob) or (held and held.manifest and held.manifest.quantization):
         spec.resources.strategy = "ddp"  # neither sampling nor quantised weights can be sharded
-    spec.wandb = None
+    spec.wandb, spec.resources.nodes = None, 1
     message = f"Comparing {written.id} with {holder}, which has the alias."
     add_event(connection, job.id, "comparing", message, data={"model": written.id, "holder": holder})
     return Task(job_id=job.id, attempt=job.attempt, spec=spec, token_budget=job.token_budget, gate=gate)

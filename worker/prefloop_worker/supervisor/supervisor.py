@@ -1,6 +1,7 @@
 """One attempt at a job, from its lease to its outcome."""
 
 import logging
+import shutil
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,8 +11,8 @@ from typing import TypeVar
 from tenacity import stop_after_delay, stop_when_event_set
 
 from prefloop.errors import PrefloopError, Unavailable
-from prefloop.jobs.queue.checkpoints import remove_folders
 from prefloop.jobs.queue.leases import Lease, LeaseLost, holding
+from prefloop.jobs.queue.nodes import dismiss_nodes, launch_nodes
 from prefloop.jobs.registry.publications import Reservation
 from prefloop.jobs.store import Store, through_outage
 from prefloop.logs import job_context
@@ -20,7 +21,9 @@ from prefloop_worker.failures import describe_failure
 from prefloop_worker.protocol import Failed, Finished, Task
 from prefloop_worker.settings import WorkerSettings
 from prefloop_worker.supervisor.attempt import Attempt
+from prefloop_worker.supervisor.network import Meeting, hosting, own_address
 from prefloop_worker.supervisor.outcomes import complete_job, reserve_result, settle_attempt
+from prefloop_worker.supervisor.outputs import Outputs
 from prefloop_worker.supervisor.process import TRAINER_MODULE, TrainerProcess
 from prefloop_worker.supervisor.promotion import Comparison, decide_promotion, explain_failure
 from prefloop_worker.supervisor.vllm import vllm_launch
@@ -53,49 +56,72 @@ class Supervisor:
                 except Exception as error:
                     unexpected = not isinstance(error, PrefloopError)
                     logger.error("Attempt %d failed: %s", lease.attempt, error, exc_info=unexpected)
-                    self._patiently(settle_attempt, self.store, lease, describe_failure(error))
+                    self.patiently(settle_attempt, self.store, lease, describe_failure(error))
             except LeaseLost as lost:
                 logger.warning("%s Another attempt takes it from here.", lost)
 
     def _run(self, lease: Lease) -> None:
         self.store.database.keep_spare_room()
-        attempt = Attempt(self.store, lease)
-        start = self._patiently(attempt.begin)
-        ending = start if isinstance(start, Finished) else self._train(attempt, start)
-        if isinstance(ending, Finished):
-            ending = self._publish(attempt, ending)
+        attempt, folder = Attempt(self.store, lease), self.store.layout.attempt(lease.job_id, lease.attempt)
+        start = self.patiently(attempt.begin)
+        with Outputs(self.store, folder.log, folder.artifacts, attempt.news.put) as outputs:
+            ending = start if isinstance(start, Finished) else self._train(attempt, start)
+            if isinstance(ending, Finished):
+                ending = self._publish(attempt, ending, outputs)
+            else:
+                outputs.try_sending()
         if not isinstance(ending, Finished):
-            self._patiently(settle_attempt, self.store, lease, ending)
+            self.patiently(settle_attempt, self.store, lease, ending)
         logger.info(
             "Attempt %d ended: %s.", lease.attempt, getattr(ending, "code", getattr(ending, "reason", "finished"))
         )
 
     def _train(self, attempt: Attempt, task: Task) -> Ending:
-        folders = [self.store.layout.attempt(task.job_id, number) for number in range(1, task.attempt + 1)]
-        remove_folders([*attempt.half_written(), *(each.vllm for each in folders)])
+        storage, folder = self.store.storage, self.store.layout.attempt(task.job_id, task.attempt)
+        for earlier in attempt.earlier:
+            self.patiently(storage.remove_leftovers, earlier.checkpoints, 0)
+            shutil.rmtree(earlier.vllm, ignore_errors=True)
         count = task.spec.resources.devices
         if not task.gate and (wanted := task.spec.vllm_devices()):
             task.vllm = vllm_launch(self.settings, self.devices[count : count + wanted])
-        trainer = TrainerProcess(task, self.settings, self.devices[:count], folders[-1].log, self.trainer_module)
-        ending = Watch(attempt, trainer, self.settings, self.shutdown).until_ended()
-        remove_folders([folders[-1].vllm])
-        remove_folders(self._patiently(attempt.flush))
+        with self._leading(attempt.lease, task) as meeting:
+            trainer = TrainerProcess(
+                task, self.settings, self.devices[:count], folder.log, self.trainer_module, meeting
+            )
+            ending = Watch(attempt, trainer, self.settings, self.shutdown).until_ended()
+            shutil.rmtree(folder.vllm, ignore_errors=True)
+            storage.remove(*self.patiently(attempt.flush))
         return ending
 
-    def _publish(self, attempt: Attempt, finished: Finished) -> Ending:
+    @contextmanager
+    def _leading(self, lease: Lease, task: Task) -> Iterator[Meeting | None]:
+        """The job's further nodes train along for as long as the block runs."""
+        if task.spec.resources.nodes == 1:
+            yield None
+            return
+        own = own_address(self.store, self.settings)
+        with hosting(task, own) as launch:
+            self.patiently(launch_nodes, self.store, lease, launch.model_dump(mode="json"))
+            try:
+                yield Meeting(launch, 0, own)
+            finally:
+                self.patiently(dismiss_nodes, self.store, lease)
+
+    def _publish(self, attempt: Attempt, finished: Finished, outputs: Outputs) -> Ending:
         ending: Ending = finished
-        if reservation := self._patiently(reserve_result, self.store, attempt.lease, finished):
-            reservation.write()
+        if reservation := self.patiently(reserve_result, self.store, attempt.lease, finished):
+            self.patiently(reservation.write, self.store)
             ending = self._promote(attempt, reservation)
         if isinstance(ending, Finished):
-            self._patiently(complete_job, self.store, attempt.lease, ending, reservation)
+            self.patiently(outputs.send)
+            self.patiently(complete_job, self.store, attempt.lease, ending, reservation)
         return ending
 
     def _promote(self, attempt: Attempt, written: Reservation) -> Ending:
         """Compares again for as long as someone else moves the alias meanwhile."""
         comparison = None
         while isinstance(
-            step := self._patiently(decide_promotion, self.store, attempt.lease, written, comparison), Task
+            step := self.patiently(decide_promotion, self.store, attempt.lease, written, comparison), Task
         ):
             assert step.gate is not None
             ending = self._train(attempt, step)
@@ -122,11 +148,11 @@ class Supervisor:
             done.set()
             thread.join()
 
-    def _patiently(self, transaction: Callable[..., Result], *arguments: object) -> Result:
-        """Wait out a database outage. A worker that is shutting down soon gives up, and lets the lease run out."""
+    def patiently(self, transaction: Callable[..., Result], *arguments: object) -> Result:
+        """Wait out an outage. A worker that is shutting down soon gives up, and lets the lease run out."""
         with suppress(Unavailable):
             return through_outage(stop_when_event_set(self.shutdown))(transaction, *arguments)
         try:
             return through_outage(stop_after_delay(_PATIENCE_AT_SHUTDOWN_SECONDS))(transaction, *arguments)
         except Unavailable as error:
-            raise LeaseLost("The database is still down, and the worker is shutting down.") from error
+            raise LeaseLost(f"{error.message} The worker is shutting down.") from error

@@ -1,18 +1,16 @@
 """Following a running trainer until its attempt is decided."""
 
 import logging
-import signal
+import math
 import threading
 import time
-from contextlib import suppress
 
 from prefloop.errors import Unavailable
-from prefloop.jobs.queue.checkpoints import remove_folders
+from prefloop.jobs.db.database import AnyRow
 from prefloop_worker.failures import INTERNAL_ERROR
 from prefloop_worker.protocol import Alive, CheckpointSaved, Failed, Finished, Progress, Report, Stopped
 from prefloop_worker.settings import WorkerSettings
 from prefloop_worker.supervisor.attempt import Attempt
-from prefloop_worker.supervisor.hardware import is_gpu
 from prefloop_worker.supervisor.outcomes import Crashed, Halted, StopReason
 from prefloop_worker.supervisor.process import TrainerProcess
 from prefloop_worker.watchdog import DUMP_STACK, STOP
@@ -52,7 +50,7 @@ class Watch:
             return self._last_word
         if isinstance(self._last_word, Stopped):
             return Halted(self._stop_reason or "shutdown")
-        ending = enforced or self._last_word or self._crash()
+        ending = enforced or self._last_word or self._trainer.crash()
         if self._stop_reason and not isinstance(ending, Halted):
             return Halted(self._stop_reason, ending.message)
         return ending
@@ -61,14 +59,15 @@ class Watch:
         while self._trainer.exit_code() is None:
             self._take(self._trainer.channel.receive(0.1))
             self._flush()
+            self._last_word = self._last_word or self._failure_elsewhere()
             silence = time.monotonic() - self._heard_at
             if isinstance(self._last_word, Failed):
                 return self._lost_rank(self._last_word)
             if self._last_word is not None:
                 if silence > _EXIT_SECONDS:
                     break
-            elif halted := self._enforce_stop():
-                return halted
+            elif ending := self._lost_node() or self._enforce_stop():
+                return ending
             elif silence > (self._settings.stall_seconds if self._loaded else self._settings.load_seconds):
                 self._trainer.channel.command(DUMP_STACK)
                 time.sleep(_SETTLE_SECONDS)
@@ -91,7 +90,7 @@ class Watch:
         if time.monotonic() < self._flush_at:
             return
         try:
-            remove_folders(self._attempt.flush())
+            self._attempt.store.storage.remove(*self._attempt.flush())
         except Unavailable as error:
             if not self._database_down:
                 logger.warning("%s Training goes on, and its reports are kept.", error.message)
@@ -124,25 +123,32 @@ class Watch:
             return "cancel"
         if limit is not None and self._attempt.run_seconds > limit:
             return "time_limit"
-        return "shutdown" if self._shutdown.is_set() else None
+        return "shutdown" if self._shutdown.is_set() or any(node.stopping for node in self._attempt.nodes) else None
 
     def _lost_rank(self, failure: Failed) -> Crashed | None:
         """When one rank is killed, the others fail on their next collective. That is a crash, not a bug."""
-        if len(self._trainer.devices) == 1 or failure.code != INTERNAL_ERROR:
+        if self._trainer.task.spec.resources.ranks == 1 or failure.code != INTERNAL_ERROR:
             return None
         time.sleep(_SETTLE_SECONDS)
-        return self._crash() if self._trainer.channel.ranks_gone else None
+        if self._trainer.channel.ranks_gone:
+            return self._trainer.crash()
+        self._flush()
+        return self._lost_node(_SETTLE_SECONDS)
 
-    def _crash(self) -> Crashed:
-        code = self._trainer.exit_code()
-        if (code == -signal.SIGKILL or len(self._trainer.devices) > 1) and self._trainer.was_killed_for_memory():
-            return Crashed("out_of_memory", "The system killed the trainer for lack of memory.", self._token_budget())
-        if len(self._trainer.devices) > 1:
-            return Crashed("trainer_crashed", "One of the trainer's processes died.")
-        cause = f"exited with status {code}"
-        with suppress(ValueError):
-            cause = f"was killed by {signal.Signals(-(code or 0)).name}"
-        return Crashed("trainer_crashed", f"The trainer {cause}.")
+    def _lost_node(self, silent_seconds: float = math.inf) -> Crashed | None:
+        for node in self._attempt.nodes:
+            if node.ending and "type" not in node.ending:
+                return Crashed(**node.ending | {"message": _on(node, node.ending["message"])})
+            if node.silence > silent_seconds:
+                return Crashed("worker_lost", _on(node, "Its worker stopped answering."))
+        return None
 
-    def _token_budget(self) -> int:
-        return self._trainer.task.budget_in_force("cuda" if is_gpu(self._trainer.devices[0]) else "cpu")
+    def _failure_elsewhere(self) -> Failed | None:
+        for node in self._attempt.nodes:
+            if node.ending and "type" in node.ending:
+                return Failed(**node.ending | {"message": _on(node, node.ending["message"])})
+        return None
+
+
+def _on(node: AnyRow, message: str) -> str:
+    return f"Node {node.node}, on {node.host}: {message}"

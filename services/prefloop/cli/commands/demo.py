@@ -94,10 +94,11 @@ def run_demo(specs: DemoSpecs, home: Path | None) -> None:
 def _platform(home: Path | None) -> Iterator[Client]:
     with ExitStack() as stack:
         home = (home or Path(stack.enter_context(TemporaryDirectory(prefix="prefloop-demo-")))).expanduser().absolute()
-        # Named outright, since the environment or `.env` may point at the database and broker of a real deployment.
+        # Named outright, since the environment or `.env` may point at a real deployment's database, broker and bucket.
         embedded = {
             "PREFLOOP_DATABASE_URL": f"sqlite:///{home / 'prefloop.db'}",
             "PREFLOOP_BROKER_URL": f"sqla+sqlite:///{home / 'broker.db'}",
+            "PREFLOOP_STORAGE_URL": "home",
         }
         platform = stack.enter_context(running_platform(home, environment=embedded))
         yield stack.enter_context(Client(platform.url, platform.reward_url, Settings(home=home).api_key_text))

@@ -88,11 +88,12 @@ def watch(job_id: JobId, as_json: JsonFlag = False) -> None:
 def logs(
     job_id: JobId,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job ends.")] = False,
+    node: Annotated[int, typer.Option(help="Of a job on several nodes, this one's output.", min=0)] = 0,
     as_json: JsonFlag = False,
 ) -> None:
     """Print the trainer's output."""
     with connect() as client:
-        pieces = client.follow_logs(job_id) if follow else [client.logs(job_id)]
+        pieces = client.follow_logs(job_id, node=node) if follow else [client.logs(job_id, node=node)]
         if as_json:
             print_json({"id": job_id, "log": "".join(pieces)})
             return
@@ -119,6 +120,7 @@ def resume(
         int | None, typer.Option(min=0, help="Go on from this checkpoint, and delete the later ones. 0 starts over.")
     ] = None,
     devices: Annotated[int | None, typer.Option(help="Go on with this many devices.")] = None,
+    nodes: Annotated[int | None, typer.Option(help="Go on with this many nodes.")] = None,
     strategy: Annotated[str | None, typer.Option(help="Go on with this strategy: ddp or fsdp.")] = None,
     yes: Yes = False,
     wait: Annotated[bool, typer.Option("--wait", help="Follow the job, and fail if it does.")] = False,
@@ -128,7 +130,9 @@ def resume(
     with connect() as client:
         if from_step is not None:
             confirm_deletion(f"the checkpoints and curves of {plain(job_id)} after step {from_step}", yes)
-        job = client.resume(job_id, max_steps=max_steps, from_step=from_step, devices=devices, strategy=strategy)
+        job = client.resume(
+            job_id, max_steps=max_steps, from_step=from_step, devices=devices, nodes=nodes, strategy=strategy
+        )
         if wait:
             watch_to_the_end(client, job.id, as_json=as_json)
         elif as_json:

@@ -57,7 +57,7 @@ def compare(
 def _downloaded(model: str, *, with_start: bool) -> Iterator[tuple[ModelSource, Settings]]:
     """The version, the bases that its adapter needs and optionally its starting model, in a home of their own."""
     with tempfile.TemporaryDirectory(prefix="prefloop-") as home, Client() as client:
-        settings = Settings().model_copy(update={"home": Path(home)})
+        settings = Settings().model_copy(update={"home": Path(home), "storage_url": "home"})
         pinned = client.get_version(model).id
         manifest = _download_with_bases(client, pinned, settings)
         if with_start:

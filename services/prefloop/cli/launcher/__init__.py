@@ -55,7 +55,7 @@ def running_platform(
     """
     _require_libraries()
     settings = _LauncherSettings(home=home) if home else _LauncherSettings()
-    home = settings.artifact_dir.parent
+    home = settings.home_dir
     (home / "logs").mkdir(parents=True, exist_ok=True)
     with _only_launcher(home):
         port, reward_port = _free_ports(host, {"--port": port, "--reward-port": reward_port})

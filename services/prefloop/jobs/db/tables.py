@@ -70,12 +70,13 @@ jobs = Table(
     Column("pins", Document),
     Column("priority", Integer, nullable=False, default=0),
     Column("devices", Integer, nullable=False, default=1),
+    Column("nodes", Integer, nullable=False, server_default="1"),
     # Digests of the Idempotency-Key, and of the spec as it was submitted with that key.
     Column("key_digest", AnyText),
     Column("spec_digest", AnyText),
     Column("attempt", Integer, nullable=False, default=0),
     Column("retries", Integer, nullable=False, default=0),
-    # The lease. A cancelled job keeps it while its trainer saves a last checkpoint.
+    # Node 0's lease. A cancelled job keeps it while its trainer saves a last checkpoint.
     Column("worker_id", AnyText),
     Column("lease_expires_at", Double),
     Column("cancel_requested_at", Double),
@@ -99,6 +100,25 @@ jobs = Table(
     Index(None, "kind", "id"),
     Index(None, "name", "id"),
     Index(None, "worker_id"),
+)
+
+# The leases of an attempt's further nodes. A worker is busy for as long as it has a row, which only it or time removes.
+nodes = Table(
+    "nodes",
+    metadata,
+    Column("worker_id", AnyText, primary_key=True),
+    _job_id(primary_key=False),
+    Column("attempt", Integer, nullable=False),
+    Column("node", Integer, nullable=False),
+    Column("host", AnyText, nullable=False),
+    Column("lease_expires_at", Double, nullable=False),
+    # From node 0: what to run, and later that training is over.
+    Column("launch", Document),
+    Column("dismissed", Boolean, nullable=False, default=False),
+    # To node 0: that this worker is shutting down, and how its trainer ended badly.
+    Column("stopping", Boolean, nullable=False, default=False),
+    Column("ending", Document),
+    Index(None, "job_id"),
 )
 
 # What a job depends on. `kind` is job, dataset or model.

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, inspect, text
 from prefloop.errors import Conflict
 from prefloop.jobs.db.database import Database
 
-REVISION = "0007"
+REVISION = "0008"
 """The newest migration. Knowing it here spares every start the import of Alembic."""
 
 MIGRATIONS = Path(__file__).with_name("migrations")

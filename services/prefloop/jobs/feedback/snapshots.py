@@ -15,14 +15,14 @@ from prefloop.jobs.db.database import new_id
 from prefloop.jobs.feedback.collections import IS_KEPT
 from prefloop.jobs.feedback.queries import get_collection, kept_rows
 from prefloop.jobs.feedback.tables import feedback_collections, feedback_rows
-from prefloop.jobs.registry.datasets import create_dataset, find_dataset, get_dataset
+from prefloop.jobs.registry.datasets import create_dataset, find_dataset
 from prefloop.jobs.store import Store
 from prefloop.spec.feedback import PARTS, Collection
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.kinds import dataset_kinds
 from prefloop.spec.report import DatasetReport, Origin
 from prefloop.spec.rows import ROW_TYPES
-from prefloop.storage.datasets import StoredDataset, write_dataset
+from prefloop.storage.datasets import StoredDataset, open_dataset, write_dataset
 
 
 class Snapshots:
@@ -45,7 +45,7 @@ class Snapshots:
         """The rows of an entry of `spec.datasets()`, be it feedback or an upload."""
         if field in self._sources:
             return self._taken[self._sources[field].feedback]
-        return StoredDataset(self._store.layout.dataset(source))
+        return open_dataset(self._store.storage, source)
 
     def keep(self) -> JobSpec:
         """The spec to store, with the id of each snapshot."""
@@ -63,7 +63,7 @@ class Snapshots:
             needs = f"this {self.spec.kind} job needs {' or '.join(kinds)}"
             raise _refusal(field, f"{name} holds {collection.kind}, and {needs}. Use another collection.")
         if earlier := find_dataset(self._store, _identity(name, last_line, rows)):
-            return StoredDataset(self._store.layout.dataset(earlier.id))
+            return open_dataset(self._store.storage, earlier.id)
         return _write(self._store, field, collection, last_line or 0, self._drafts / str(len(self._taken)))
 
     def _keep(self, name: str, snapshot: StoredDataset) -> str:
@@ -71,14 +71,7 @@ class Snapshots:
             return snapshot.folder.name
         key = _identity(name, snapshot.line(-1), len(snapshot))
         folder = snapshot.folder.rename(self._store.layout.dataset(new_id("ds")))
-        try:
-            return create_dataset(self._store, folder.name, name, snapshot.report, idempotency_key=key).id
-        except Exception:
-            try:  # a commit whose answer was lost has still registered it
-                get_dataset(self._store, folder.name)
-            except NotFound:
-                shutil.rmtree(folder, ignore_errors=True)
-            raise
+        return create_dataset(self._store, folder.name, name, snapshot.report, idempotency_key=key).id
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """A job's checkpoints. Only one that its attempt recorded here is ever resumed or published."""
 
-import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from sqlalchemy import Connection, delete, insert, select
@@ -12,8 +11,9 @@ from prefloop.jobs.db.tables import checkpoints, model_versions
 from prefloop.jobs.queue.queries import job_row
 from prefloop.jobs.store import Store
 from prefloop.spec.records import Checkpoint
-from prefloop.storage.layout import checkpoint_model
-from prefloop.storage.manifest import read_manifest
+from prefloop.storage.base import StoredFolder
+from prefloop.storage.layout import CHECKPOINT_MODEL
+from prefloop.storage.manifest import MANIFEST_FILE, Manifest, stored_manifest
 
 
 def list_checkpoints(store: Store, job_id: str) -> list[Checkpoint]:
@@ -26,7 +26,7 @@ def list_checkpoints(store: Store, job_id: str) -> list[Checkpoint]:
             step=row.step,
             attempt=row.attempt,
             best=row.step == rows[0].best_step,
-            metrics=_metrics(checkpoint_folder(store, row)),
+            metrics=_metrics(store, checkpoint_folder(store, row)),
             created_at=row.created_at,
         )
         for row in rows
@@ -72,14 +72,12 @@ def prune_checkpoints(store: Store, connection: Connection, job_id: str, keep: i
     return [checkpoint_folder(store, row) for row in dropped]
 
 
-def remove_folders(folders: Iterable[Path]) -> None:
-    """Of checkpoints that are no longer recorded. A later attempt removes any that cannot be removed now."""
-    for folder in folders:
-        shutil.rmtree(folder, ignore_errors=True)
+def checkpoint_manifest(checkpoint: StoredFolder) -> Manifest:
+    return stored_manifest(checkpoint, f"{CHECKPOINT_MODEL}/{MANIFEST_FILE}")
 
 
-def _metrics(checkpoint: Path) -> dict[str, float]:
+def _metrics(store: Store, checkpoint: Path) -> dict[str, float]:
     try:
-        return read_manifest(checkpoint_model(checkpoint)).metrics
+        return checkpoint_manifest(store.storage.find(checkpoint)).metrics
     except (OSError, ValueError, PrefloopError):  # unreadable or damaged: the list must still work
         return {}

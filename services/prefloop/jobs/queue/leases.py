@@ -5,15 +5,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, insert, select, update
 
 from prefloop.jobs.db.database import AnyRow, Now
-from prefloop.jobs.db.tables import jobs
+from prefloop.jobs.db.tables import jobs, nodes
 from prefloop.jobs.queue.events import add_event
-from prefloop.jobs.queue.needs import fits, set_needs
-from prefloop.jobs.queue.queries import CLAIMABLE, QUEUE_ORDER
+from prefloop.jobs.queue.needs import set_needs
+from prefloop.jobs.queue.placement import place
 from prefloop.jobs.store import Store
 from prefloop.jobs.workers import WorkerIdentity
+from prefloop.spec.records import Worker
 
 NO_LEASE = {"worker_id": None, "lease_expires_at": None}
 
@@ -26,33 +27,31 @@ class LeaseLost(Exception):
 class Lease:
     job_id: str
     attempt: int
+    nodes: int = 1
 
 
 def claim_job(store: Store, worker: WorkerIdentity) -> Lease | None:
-    """Start a new attempt at the best queued job that this worker can run."""
-    best = select(jobs.c.id).where(*CLAIMABLE, fits(worker)).order_by(*QUEUE_ORDER).limit(1)
-    claim = (
-        update(jobs)
-        .where(jobs.c.id == best.correlate(None).scalar_subquery(), jobs.c.status == "queued")
-        .values(
-            status="running",
-            attempt=jobs.c.attempt + 1,
-            worker_id=worker.id,
-            lease_expires_at=Now() + store.settings.lease_seconds,
-            stored_reports=0,
-        )
-        .returning(jobs.c.id, jobs.c.attempt, jobs.c.started_at)
-    )
+    """Start a new attempt at the best queued job that this worker can run, with the leases of all its nodes."""
+    expiry = Now() + store.settings.lease_seconds
     with store.database.write() as connection:
-        job = connection.execute(claim).first()
-        if job is None:
+        is_a_node = connection.execute(select(nodes.c.node).filter_by(worker_id=worker.id)).first()
+        if is_a_node or (placement := place(store, connection, worker)) is None:
             return None
+        claim = update(jobs).filter_by(id=placement.job_id).returning(jobs.c.id, jobs.c.attempt, jobs.c.started_at)
+        held = {"worker_id": worker.id, "lease_expires_at": expiry, "stored_reports": 0}
+        job = connection.execute(claim.values(status="running", attempt=jobs.c.attempt + 1, **held)).one()
+        for node, other in enumerate(placement.others, 1):
+            seat = {"job_id": job.id, "attempt": job.attempt, "node": node, "lease_expires_at": expiry}
+            connection.execute(insert(nodes).values(worker_id=other.id, host=other.host, **seat))
         if job.started_at is None:
             connection.execute(update(jobs).filter_by(id=job.id).values(started_at=Now()))
             set_needs(connection, job.id, "job", [])  # what becomes of the earlier jobs no longer matters
-        data = {"worker": worker.id, "host": worker.host, "pid": worker.pid}
-        add_event(connection, job.id, "started", f"Attempt {job.attempt} started on {worker.host}.", data=data)
-        return Lease(job.id, job.attempt)
+        team: list[WorkerIdentity | Worker] = [worker, *placement.others]
+        members = [{"worker": each.id, "host": each.host, "pid": each.pid} for each in team]
+        message = f"Attempt {job.attempt} started on {', '.join(each.host for each in team)}."
+        data = members[0] | ({"nodes": members} if placement.others else {})
+        add_event(connection, job.id, "started", message, data=data)
+        return Lease(job.id, job.attempt, len(members))
 
 
 @contextmanager

@@ -38,6 +38,10 @@ def fits(worker: Worker | WorkerIdentity) -> ColumnElement[bool]:
     return has_room if worker.vllm else and_(has_room, VLLM_DEVICES == 0)
 
 
+def can_run(worker: Worker, devices: int, vllm: int) -> bool:
+    return len(worker.devices) >= devices_taken(worker, devices, vllm) and (worker.vllm or not vllm)
+
+
 def pinned_spec(document: dict[str, Any], pins: dict[str, str]) -> JobSpec:
     """A stored spec, with the pinned versions in place of the names."""
     spec = parse_spec(document)

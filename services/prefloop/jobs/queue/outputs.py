@@ -2,6 +2,7 @@
 
 import mimetypes
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import Connection, delete, insert, select
@@ -12,8 +13,7 @@ from prefloop.jobs.db.tables import artifacts
 from prefloop.jobs.queue.queries import job_row
 from prefloop.jobs.store import Store
 from prefloop.spec.records import Artifact
-
-_CHUNK_BYTES = 2**16
+from prefloop.storage.tensors import Readable
 
 
 def record_artifact(connection: Connection, job_id: str, attempt: int, name: str, step: int) -> None:
@@ -26,10 +26,11 @@ def list_artifacts(store: Store, job_id: str, prefixes: Sequence[str] = ()) -> l
     return [artifact for artifact, _ in _artifacts(store, job_id, tuple(prefixes) or ("",))]
 
 
-def find_artifact(store: Store, job_id: str, name: str) -> tuple[Artifact, Path]:
+def read_artifact(store: Store, job_id: str, name: str) -> tuple[Artifact, bytes]:
     for artifact, path in _artifacts(store, job_id, (name,)):
         if artifact.name == name:
-            return artifact, path
+            with suppress(FileNotFoundError):
+                return artifact, store.storage.read(path)
     raise NotFound(f"{job_id} has no artifact {name[:100]!a}. See GET /v1/jobs/{job_id}/artifacts.")
 
 
@@ -39,33 +40,33 @@ def _artifacts(store: Store, job_id: str, prefixes: tuple[str, ...]) -> list[tup
         rows = connection.execute(select(artifacts).filter_by(job_id=job_id).order_by(artifacts.c.name)).all()
     wanted = [row for row in rows if row.name.startswith(prefixes)]  # PPO saves a table at every step
     paths = [(row, store.layout.attempt(job_id, row.attempt).artifacts / row.name) for row in wanted]
-    return [(_artifact(row, path), path) for row, path in paths if path.is_file()]
+    sizes = {folder: store.storage.sizes(folder) for folder in {path.parent for _, path in paths}}
+    return [
+        (_artifact(row, sizes[path.parent][path.name]), path) for row, path in paths if path.name in sizes[path.parent]
+    ]
 
 
-def _artifact(row: AnyRow, path: Path) -> Artifact:
-    media_type = mimetypes.guess_type(path)[0] or "application/octet-stream"
-    return Artifact.model_validate(row._asdict() | {"media_type": media_type, "size_bytes": path.stat().st_size})
+def _artifact(row: AnyRow, size_bytes: int) -> Artifact:
+    media_type = mimetypes.guess_type(row.name)[0] or "application/octet-stream"
+    return Artifact.model_validate(row._asdict() | {"media_type": media_type, "size_bytes": size_bytes})
 
 
 class JobLog:
-    """The trainer's output over all attempts, as it stood when this was made. Secrets were removed beforehand."""
+    """One node's output over all attempts, as it stood when this was made. Secrets were removed beforehand."""
 
-    def __init__(self, store: Store, job_id: str) -> None:
+    def __init__(self, store: Store, job_id: str, node: int = 0) -> None:
         with store.database.read() as connection:
             attempts = range(1, job_row(connection, job_id).attempt + 1)
-        self._parts = [
-            (f"--- attempt {attempt} ---\n".encode(), path, path.stat().st_size)
-            for attempt in attempts
-            if (path := store.layout.attempt(job_id, attempt).log).is_file()
-        ]
-        self.size = sum(len(heading) + size for heading, _, size in self._parts)
+        self._parts: list[tuple[bytes, Readable]] = []
+        for attempt in attempts:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                log = store.storage.open_log(store.layout.attempt(job_id, attempt).node_log(node))
+                self._parts.append((f"--- attempt {attempt} ---\n".encode(), log))
+        self.size = sum(len(heading) + log.size for heading, log in self._parts)
 
     def read_from(self, offset: int) -> Iterator[bytes]:
-        for heading, path, size in self._parts:
+        for heading, log in self._parts:
             yield heading[offset:]
             position = max(0, offset - len(heading))
-            offset = max(0, position - size)
-            with path.open("rb") as file:
-                file.seek(min(position, size))
-                while chunk := file.read(min(_CHUNK_BYTES, size - file.tell())):
-                    yield chunk
+            offset = max(0, position - log.size)
+            yield from log.content(min(position, log.size)).chunks()

@@ -1,38 +1,22 @@
-"""Reading jobs, and why a queued one waits."""
+"""Reading and counting jobs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from sqlalchemy import Connection, exists, func, or_, select
+from sqlalchemy import Connection, and_, func, or_, select
 
 from prefloop.errors import NotFound
 from prefloop.jobs.db.database import AnyRow, Now, fetch_page
 from prefloop.jobs.db.tables import datasets, jobs, model_versions, needs
-from prefloop.jobs.queue.needs import VLLM_DEVICES, devices_taken
+from prefloop.jobs.queue.needs import VLLM_DEVICES
+from prefloop.jobs.queue.placement import CLAIMABLE, EARLIER, NODES, UNMET
+from prefloop.jobs.queue.waiting import why_waiting
 from prefloop.jobs.store import Store
 from prefloop.jobs.workers import read_workers
 from prefloop.spec.kinds import KINDS, JobKind
-from prefloop.spec.records import Job, JobProgress, JobStatus, Page, Waiting, Worker
-
-_earlier = jobs.alias("earlier")
-_UNMET = (needs.c.kind == "job", needs.c.name == _earlier.c.id, _earlier.c.status != "succeeded")
-
-CLAIMABLE = (
-    jobs.c.status == "queued",
-    jobs.c.worker_id.is_(None),
-    or_(jobs.c.retry_at.is_(None), jobs.c.retry_at <= Now()),
-    ~exists().where(needs.c.job_id == jobs.c.id, *_UNMET),
-)
-QUEUE_ORDER = (jobs.c.priority.desc(), jobs.c.id)
-# Under codes that release 1's client knows, since it refuses any other.
-_PAUSING = Waiting(code="starting", message="Something that the job needs was down. It is tried again after a pause.")
-_NO_VLLM = Waiting(
-    code="no_worker",
-    message="No live worker has vLLM. Start one with PREFLOOP_VLLM_COMMAND, or submit the job with "
-    "`generation.engine: local`.",
-)
+from prefloop.spec.records import Job, JobProgress, JobStatus, Page, Waiting
 
 
 @dataclass(frozen=True)
@@ -42,6 +26,8 @@ class Counts:
     datasets: int
     model_versions: int
     oldest_queued_seconds: float
+    workers_wanted: dict[int, int]
+    """Those that running jobs hold and queued ones could start on, by the devices that each must have."""
 
 
 def get_job(store: Store, job_id: str) -> Job:
@@ -75,12 +61,17 @@ def count_all(store: Store) -> Counts:
         workers = Counter(str(worker.status) for worker in read_workers(store, connection))
         published = select(func.count()).where(model_versions.c.status == "published")
         waited = select(Now() - func.min(jobs.c.created_at)).where(jobs.c.status == "queued")
+        wanted = Counter(dict.fromkeys((1, 2, 4, 8), 0))
+        active = or_(jobs.c.status == "running", and_(*CLAIMABLE))
+        for devices, nodes in connection.execute(select(jobs.c.devices + VLLM_DEVICES, NODES).where(active)):
+            wanted[devices] += nodes
         return Counts(
             jobs=by_state,
             workers={status: workers[status] for status in ("idle", "busy", "stopping", "lost")},
             datasets=connection.scalar(select(func.count()).select_from(datasets)) or 0,
             model_versions=connection.scalar(published) or 0,
             oldest_queued_seconds=connection.scalar(waited) or 0.0,
+            workers_wanted=dict(wanted),
         )
 
 
@@ -98,9 +89,9 @@ def read_job(store: Store, connection: Connection, job_id: str) -> Job:
 
 def unmet_jobs(connection: Connection, job_ids: list[str]) -> dict[str, list[AnyRow]]:
     """For each job, the jobs in its `after` that have not succeeded."""
-    query = select(needs.c.job_id, _earlier.c.id, _earlier.c.status, _earlier.c.error).order_by(_earlier.c.id)
+    query = select(needs.c.job_id, EARLIER.c.id, EARLIER.c.status, EARLIER.c.error).order_by(EARLIER.c.id)
     unmet = defaultdict(list)
-    for row in connection.execute(query.where(needs.c.job_id.in_(job_ids), *_UNMET)):
+    for row in connection.execute(query.where(needs.c.job_id.in_(job_ids), *UNMET)):
         unmet[row.job_id].append(row)
     return unmet
 
@@ -108,40 +99,8 @@ def unmet_jobs(connection: Connection, job_ids: list[str]) -> dict[str, list[Any
 def _jobs(store: Store, connection: Connection, rows: Sequence[AnyRow]) -> list[Job]:
     waiting = {}
     if queued := [row for row in rows if row.status == "queued"]:
-        unmet = unmet_jobs(connection, [row.id for row in queued])
-        live = [worker for worker in read_workers(store, connection) if worker.status in ("idle", "busy")]
-        now = connection.scalar(select(Now())) or 0.0
-        engines = select(jobs.c.id, VLLM_DEVICES).where(jobs.c.id.in_([row.id for row in queued]))
-        vllm = defaultdict(int, [(job_id, devices) for job_id, devices in connection.execute(engines)])
-        waiting = {
-            row.id: _PAUSING if (row.retry_at or 0) > now else _waiting(row.devices, vllm[row.id], unmet[row.id], live)
-            for row in queued
-        }
+        waiting = why_waiting(store, connection, queued, unmet_jobs(connection, [row.id for row in queued]))
     return [_job(row, waiting.get(row.id)) for row in rows]
-
-
-def _waiting(devices: int, vllm: int, unmet: list[AnyRow], live: list[Worker]) -> Waiting:
-    if unmet:
-        return Waiting(code="after", message=f"Waiting for {', '.join(row.id for row in unmet)} to succeed.")
-    if not live:
-        return Waiting(code="no_worker", message="No worker is running. Start one with `prefloop worker`.")
-    if not (live := [worker for worker in live if worker.vllm or not vllm]):
-        return _NO_VLLM
-    able = [worker for worker in live if len(worker.devices) >= devices_taken(worker, devices, vllm)]
-    if not able:
-        largest = max(live, key=lambda worker: len(worker.devices))
-        needed = devices_taken(largest, devices, vllm)
-        share = f", {vllm} of them for vLLM (`generation.devices`)" if needed > devices else ""
-        return Waiting(
-            code="too_few_devices",
-            message=f"The job needs {needed} devices{share}, and the largest live worker{' with vLLM' * bool(vllm)} "
-            f"has {len(largest.devices)}. "
-            "Start a larger worker, or submit the job with "
-            + ("the local engine, or fewer devices." if vllm else "a lower `resources.devices`."),
-        )
-    if all(worker.status == "busy" for worker in able):
-        return Waiting(code="workers_busy", message="Every worker that could run the job is busy.")
-    return Waiting(code="starting", message="A worker is free, and is being woken.")
 
 
 def _job(row: AnyRow, waiting: Waiting | None) -> Job:

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 from prefloop.errors import Conflict, InvalidInput, SpecError
 from prefloop.jobs.db.database import AnyRow, Now, digest, new_id
 from prefloop.jobs.db.tables import datasets, jobs
-from prefloop.jobs.queue.checkpoints import checkpoint_rows, forget_after, remove_folders
+from prefloop.jobs.queue.checkpoints import checkpoint_rows, forget_after
 from prefloop.jobs.queue.endings import end_cancelled, fail_dependents
 from prefloop.jobs.queue.events import add_event
 from prefloop.jobs.queue.needs import refuse_if_needed, set_needs, version_statuses
@@ -71,18 +71,21 @@ def resume_job(
     max_steps: int | None = None,
     from_step: int | None = None,
     devices: int | None = None,
+    nodes: int | None = None,
     strategy: str | None = None,
 ) -> Job:
     """Queue a cancelled or failed job again, or train a succeeded one further. Its `result` stays until it has another.
 
-    `from_step` gives up the checkpoints after that step. `devices` and `strategy` replace those in `resources`.
+    `from_step` gives up the checkpoints after that step. `devices`, `nodes` and `strategy` go in `resources`.
     """
     given_up = []
     with store.database.write() as connection:
         row = job_row(connection, job_id, lock=True)
         _check_resumable(row, max_steps)
         document = row.spec if max_steps is None else row.spec | {"train": row.spec["train"] | {"max_steps": max_steps}}
-        resources = {name: value for name, value in (("devices", devices), ("strategy", strategy)) if value}
+        resources = {
+            name: value for name, value in (("devices", devices), ("nodes", nodes), ("strategy", strategy)) if value
+        }
         document = document | {"resources": document["resources"] | resources}
         spec = parse_spec(document)
         _check_still_there(connection, row, spec)
@@ -95,11 +98,12 @@ def resume_job(
             given_up = forget_after(store, connection, job_id, from_step)
             goal = f" from step {from_step}, without its later checkpoints{goal}"
         values = {"status": "queued", "spec": document, "retries": 0, "run_seconds": 0, "woken_at": Now(), **cleared}
-        connection.execute(update(jobs).filter_by(id=job_id).values(values | {"devices": spec.resources.devices}))
+        values |= {"devices": spec.resources.devices, "nodes": spec.resources.nodes}
+        connection.execute(update(jobs).filter_by(id=job_id).values(values))
         data = {"max_steps": max_steps, "from_step": from_step} | resources
         add_event(connection, job_id, "resumed", f"The job is queued again{goal}.", data=data)
         job = read_job(store, connection, job_id)
-    remove_folders(given_up)
+    store.storage.remove(*given_up)
     store.broker.wake(spec.resources.devices)
     return job
 
@@ -129,6 +133,7 @@ def _insert(connection: Connection, spec: JobSpec, key: str | None) -> str:
             spec=spec.model_dump(mode="json"),
             priority=spec.priority,
             devices=spec.resources.devices,
+            nodes=spec.resources.nodes,
             key_digest=None if key is None else digest(key),
             spec_digest=digest(_as_asked(spec).model_dump(mode="json")),
             woken_at=Now(),

@@ -19,6 +19,7 @@ _ENDED_BY = {
     "trainer_crashed": _MENDED,
     "trainer_stalled": _MENDED,
     "worker_lost": _MENDED,
+    "storage_waiting": ("storage_recovered", "started", *_ENDS),
     "vllm_restarted": _MENDED,
     "service_unavailable": ("model_loaded", *_MENDED),
     "out_of_memory": ("failed",),

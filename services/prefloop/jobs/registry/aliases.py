@@ -16,6 +16,7 @@ from prefloop.jobs.store import Store
 from prefloop.logs import redact
 from prefloop.spec.aliases import Alias, AliasMove, MoveCause
 from prefloop.storage.aliases import write_aliases
+from prefloop.storage.base import StorageError, StorageUnavailable
 
 
 def get_alias(store: Store, name: str, alias: str) -> Alias:
@@ -98,9 +99,10 @@ def write_alias_files(store: Store, connection: Connection) -> set[str]:
     """In a `Database.write` that moves none, so that no file is ahead of its record. Returns the names that failed."""
     names = set(connection.scalars(select(aliases.c.name).filter_by(is_written=False)))
     for name in sorted(names):
-        with suppress(OSError):
-            store.layout.model(name).stat()  # or the file might land on a bare mount point
-            write_aliases(store.layout, name, aliases_of(connection, name))
+        with suppress(OSError, StorageError, StorageUnavailable):
+            if not store.storage.has_any(store.layout.model(name)):  # the file might land on a bare mount point
+                continue
+            write_aliases(store.storage, name, aliases_of(connection, name))
             connection.execute(delete(aliases).filter_by(name=name, version=None))
             connection.execute(update(aliases).filter_by(name=name).values(is_written=True))
             names.remove(name)
@@ -113,10 +115,10 @@ def _announce(store: Store, name: str, alias: str) -> None:
         with store.database.write() as connection:
             unwritten = write_alias_files(store, connection)
         if name not in unwritten:
-            return
+            return store.await_readers()
     raise Conflict(
         f"The move of {name}@{alias} is recorded, but the reward server cannot be told yet. Do not repeat it: it takes "
-        "effect once the database is up, and the artifact folder under PREFLOOP_HOME can be written.",
+        "effect once the database is up, and the artifact folder or bucket can be written.",
         code="alias_not_served",
     )
 

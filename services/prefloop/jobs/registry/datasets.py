@@ -1,27 +1,43 @@
-"""Uploaded datasets. Their rows lie in the artifact folder, and their reports here."""
+"""Uploaded datasets. Their rows lie in the storage, and their reports here."""
 
-import shutil
+from contextlib import suppress
 
 from sqlalchemy import Connection, delete, insert, select
 
-from prefloop.errors import Conflict, NotFound
+from prefloop.errors import Conflict, NotFound, Unavailable
 from prefloop.jobs.db.database import AnyRow, Now, digest, fetch_page
 from prefloop.jobs.db.tables import datasets
 from prefloop.jobs.queue.needs import refuse_if_needed
 from prefloop.jobs.store import Store
 from prefloop.spec.records import Dataset, Page
 from prefloop.spec.report import DatasetReport
-from prefloop.storage.datasets import StoredDataset
+from prefloop.storage.datasets import StoredDataset, open_dataset
 
 
 def create_dataset(
     store: Store, dataset_id: str, name: str, report: DatasetReport, *, idempotency_key: str | None = None
 ) -> Dataset:
-    """Record a dataset whose folder, `store.layout.dataset(dataset_id)`, is complete.
+    """Store and record a dataset whose folder, `store.layout.dataset(dataset_id)`, is whole on this disk.
 
-    A key that was used before returns the dataset that it made then, and the new folder is removed.
+    A key that was used before returns the dataset that it made then. Unless it is recorded, the folder is removed.
     """
-    key = None if idempotency_key is None else digest(idempotency_key)
+    folder = store.layout.dataset(dataset_id)
+    try:
+        with store.storage.working_in(folder):
+            store.storage.commit(folder)
+            return _record(
+                store, dataset_id, name, report, None if idempotency_key is None else digest(idempotency_key)
+            )
+    finally:
+        # A commit whose answer was lost has still recorded it, so it stays while the database cannot say.
+        with suppress(Unavailable):
+            try:
+                get_dataset(store, dataset_id)
+            except NotFound:
+                store.storage.remove(folder)
+
+
+def _record(store: Store, dataset_id: str, name: str, report: DatasetReport, key: str | None) -> Dataset:
     with store.database.write() as connection:
         earlier = connection.execute(select(datasets).filter_by(key_digest=key)).first() if key else None
         if earlier is None:
@@ -29,9 +45,7 @@ def create_dataset(
                 id=dataset_id, name=name, report=report.model_dump(mode="json"), key_digest=key, created_at=Now()
             )
             return _dataset(connection.execute(new.returning(datasets)).one())
-    same = _rows_digest(store, earlier.id) == _rows_digest(store, dataset_id)
-    shutil.rmtree(store.layout.dataset(dataset_id), ignore_errors=True)
-    if not same:
+    if open_dataset(store.storage, earlier.id).digest != StoredDataset(store.layout.dataset(dataset_id)).digest:
         raise Conflict(
             f"This Idempotency-Key made {earlier.id}, from another file. Use a new key for a new upload.",
             param="Idempotency-Key",
@@ -75,7 +89,3 @@ def _row(connection: Connection, dataset_id: str) -> AnyRow:
 
 def _dataset(row: AnyRow) -> Dataset:
     return Dataset.model_validate(row.report | {"id": row.id, "name": row.name, "created_at": row.created_at})
-
-
-def _rows_digest(store: Store, dataset_id: str) -> str:
-    return StoredDataset(store.layout.dataset(dataset_id)).digest

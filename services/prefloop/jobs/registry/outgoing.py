@@ -10,7 +10,7 @@ from prefloop.spec.records import ModelVersion
 from prefloop.storage.manifest import FORMAT_VERSION, MANIFEST_FILE, Manifest
 from prefloop.storage.model_card import CARD_FILE, model_card
 from prefloop.storage.model_source import ModelSource
-from prefloop.storage.portable.files import ModelFiles, open_contents
+from prefloop.storage.portable.files import ModelFiles
 from prefloop.storage.portable.lora import Foundation, Lora, complete_adapter, location_of
 from prefloop.storage.portable.merging import merge_into
 from prefloop.storage.portable.padding import give_own_pad_token
@@ -23,8 +23,8 @@ def version_source(store: Store, version: ModelVersion) -> ModelSource:
         source = find_published(version.id, store.settings)
     except NotFound as error:
         raise NotFound(
-            f"{version.id} has just been deleted, or is not in this service's artifact folder. Check that all "
-            "services share PREFLOOP_HOME.",
+            f"{version.id} has just been deleted, or is not in this service's artifact folder or bucket. Check "
+            "that all services share PREFLOOP_HOME or PREFLOOP_STORAGE_URL.",
             code=error.code,
         ) from error
     assert source is not None
@@ -33,14 +33,14 @@ def version_source(store: Store, version: ModelVersion) -> ModelSource:
 
 def stored_files(source: ModelSource) -> dict[str, Content]:
     with unless_deleted(source):
-        return open_contents(source.folder)
+        return {name: file.content() for name, file in source.files.open().items()}
 
 
 def outgoing_files(source: ModelSource, settings: Settings) -> tuple[ModelFiles, Manifest]:
-    """What is stored is never changed. The result can be read to its end even if the version is deleted."""
+    """What is stored is never changed. From a folder, the result outlasts the deletion of the version."""
     assert source.manifest is not None
     with unless_deleted(source):
-        files = ModelFiles.open(source.folder)
+        files = ModelFiles.open(source.files)
         return files, _convert(files, source.manifest, source, settings)
 
 
@@ -50,7 +50,7 @@ def _convert(files: ModelFiles, manifest: Manifest, source: ModelSource, setting
         manifest = complete_adapter(files, manifest, _foundation(manifest, settings))
     if manifest.needs_published_base:  # which nobody else can fetch
         base = resolve_base(manifest.weights_base, settings)
-        manifest = merge_into(files, manifest, ModelFiles.open(base.folder)) or manifest
+        manifest = merge_into(files, manifest, ModelFiles.open(base.files)) or manifest
     if manifest.kind == "reward_model" and manifest.text_format.mode != "pair" and (is_old or files.changed):
         give_own_pad_token(files, load_tokenizer(source, settings))
     if files.changed:
@@ -71,5 +71,5 @@ def _foundation(manifest: Manifest, settings: Settings) -> Foundation:
         if base is None or base.manifest is None or base.manifest.weights == "full":
             location = location_of(base) if base else ref.name
             return Foundation(ref, location, tuple(stages), other_head=manifest.text_format.mode == "pair")
-        stages.insert(0, Lora.read(ModelFiles.open(base.folder)))
+        stages.insert(0, Lora.read(ModelFiles.open(base.files)))
         ref = base.manifest.weights_base

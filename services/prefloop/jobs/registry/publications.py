@@ -1,20 +1,17 @@
-"""From a checkpoint to a model version, exactly once: reserve the number, rename the folder, confirm.
+"""From a checkpoint to a model version, exactly once: reserve the number, commit the folder, confirm.
 
 Each of the three can be repeated, so whoever comes after a crash simply starts again.
 """
 
-import os
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from sqlalchemy import Connection, func, insert, select, update
 
 from prefloop.errors import Conflict, ModelError, NotFound
-from prefloop.files import staged_folder, write_file
 from prefloop.jobs.db.database import AnyRow, Now
 from prefloop.jobs.db.tables import model_versions
-from prefloop.jobs.queue.checkpoints import checkpoint_folder, checkpoint_rows
+from prefloop.jobs.queue.checkpoints import checkpoint_folder, checkpoint_manifest, checkpoint_rows
 from prefloop.jobs.queue.events import add_event
 from prefloop.jobs.queue.needs import pinned_spec
 from prefloop.jobs.queue.queries import job_row
@@ -22,8 +19,9 @@ from prefloop.jobs.registry.versions import version_id, version_records, version
 from prefloop.jobs.store import Store
 from prefloop.spec.jobs import JobSpec
 from prefloop.spec.records import Lineage, Publication
-from prefloop.storage.layout import checkpoint_model
-from prefloop.storage.manifest import Manifest, Provenance, read_manifest, write_manifest
+from prefloop.storage.base import DamagedFile
+from prefloop.storage.layout import CHECKPOINT_MODEL, checkpoint_model
+from prefloop.storage.manifest import MANIFEST_FILE, Manifest, Provenance
 from prefloop.storage.model_card import CARD_FILE, model_card
 from prefloop.storage.sources import find_published
 from prefloop.storage.tensors import read_tensors
@@ -33,8 +31,7 @@ from prefloop.storage.tensors import read_tensors
 class Reservation:
     name: str
     version: int
-    source: Path
-    destination: Path
+    checkpoint: Path
     manifest: Manifest
     is_new: bool
 
@@ -42,19 +39,12 @@ class Reservation:
     def id(self) -> str:
         return f"{self.name}@{self.version}"
 
-    def write(self) -> None:
+    def write(self, store: Store) -> None:
         """Copy the checkpoint's model folder, with a manifest and card of its own, unless the version exists."""
-        if self.destination.is_dir():
-            return
-        try:
-            with staged_folder(self.destination) as staging:
-                shutil.copytree(self.source, staging, copy_function=_link_or_copy, dirs_exist_ok=True)
-                # These replace the links rather than write through them, so the checkpoint keeps its own files.
-                write_manifest(staging, self.manifest)
-                write_file(staging / CARD_FILE, model_card(self.manifest).encode())
-        except OSError:
-            if not self.destination.is_dir():  # otherwise another attempt has written the very same version
-                raise
+        own = {MANIFEST_FILE: self.manifest.model_dump_json(indent=2), CARD_FILE: model_card(self.manifest)}
+        version = store.layout.model_version(self.name, self.version)
+        store.storage.copy(self.checkpoint, CHECKPOINT_MODEL, version, {name: own[name].encode() for name in own})
+        store.await_readers()
 
 
 def publish_checkpoint(store: Store, job_id: str, step: int | None = None, *, name: str | None = None) -> Publication:
@@ -65,7 +55,7 @@ def publish_checkpoint(store: Store, job_id: str, step: int | None = None, *, na
     with store.database.write() as connection:
         reservation = reserve_version(store, connection, job_row(connection, job_id, lock=True), step, name=name)
     try:
-        reservation.write()
+        reservation.write(store)
     except OSError as error:
         cause = error.strerror or "a file could not be copied"
         message = f"{reservation.id} could not be written ({cause}). Try again once that is fixed."
@@ -89,7 +79,7 @@ def reserve_version(
     """The version for this checkpoint under this name: the one that it already has, or the next number."""
     name = name or job.name
     checkpoint = _find_checkpoint(connection, job.id, step)
-    source = checkpoint_model(checkpoint_folder(store, checkpoint))
+    source = checkpoint_folder(store, checkpoint)
     manifest, spec = _publishable_manifest(store, source, checkpoint.step), pinned_spec(job.spec, job.pins or {})
     identity = {"name": name, "job_id": job.id, "attempt": checkpoint.attempt, "step": checkpoint.step}
     earlier = select(model_versions).filter_by(**identity).where(model_versions.c.status != "deleted")
@@ -109,8 +99,7 @@ def reserve_version(
         row = connection.execute(new.returning(model_versions)).one()
     provenance = Provenance.model_validate(row._asdict() | row.lineage | {"spec": spec.for_outsiders()})
     manifest = manifest.model_copy(update={"metrics": row.metrics, "provenance": provenance})
-    destination = store.layout.model_version(name, row.version)
-    return Reservation(name, row.version, source, destination, manifest, is_new=row.status == "reserved")
+    return Reservation(name, row.version, source, manifest, is_new=row.status == "reserved")
 
 
 def confirm_version(connection: Connection, name: str, version: int) -> None:
@@ -120,12 +109,14 @@ def confirm_version(connection: Connection, name: str, version: int) -> None:
         add_event(connection, row.job_id, "published", message, data={"model": version_id(row), "step": row.step})
 
 
-def confirm_written_versions(store: Store, connection: Connection) -> None:
-    """A version whose publisher died after the rename is already being served, so the database must list it."""
-    for row in connection.execute(select(model_versions).filter_by(status="reserved")).all():
-        # Not `Path.is_dir`, which raises on a folder that cannot be reached, and would stop all reconciling.
-        if os.path.isdir(store.layout.model_version(row.name, row.version)):  # noqa: PTH112
-            confirm_version(connection, row.name, row.version)
+def confirm_written_versions(store: Store) -> None:
+    """A version whose publisher died after committing it is already being served, so the database must list it."""
+    with store.database.read() as connection:
+        reserved = connection.execute(select(model_versions).filter_by(status="reserved")).all()
+    for row in reserved:
+        if store.storage.exists(store.layout.model_version(row.name, row.version)):
+            with store.database.write() as connection:
+                confirm_version(connection, row.name, row.version)
 
 
 def _find_checkpoint(connection: Connection, job_id: str, step: int | None) -> AnyRow:
@@ -146,13 +137,14 @@ def _find_checkpoint(connection: Connection, job_id: str, step: int | None) -> A
 
 def _publishable_manifest(store: Store, source: Path, step: int) -> Manifest:
     try:
-        manifest = read_manifest(source)
-        for weights in source.glob("*.safetensors"):
+        checkpoint = store.storage.find(source)
+        manifest = checkpoint_manifest(checkpoint)
+        for weights in checkpoint_model(source).glob("*.safetensors"):  # those in a bucket have their hashes
             read_tensors(weights)
     except OSError as error:
         message = f"The checkpoint of step {step} cannot be read ({error.strerror}). Try again once it can."
         raise Conflict(message, code="checkpoint_unreadable") from error
-    except (ValueError, ModelError) as error:
+    except (ValueError, ModelError, DamagedFile) as error:
         message = f"The checkpoint of step {step} is damaged. Publish another with `prefloop jobs publish --step`."
         raise Conflict(message, code="bad_checkpoint") from error
     if manifest.weights == "lora" and manifest.base.origin == "published":
@@ -162,7 +154,7 @@ def _publishable_manifest(store: Store, source: Path, step: int) -> Manifest:
 
 def _next_version(store: Store, connection: Connection, name: str) -> int:
     highest = connection.scalar(select(func.max(model_versions.c.version)).where(model_versions.c.name == name))
-    return max([highest or 0, *store.layout.model_versions(name)]) + 1
+    return max([highest or 0, *store.storage.model_versions(name)]) + 1
 
 
 def _lineage(job_id: str, step: int, spec: JobSpec, manifest: Manifest) -> Lineage:
@@ -179,10 +171,3 @@ def _lineage(job_id: str, step: int, spec: JobSpec, manifest: Manifest) -> Linea
         feedback=spec.data.snapshots(),
         reward_models=list(dict.fromkeys(rewards)),
     )
-
-
-def _link_or_copy(source: str, destination: str) -> None:
-    try:
-        os.link(source, destination)
-    except OSError:  # another file system, or one without hard links
-        shutil.copyfile(source, destination)

@@ -49,7 +49,7 @@ def get_model(store: Store, reference: str) -> Model:
 
 
 def get_version(store: Store, reference: str) -> ModelVersion:
-    """As `get_model`, but of a bare name the newest version. Its files are in `store.layout.model_version`."""
+    """As `get_model`, but of a bare name the newest version."""
     return get_model(store, reference).versions[0]
 
 
@@ -65,6 +65,7 @@ def delete_model(store: Store, reference: str) -> list[str]:
             _refuse_if_in_use(connection, version_rows(connection, version_id(row))[0], doomed)
             deleted = update(model_versions).filter_by(name=row.name, version=row.version)
             connection.execute(deleted.values(status="deleted", push_status=None))
+    store.await_readers()
     return doomed
 
 

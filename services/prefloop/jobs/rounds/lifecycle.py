@@ -17,7 +17,7 @@ from prefloop.jobs.store import Store
 from prefloop.spec.model import ModelKind
 from prefloop.spec.rounds import MAX_PROMPT_BYTES, Round, RoundRequest
 from prefloop.spec.rows import prompt_key
-from prefloop.storage.datasets import StoredDataset
+from prefloop.storage.datasets import StoredDataset, open_dataset
 
 _PROMPT_FIELDS = {"prompt", "tools", "chat_template_kwargs"}
 
@@ -117,7 +117,7 @@ def _version(connection: Connection, field: str, reference: str, kind: ModelKind
 
 def _dataset(store: Store, dataset_id: str) -> StoredDataset:
     try:
-        return StoredDataset(store.layout.dataset(get_dataset(store, dataset_id).id))
+        return open_dataset(store.storage, get_dataset(store, dataset_id).id)
     except NotFound as error:
         raise NotFound(f"prompts: {error.message}", param="prompts", code=error.code) from error
 

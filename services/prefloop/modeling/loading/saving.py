@@ -17,6 +17,7 @@ from transformers.modeling_utils import remove_tied_weights_from_state_dict
 from prefloop.modeling.forward.network import Network
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.forward.reward_model import RewardModel, head_parameters
+from prefloop.storage.folder import LocalFolder
 from prefloop.storage.manifest import Manifest
 from prefloop.storage.model_source import EMBEDDINGS_FILE, GENERATION_FILE, HEAD_FILE, INDEX_FILE
 from prefloop.storage.portable.files import ModelFiles
@@ -67,7 +68,7 @@ def save_model(network: Network, manifest: Manifest, folder: Path, weights: Mapp
         _save_adapter(network, weights, folder)
     network.renderer.tokenizer.save_pretrained(folder)
 
-    files = ModelFiles.open(folder)
+    files = ModelFiles.open(LocalFolder(folder))
     if network.adapter is not None:
         manifest = complete_adapter(files, manifest, network.foundation)
     if isinstance(network, RewardModel) and network.is_causal:

@@ -7,16 +7,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from prefloop.files import STAGING_PREFIX
+from prefloop.storage.base import StoredFolder
 from prefloop.storage.manifest import MANIFEST_FILE, Manifest
-from prefloop.storage.tensors import Content, OpenFile, Tensor, read_tensors, tensor_file
-
-
-def open_contents(folder: Path) -> dict[str, Content]:
-    """Every file is opened at once, so the folder may be deleted while they are read."""
-    paths = sorted(path for path in folder.rglob("*") if not path.is_dir() and not path.is_symlink())
-    contents = {path.relative_to(folder).as_posix(): OpenFile(path).content() for path in paths}
-    folder.stat()  # `rglob` passes over a folder that goes away under it
-    return contents
+from prefloop.storage.tensors import Content, Tensor, tensor_file, tensors_in
 
 
 @dataclass
@@ -27,9 +20,10 @@ class ModelFiles:
     changed: set[str] = field(default_factory=set)
 
     @classmethod
-    def open(cls, folder: Path) -> Self:
-        contents = open_contents(folder)
-        return cls(contents, {name: read_tensors(folder / name) for name in contents if name.endswith(".safetensors")})
+    def open(cls, folder: StoredFolder) -> Self:
+        files = folder.open()
+        tensors = {name: tensors_in(file) for name, file in files.items() if name.endswith(".safetensors")}
+        return cls({name: file.content() for name, file in files.items()}, tensors)
 
     def json(self, name: str) -> dict[str, Any]:
         return dict(json.loads(self.contents[name].read()))

@@ -1,29 +1,38 @@
 """Writing checkpoints, one at a time, while training goes on."""
 
-import shutil
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 from safetensors.torch import save_file
 from torch import Tensor
 
+from prefloop.errors import TrainingError
 from prefloop.files import staged_folder
 from prefloop.machine import host_memory_bytes
 from prefloop.modeling.forward.network import Network
-from prefloop.modeling.loading.saving import StoredWeights, save_model, weights_to_save
+from prefloop.modeling.loading.saving import save_model, weights_to_save
+from prefloop.storage.base import StoredFile
 from prefloop.storage.layout import checkpoint_model
 from prefloop.storage.manifest import Manifest
 from prefloop_worker.training.core.checkpoints import CheckpointRecord
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.devices import local
 from prefloop_worker.training.core.optimizer import Optimizer
-from prefloop_worker.training.core.state_files import STATE_FILE, STATE_FOLDER, SavedTensors, write_shards
+from prefloop_worker.training.core.state_files import STATE_FILE, STATE_FOLDER, write_shards
+from prefloop_worker.training.core.whole_weights import weights_on_main
 
 _SHARE_OF_FREE_MEMORY = 0.5
+
+Value = TypeVar("Value")
+
+
+class _FailedElsewhere(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,11 @@ class _Contents:
     def tensors(self) -> dict[int, Tensor]:
         """Each once: a trained weight is in the model and in the state, and a tied one has two names."""
         return {id(tensor): tensor for tensor in (*self.weights.values(), *self.state.values())}
+
+    def clear(self) -> None:
+        """So that a copy is gone before the upload, and before the next is made."""
+        self.weights.clear()
+        self.state.clear()
 
     def snapshot(self) -> "_Contents":
         """This rank's part in the host's memory, where later steps do not change it."""
@@ -65,9 +79,12 @@ class CheckpointWriter:
         manifest: Manifest,
         *,
         background: bool = False,
-        then: Callable[[], None] = lambda: None,
+        then: Callable[[], None] | None = None,
     ) -> None:
-        """`then` is called on the main rank once the checkpoint is whole and on the disk, by the thread that wrote."""
+        """`then` is called on the main rank once the checkpoint is stored, by the thread that wrote it.
+
+        Without that it is a trial, which stays on the disk.
+        """
         self.wait()
         if not self._devices.sharded and not self._devices.is_main:
             self._in_flight = self._thread.submit(self._meet)
@@ -95,7 +112,9 @@ class CheckpointWriter:
 
     def _host_can_hold(self, contents: _Contents) -> bool:
         own = sum(local(tensor).nbytes for tensor in contents.tensors().values()), psutil.Process().memory_info().rss
-        needed, resident = map(sum, zip(*(self._devices.gather(own) if self._devices.sharded else [own]), strict=True))
+        needed, resident = map(
+            sum, zip(*(self._devices.on_this_node(own) if self._devices.sharded else [own]), strict=True)
+        )
         free = min(psutil.virtual_memory().available, host_memory_bytes() - resident)
         if needed > _SHARE_OF_FREE_MEMORY * free:
             message = f"The host has too little memory for a copy of {needed / 1e9:,.1f} GB, so training waits for"
@@ -106,51 +125,76 @@ class CheckpointWriter:
         """A write ends on all ranks together: once any rank has failed, the supervisor ends them all."""
         self._devices.gather(None, self._group)
 
-    def _write(self, destination: Path, contents: _Contents, then: Callable[[], None]) -> None:
+    def _write(self, destination: Path, contents: _Contents, then: Callable[[], None] | None) -> None:
+        storage = self._context.storage
         try:
-            with ExitStack() as stack:
-                if self._devices.sharded:
-                    self._write_sharded(folder := self._shared_folder(destination, stack), contents)
-                else:
-                    folder = stack.enter_context(staged_folder(destination))
-                    save_model(self._network, contents.manifest, checkpoint_model(folder), contents.weights)
-                    state = {name: tensor.detach().contiguous() for name, tensor in contents.state.items()}
-                    save_file(state, folder / STATE_FILE)
-                if not self._devices.is_main:
-                    return
-                contents.record.write(folder)
-            then()
+            uploaded = {}
+            if self._devices.sharded:
+                uploaded = self._write_sharded(destination, contents, is_kept=then is not None)
+            else:
+                self._write_whole(destination, contents)
+            contents.clear()
+            if then and self._devices.is_main:
+                storage.commit(destination, uploaded, self._context.report.alive)
+                then()
+                storage.uncache(destination)
+        except _FailedElsewhere:
+            pass  # that rank says why, and the supervisor ends them all
         finally:
-            contents.weights.clear()  # so that this copy is gone before the next is made
-            contents.state.clear()
+            contents.clear()
             self._meet()
 
-    def _shared_folder(self, destination: Path, stack: ExitStack[bool | None]) -> Path:
-        """The main rank stages it. If it cannot, all raise its error."""
-        made: Path | OSError = destination
-        try:
-            if self._devices.is_main:
-                made = stack.enter_context(staged_folder(destination))
-        except OSError as error:
-            made = error
-        if isinstance(made := self._devices.gather(made, self._group)[0], OSError):
-            raise made
-        return made
+    def _write_whole(self, destination: Path, contents: _Contents) -> None:
+        with staged_folder(destination) as folder:
+            save_model(self._network, contents.manifest, checkpoint_model(folder), contents.weights)
+            state = {name: tensor.detach().contiguous() for name, tensor in contents.state.items()}
+            save_file(state, folder / STATE_FILE)
+            contents.record.write(folder)
 
-    def _write_sharded(self, folder: Path, contents: _Contents) -> None:
-        """The main rank makes the model folder from the ranks' files, so no weight passes between the ranks."""
-        keys = {id(tensor): key for key, tensor in contents.state.items()}
-        untrained = {id(tensor): name for name, tensor in contents.weights.items() if id(tensor) not in keys}
-        parts = {folder / STATE_FOLDER: contents.state}
-        if untrained:
-            parts[folder / "untrained"] = {name: contents.weights[name] for name in untrained.values()}
-        for path, tensors in parts.items():
-            write_shards({key: tensor.detach() for key, tensor in tensors.items()}, path, self._group)
-        if self._devices.is_main:
-            files = {key: saved for saved in map(SavedTensors, parts) for key in saved}
-            keys |= untrained
-            weights = StoredWeights(
-                {name: keys[id(each)] for name, each in contents.weights.items()}, lambda key: files[key][key]
+    def _write_sharded(self, destination: Path, contents: _Contents, *, is_kept: bool) -> dict[str, StoredFile]:
+        """Each rank writes and uploads its own part of the state. Returns what has been uploaded."""
+        context, is_main = self._context, self._devices.is_main
+        with ExitStack() as stack:
+            staged = self._together(lambda: stack.enter_context(staged_folder(destination)).name if is_main else "")
+            folder = destination.with_name(staged[0])
+            stack.callback(lambda: None if is_main else context.storage.uncache(folder))
+            state = {key: tensor.detach() for key, tensor in contents.state.items()}
+            own = {
+                f"{STATE_FOLDER}/{path.name}": path for path in write_shards(state, folder / STATE_FOLDER, self._group)
+            }
+            del state
+            self._together(lambda: self._write_model(folder, contents))
+            shards = [name for names in self._devices.gather([*own], self._group) for name in names]
+            contents.clear()
+            parts = self._together(
+                lambda: context.storage.upload(destination, own if is_kept else {}, context.report.alive)
             )
-            save_model(self._network, contents.manifest, checkpoint_model(folder), weights)
-            shutil.rmtree(folder / "untrained", ignore_errors=True)
+            self._together(lambda: self._seal(folder, contents.record, shards, stack) if is_main else None)
+        return {name: stored for part in parts for name, stored in part.items()}
+
+    def _write_model(self, folder: Path, contents: _Contents) -> None:
+        with weights_on_main(contents.weights, self._devices, self._group) as weights:
+            if self._devices.is_main:
+                save_model(self._network, contents.manifest, checkpoint_model(folder), weights)
+
+    def _seal(self, folder: Path, record: CheckpointRecord, shards: list[str], staging: ExitStack[bool | None]) -> None:
+        if not self._context.settings.has_bucket and not all((folder / name).exists() for name in shards):
+            raise TrainingError(
+                "The job's nodes do not see each other's files. Give every worker the same PREFLOOP_STORAGE_URL, or a "
+                "shared PREFLOOP_HOME, then resume the job.",
+                code="job_folder_missing",
+            )
+        record.write(folder, shards)
+        staging.close()
+
+    def _together(self, work: Callable[[], Value]) -> list[Value]:
+        """Each rank's result. If one fails, no other goes on."""
+        try:
+            result = work()
+        except BaseException:
+            self._devices.gather([], self._group)
+            raise
+        results = self._devices.gather([result], self._group)
+        if not all(results):
+            raise _FailedElsewhere
+        return [each[0] for each in results]

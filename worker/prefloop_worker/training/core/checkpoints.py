@@ -1,15 +1,17 @@
 """Checkpoints: a model folder ready to publish, and everything that an exact resume needs."""
 
-from contextlib import nullcontext
+from collections.abc import Iterable
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from prefloop.errors import TrainingError
+from prefloop.errors import PrefloopError, TrainingError
 from prefloop.files import read_record, write_record
-from prefloop.storage.layout import checkpoint_model
+from prefloop.storage.base import DamagedFile
+from prefloop.storage.layout import CHECKPOINT_MODEL, checkpoint_model
 from prefloop.storage.manifest import BaseRef
 from prefloop.storage.model_source import ADAPTER_CONFIG_FILE, ADAPTER_FILE, HEAD_FILE, INDEX_FILE, WEIGHTS_FILE
 from prefloop_worker.training.core.context import Context
@@ -56,10 +58,10 @@ class CheckpointRecord(BaseModel):
     files: list[str] = []
     """Those that hold or index tensors, within the checkpoint's folder."""
 
-    def write(self, folder: Path) -> None:
-        """Once all else is in `folder`."""
-        paths = sorted([*folder.rglob("*.safetensors"), *folder.rglob(INDEX_FILE)])
-        files = [path.relative_to(folder).as_posix() for path in paths]
+    def write(self, folder: Path, shards: Iterable[str] = ()) -> None:
+        """Once all else is in `folder`, but for the `shards` of other nodes."""
+        paths = [*folder.rglob("*.safetensors"), *folder.rglob(INDEX_FILE)]
+        files = sorted({*shards, *(path.relative_to(folder).as_posix() for path in paths)})
         write_record(folder / _RECORD_FILE, self.model_copy(update={"files": files}))
 
     @classmethod
@@ -102,20 +104,38 @@ def require_mounted(checkpoints: Path, devices: Devices) -> None:
 def choose_checkpoint(context: Context) -> tuple[Path, CheckpointRecord] | None:
     """The newest checkpoint that is not damaged, the same on all ranks. None only where the job has none at all."""
     task, devices, chosen = context.task, context.devices, None
+    if task.resume_from is None:
+        return None
+    folders = [context.storage.layout.root / each for each in (task.resume_from, *task.older_checkpoints)]
     with devices.failing_together():
-        if task.resume_from and devices.is_main:
-            chosen = _newest_sound(context, [task.resume_from, *task.older_checkpoints])
-    return devices.gather(chosen)[0]
+        if devices.is_main:
+            chosen = _newest_sound(context, folders)
+        else:
+            with suppress(OSError, PrefloopError):  # meanwhile, since the newest is nearly always the one
+                _fetch_state(context, folders[0])
+    chosen = devices.gather(chosen)[0]
+    assert chosen is not None
+    folder, record = folders[chosen[0]], chosen[1]
+    _fetch_state(context, folder)
+    return folder, record
 
 
-def _newest_sound(context: Context, folders: list[Path]) -> tuple[Path, CheckpointRecord]:
+def _fetch_state(context: Context, folder: Path) -> None:
+    """Of the model, only the tokenizer is looked at again."""
+    context.storage.find(folder).fetch(
+        lambda name: not name.startswith(f"{CHECKPOINT_MODEL}/") or name.endswith(".json")
+    )
+
+
+def _newest_sound(context: Context, folders: list[Path]) -> tuple[int, CheckpointRecord]:
     resume = f"`prefloop jobs resume {context.task.job_id} --from-step"
     damage: list[str] = []
     for place, folder in enumerate(folders):
         try:
+            context.storage.find(folder).fetch(pulse=context.report.alive)
             record = CheckpointRecord.read(folder)
-        except _Damaged as error:
-            damage.append(f"The checkpoint of step {_step(folder)} is damaged ({error}).")
+        except (_Damaged, DamagedFile) as error:
+            damage.append(f"The checkpoint of step {_step(folder)} is damaged ({str(error).partition('. ')[0]}).")
         except OSError as error:
             older = _step(folders[place + 1]) if folder != folders[-1] else "0"
             raise TrainingError(
@@ -127,7 +147,7 @@ def _newest_sound(context: Context, folders: list[Path]) -> tuple[Path, Checkpoi
             if damage:
                 message = f"{' '.join(damage)} The job goes on from the one of step {record.loop.step}."
                 context.report.warn("bad_checkpoint", message, step=record.loop.step)
-            return folder, record
+            return place, record
     raise TrainingError(
         f"{' '.join(damage)} The job has no other. Everything is kept: restore the files and resume the job, or "
         f"start it over with {resume} 0`.",

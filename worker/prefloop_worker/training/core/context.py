@@ -11,7 +11,7 @@ from prefloop.modeling.forward.network import Network
 from prefloop.modeling.limits import ENOUGH_TOKENS
 from prefloop.modeling.precision import is_out_of_memory, upload
 from prefloop.settings import Settings
-from prefloop.storage.layout import Layout
+from prefloop.storage.opening import open_storage
 from prefloop_worker.protocol import Link, Task
 from prefloop_worker.training.core.devices import Devices, Interrupted
 from prefloop_worker.training.core.reporter import Reporter
@@ -27,7 +27,8 @@ class Context:
         self.task = task
         self.settings = settings
         self.devices = devices
-        layout = Layout(settings.artifact_dir)
+        self.storage = open_storage(settings)
+        layout = self.storage.layout
         self.folder = layout.attempt(task.job_id, task.attempt)
         self.cache = layout.job_cache(task.job_id)
         self.report = Reporter(link, self.folder.artifacts, is_main=devices.is_main)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -16,8 +17,7 @@ from prefloop.rendering.screening import shared_prompts
 from prefloop.spec.data import HubDataset, TrainingData
 from prefloop.spec.kinds import dataset_kinds, unpairs
 from prefloop.spec.train import GenerationSpec
-from prefloop.storage.datasets import StoredDataset
-from prefloop.storage.layout import Layout
+from prefloop.storage.datasets import StoredDataset, open_dataset
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.mixed_rows import AnyRows, MixedRows
 from prefloop_worker.training.core.splits import Split
@@ -151,10 +151,9 @@ class DataSource:
     def _stored(self, field: str, source: str | HubDataset) -> StoredDataset:
         context = self.context
         if isinstance(source, str):
-            dataset = StoredDataset(Layout(context.settings.artifact_dir).dataset(source))
+            dataset = open_dataset(context.storage, source, context.report.alive)
         else:
-            folder = context.cache / f"hub-{field}"
-            dataset = StoredDataset(folder) if folder.exists() else ingest_hub(source, folder, context.settings)
+            dataset = self._made_once(f"hub-{field}", lambda folder: ingest_hub(source, folder, context.settings))
             report = dataset.report
             message = f"{field}: read {report.rows:,} rows from {source.hub}, and skipped {report.skipped:,}."
             context.report.info("data_read", message, field=field, report=report.model_dump(mode="json"))
@@ -165,9 +164,17 @@ class DataSource:
             )
         return self._as_labels(field, dataset) if unpairs(context.task.spec, dataset.kind) else dataset
 
+    def _made_once(self, name: str, make: Callable[[Path], StoredDataset]) -> StoredDataset:
+        """Other nodes and later attempts read these very rows, whatever becomes of their source."""
+        storage, folder, pulse = self.context.storage, self.context.cache / name, self.context.report.alive
+        if not storage.exists(folder):
+            storage.uncache(folder)
+            make(folder)
+            storage.commit(folder, pulse=pulse)
+        return open_dataset(storage, folder, pulse)
+
     def _as_labels(self, field: str, pairs: StoredDataset) -> StoredDataset:
-        folder, report = self.context.cache / f"converted-{field}", self.context.report
-        labels = StoredDataset(folder) if folder.exists() else unpair(pairs, folder)
+        labels, report = self._made_once(f"converted-{field}", partial(unpair, pairs)), self.context.report
         counts = labels.report.unpairing
         assert counts is not None
         say = report.warn if counts.mixed_dropped else report.info

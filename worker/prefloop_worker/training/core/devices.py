@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from importlib.metadata import version
 from typing import Any, TypeVar
 
 import torch
@@ -24,6 +25,7 @@ Value = TypeVar("Value")
 
 # Ranks wait for each other through downloads and reward-server outages. The supervisor is the one to notice a hang.
 _PATIENCE = timedelta(hours=24)
+_LIBRARIES = ("torch", "transformers", "peft")
 
 
 class Interrupted(Exception):
@@ -37,8 +39,16 @@ class Devices:
         if int(os.environ.get("WORLD_SIZE", "1")) > 1:
             state = PartialState(cpu=self.device.type == "cpu", timeout=_PATIENCE)
             self.count, self.rank = state.num_processes, state.process_index
+        self.ranks_per_node = int(os.environ.get("LOCAL_WORLD_SIZE", self.count)) if self.count > 1 else 1
+        self.nodes = self.count // self.ranks_per_node
         self.sharded = strategy == "fsdp" and self.count > 1
         self._hosts = self.host_group()
+        if self.nodes > 1 and (node := self.differing_node([version(name).partition("+")[0] for name in _LIBRARIES])):
+            raise TrainingError(
+                f"Node {node} has other versions of {', '.join(_LIBRARIES)} than node 0. Install the same on every "
+                "worker, then resume the job.",
+                code="nodes_differ",
+            )
 
     @property
     def is_main(self) -> bool:
@@ -55,6 +65,15 @@ class Devices:
         values: list[Any] = [None] * self.count
         dist.all_gather_object(values, value, group or self._hosts)
         return values
+
+    def on_this_node(self, value: Value) -> list[Value]:
+        """The values of this node's ranks. All ranks call this."""
+        return self.gather(value)[self.rank - self.rank % self.ranks_per_node :][: self.ranks_per_node]
+
+    def differing_node(self, value: object) -> int | None:
+        """The first whose value is not node 0's. All ranks call this."""
+        first, *others = self.gather(value)[:: self.ranks_per_node]
+        return next((node for node, other in enumerate(others, 1) if other != first), None)
 
     def sum(self, tensor: Tensor) -> Tensor:
         if self.count > 1:

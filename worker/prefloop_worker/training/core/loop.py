@@ -16,6 +16,7 @@ from prefloop.errors import PrefloopError, TrainingError, Unavailable
 from prefloop.files import STAGING_PREFIX
 from prefloop.modeling.precision import is_out_of_memory
 from prefloop.spec.train import TrainSpec
+from prefloop.storage.base import StorageUnavailable
 from prefloop.storage.layout import checkpoint_model
 from prefloop_worker.protocol import CheckpointSaved, Event, Finished, Progress, Restored, Stopped
 from prefloop_worker.training.core.adam_8bit import require_library
@@ -44,7 +45,7 @@ class Loop:
         self.context = objective.context
         self.spec: TrainSpec = objective.spec.train
         self.state = LoopState()
-        self._checkpoints = self.context.folder.checkpoint(0).parent
+        self._checkpoints = self.context.folder.checkpoints
         self._saved_step = 0
         self._evaluation_seconds = 0.0
 
@@ -77,6 +78,8 @@ class Loop:
         except Interrupted:
             self._save(hurried=True)
             return Stopped()
+        except StorageUnavailable:
+            raise  # it has been waited for, and no checkpoint can be kept without it
         except Unavailable:
             self._save(hurried=True)
             self._writer.wait()
@@ -102,6 +105,8 @@ class Loop:
         self.eval_every = self.spec.eval_every or max(math.ceil(self.total_steps / 4), 10)
         if folder and checkpoint:
             restore_optimizer(folder, objective.optimizer)
+            context.devices.gather(None)
+            context.storage.uncache(folder)
             self.state, self._saved_step = checkpoint.loop, checkpoint.loop.step
             context.report.send(Restored(step=self.state.step))
             context.report.info("restored", f"Restored the checkpoint of step {self.state.step}.", step=self.state.step)
@@ -212,7 +217,7 @@ class Loop:
             self._saved_step, self._saved_at = step, time.monotonic()
 
     def _write(
-        self, folder: Path, *, hurried: bool, background: bool = False, then: Callable[[], None] = lambda: None
+        self, folder: Path, *, hurried: bool, background: bool = False, then: Callable[[], None] | None = None
     ) -> None:
         context, objective, state = self.context, self.objective, self.state
         objective.optimizer.discard_gradients()

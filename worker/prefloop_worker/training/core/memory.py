@@ -16,8 +16,7 @@ from prefloop.rendering.loading import load_renderer
 from prefloop.spec.estimate import ESTIMATED, PEAK, PEAK_RESIDENT, Estimate, memory_sentence
 from prefloop.spec.jobs import TrainingJob
 from prefloop.spec.records import Device
-from prefloop.storage.datasets import StoredDataset
-from prefloop.storage.layout import Layout
+from prefloop.storage.datasets import open_dataset
 from prefloop.storage.model_source import ModelSource
 from prefloop.storage.sources import resolve_model
 from prefloop_worker.training.core.context import Context
@@ -63,9 +62,8 @@ def estimate_afterwards(context: Context) -> Estimate | None:
     spec, settings, model = context.task.spec, context.settings, context.task.spec.model
 
     def job() -> Job:
-        layout = Layout(settings.artifact_dir)
         datasets = {
-            field: StoredDataset(layout.dataset(each) if isinstance(each, str) else context.cache / f"hub-{field}")
+            field: open_dataset(context.storage, each if isinstance(each, str) else context.cache / f"hub-{field}")
             for field, each in spec.datasets()
         }
         source = resolve_model(model.base, settings, revision=model.revision, trust_remote_code=model.trust_remote_code)

@@ -27,6 +27,7 @@ from prefloop.storage.manifest import BaseRef, Manifest
 from prefloop.storage.model_source import TOKENIZER_MARKS, ModelSource
 from prefloop.storage.sources import resolve_base, resolve_model
 from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.pins import require_same_model
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def find_starting_model(
             source, settings, spec.model, max_length=spec.data.max_length, borrowed=borrowed, finished=finished
         )
         check_start(spec, source, renderer, settings)
+    require_same_model(context, "model.base", source, renderer)
     commit = f" at commit {source.ref.revision[:12]}" if source.ref.revision else ""
     context.report.info(
         "model_resolved",

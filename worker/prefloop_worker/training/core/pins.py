@@ -15,6 +15,7 @@ from prefloop.spec.jobs import PolicyJob, TrainingJob
 from prefloop.storage.manifest import BaseRef
 from prefloop.storage.model_source import ModelSource
 from prefloop.storage.sources import model_stack
+from prefloop_worker.training.core.context import Context
 
 _PROBE = " Don't  split\tthis:\n\n1234.5 ÉCOLE école ﬁn 日本語 👍 "
 _PROBE_TOKENS = 2000
@@ -63,6 +64,10 @@ def base_digest(spec: TrainingJob, source: ModelSource, settings: Settings) -> s
     """A folder has no commit, so its weights are sampled. None where a checkpoint holds all that is used."""
     if not (spec.model.lora or spec.model.train_last_layers or isinstance(spec, PolicyJob)):
         return None
+    return weights_digest(source, settings)
+
+
+def weights_digest(source: ModelSource, settings: Settings) -> str:
     digest = hashlib.sha256()
     for level in model_stack(source, settings):
         for path in sorted(level.folder.iterdir()) if level.ref.origin == "folder" else ():
@@ -72,6 +77,20 @@ def base_digest(spec: TrainingJob, source: ModelSource, settings: Settings) -> s
                     for at in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
                         digest.update(os.pread(file.fileno(), _SAMPLE_BYTES, at))
     return digest.hexdigest()
+
+
+def require_same_model(context: Context, field: str, source: ModelSource, renderer: Renderer | None = None) -> None:
+    """Each node reads a folder or the hub by itself, and nothing else would show that they found different files."""
+    if context.devices.nodes == 1:
+        return
+    own = source.name, source.ref.revision, weights_digest(source, context.settings), renderer and renderer.fingerprint
+    if node := context.devices.differing_node(own):
+        raise ModelError(
+            f"{field}: Node {node} has other weights or another tokenizer for {source.name} than node 0. Give every "
+            "worker the same files, then resume the job.",
+            param=field,
+            code="nodes_differ",
+        )
 
 
 def check_base(now: str | None, pinned: str | None) -> None:

@@ -24,6 +24,8 @@ def check_room(context: Context, size_bytes: int, *, saves: int, keep: int, keep
         return
     present = len(task.older_checkpoints) + (task.resume_from is not None)
     least, most = (min(saves, max(kept + 1 - present, 1)) for kept in (keep, keep + keeps_best))
+    if context.settings.has_bucket:  # each leaves this disk once it is uploaded
+        least = most = 1
 
     def shortage(count: int) -> str:
         return (

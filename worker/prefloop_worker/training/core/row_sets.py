@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from prefloop.files import read_record, write_record
+from prefloop.files import parse_record
 from prefloop.rendering.renderer import Renderer, generation_prompt_limit
 from prefloop.spec.train import GenerationSpec
-from prefloop.storage.datasets import StoredDataset
+from prefloop.storage.datasets import open_dataset
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.mixed_rows import MixedRows
 from prefloop_worker.training.core.splits import Split
@@ -45,7 +45,7 @@ class RowSet(BaseModel):
         with context.devices.main_first():
             parts = {
                 field: tokenize_dataset(
-                    StoredDataset(context.settings.artifact_dir / source.folder),
+                    open_dataset(context.storage, context.settings.artifact_dir / source.folder),
                     renderer,
                     context.cache,
                     long_rows="truncate",
@@ -67,11 +67,12 @@ class _HeldOut(BaseModel):
 
 
 def save_held_out(context: Context, splits: list[Split]) -> None:
-    write_record(context.cache / _HELD_OUT_FILE, _HeldOut(sets=[RowSet.of(context, split) for split in splits]))
+    record = _HeldOut(sets=[RowSet.of(context, split) for split in splits]).model_dump_json(indent=2)
+    context.storage.write(context.cache / _HELD_OUT_FILE, record.encode(), attempt=context.task.attempt)
 
 
 def read_held_out(context: Context) -> list[RowSet]:
-    return read_record(context.cache / _HELD_OUT_FILE, _HeldOut).sets
+    return parse_record(context.storage.read(context.cache / _HELD_OUT_FILE), _HELD_OUT_FILE, _HeldOut).sets
 
 
 def in_common(one: Split, other: Split) -> tuple[Split, Split]:

@@ -26,6 +26,10 @@ _FILE_BYTES = 1 << 31  # a file's tensors are all in the host's memory while it 
 class _ShardWriter(dcp.HuggingFaceStorageWriter):
     """The same files as torch's, which builds each in memory first, and holds Python's lock meanwhile."""
 
+    def __init__(self, folder: Path) -> None:
+        super().__init__(str(folder), save_distributed=True)
+        self.written: list[Path] = []
+
     def write_data(self, plan: dcp.SavePlan, planner: Any) -> torch.futures.Future[Any]:
         files: dict[int, list[Any]] = defaultdict(list)
         total_bytes = 0
@@ -39,17 +43,20 @@ class _ShardWriter(dcp.HuggingFaceStorageWriter):
             save_file(tensors, path, {CUSTOM_METADATA_KEY: json.dumps(offsets), "format": "pt"})
             with path.open("rb") as file:
                 os.fsync(file.fileno())
+            self.written.append(path)
         done: torch.futures.Future[Any] = torch.futures.Future()
         done.set_result([])
         return done
 
 
-def write_shards(tensors: dict[str, Tensor], folder: Path, group: Any) -> None:
-    """All ranks call this. It returns once every rank's files are on the disk, or raises on all."""
+def write_shards(tensors: dict[str, Tensor], folder: Path, group: Any) -> list[Path]:
+    """All ranks call this. It returns this rank's files once every rank's are on its disk, or raises on all."""
+    writer = _ShardWriter(folder)
     try:
-        dcp.save(tensors, storage_writer=_ShardWriter(str(folder), save_distributed=True), process_group=group)
+        dcp.save(tensors, storage_writer=writer, process_group=group)
     except dcp.CheckpointException as failure:
         raise next(error for error, _ in failure.failures.values()) from failure
+    return writer.written
 
 
 class SavedTensors(Mapping[str, Tensor]):

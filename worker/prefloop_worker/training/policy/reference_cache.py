@@ -3,22 +3,19 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from prefloop.files import write_file
 from prefloop.modeling.forward.micro_batches import Rows
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.limits import ROWS_IN_MEMORY
 from prefloop.modeling.precision import dtype_name, upload
 from prefloop.rendering.tokens import Tokens
-from prefloop.storage.sources import weights_source
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.devices import Devices
+from prefloop_worker.training.core.pins import weights_digest
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.policy.objective import PolicyObjective
 
@@ -36,7 +33,7 @@ class ComparedRows:
         """`choices` is whatever else decides a row's texts."""
         context, key = objective.context, _reference_key(objective, split, choices)
         self.split = split
-        self.cache = ReferenceCache(context.cache, key, len(split.rows), context.devices)
+        self.cache = ReferenceCache(context, key, len(split.rows))
         self._context = context
         self._policy = objective.network
         self._reference = objective.reference
@@ -89,14 +86,11 @@ def _summed_log_probs(context: Context, network: Policy, rows: Rows) -> Tensor:
 
 def _reference_key(objective: PolicyObjective[Any], split: Split, choices: bytes) -> str:
     """Changes with the rows, the split, the vocabulary, template, limits, starting weights and precision."""
-    weights = weights_source(objective.start.source, objective.context.settings)
-    # A folder has no revision, so its files' sizes and times stand in for one.
-    files = [] if weights.ref.origin == "hub" else sorted(weights.folder.glob("*.safetensors"))
     parts = [
         FORMAT_VERSION,
         split.rows.key,
         objective.start.source.ref.model_dump(),
-        [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files],
+        weights_digest(objective.start.source, objective.context.settings),
         dtype_name(objective.network.dtype),
         objective.spec.model.quantization,
         hashlib.sha256(split.indices.tobytes() + choices).hexdigest(),
@@ -111,9 +105,8 @@ class ReferenceCache:
     micro-batches, and agrees with it to the last bit.
     """
 
-    def __init__(self, folder: Path, key: str, rows: int, devices: Devices) -> None:
-        self._path = folder / f"reference-{key}.bin"
-        self._devices = devices
+    def __init__(self, context: Context, key: str, rows: int) -> None:
+        self._context, self._path, devices = context, context.cache / f"reference-{key}.bin", context.devices
         # Read by one rank, since all must agree on what is left to compute.
         self._saved = devices.gather(self._read() if devices.is_main else b"")[0]
         self.values = np.full((rows, 2), np.nan, _DTYPE)
@@ -123,11 +116,11 @@ class ReferenceCache:
     def _read(self) -> bytes:
         """Any other error ends the attempt, or the next save would overwrite a file that may be sound."""
         try:
-            return self._path.read_bytes()
+            return self._context.storage.read(self._path)
         except FileNotFoundError:
             return b""
 
     def save(self) -> None:
-        if self._devices.is_main and (content := self.values.tobytes()) != self._saved:
-            write_file(self._path, content)
+        if self._context.devices.is_main and (content := self.values.tobytes()) != self._saved:
+            self._context.storage.write(self._path, content, attempt=self._context.task.attempt)
             self._saved = content

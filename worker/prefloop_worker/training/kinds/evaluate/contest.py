@@ -19,6 +19,7 @@ from prefloop.storage.model_source import ModelSource
 from prefloop.storage.sources import resolve_model, weights_source
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.models import load_finished
+from prefloop_worker.training.core.pins import require_same_model
 from prefloop_worker.training.core.row_sets import RowSet, in_common
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.core.tokenized import Facts
@@ -42,9 +43,9 @@ class Contestant:
             source = resolve_model(name, context.settings)
             window = read_window(load_config(weights_source(source, context.settings)))
             max_length = max_length and min(max_length, window or max_length)
-            return cls(
-                source, load_renderer(source, context.settings, spec, max_length=max_length, finished=True), spec
-            )
+            renderer = load_renderer(source, context.settings, spec, max_length=max_length, finished=True)
+        require_same_model(context, "baseline", source, renderer)
+        return cls(source, renderer, spec)
 
     def load(self, context: Context, load: Callable[..., NetworkType]) -> NetworkType:
         """Only one is in memory at a time, if the caller has let go of the other."""

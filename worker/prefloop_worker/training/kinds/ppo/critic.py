@@ -20,6 +20,7 @@ from prefloop.storage.model_source import ModelSource
 from prefloop.storage.sources import resolve_base, resolve_model
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.models import StartingModel, load_network
+from prefloop_worker.training.core.pins import require_same_model
 
 
 class ValueHead(nn.Module):
@@ -89,4 +90,5 @@ def find_critic(context: Context, job: PpoJob, renderer: Renderer, pinned: BaseR
             check_critic(source.name, load_renderer(source, context.settings), renderer)
     except (InvalidInput, NotFound) as error:
         raise ModelError(f"ppo.critic: {error.message}", param="ppo.critic", code=error.code) from error
+    require_same_model(context, "ppo.critic", source)
     return source

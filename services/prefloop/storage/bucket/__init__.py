@@ -1,0 +1,1 @@
+"""Storage in an S3 bucket, with a cache on each machine."""
