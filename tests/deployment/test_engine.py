@@ -120,8 +120,8 @@ def test_no_service_is_root_or_has_a_capability_and_the_api_has_no_torch(project
 def test_a_killed_worker_is_restarted_and_finishes_its_job(project, killed_job):
     assert (killed_job["status"], killed_job["attempt"], killed_job["progress"]["step"]) == ("succeeded", 2, STEPS)
     assert {"worker_lost", "resumed_from_checkpoint"} <= set(event_codes(project, killed_job["id"]))
-    assert [version["id"] for version in project.call("get_model", "reward_model")["versions"]] == ["reward_model@1"]
-    good, bad = project.call("score", "reward_model", REPLIES)["scores"]
+    assert [version["id"] for version in project.call("get_model", "reward-model")["versions"]] == ["reward-model@1"]
+    good, bad = project.call("score", "reward-model", REPLIES)["scores"]
     assert good > bad
 
 
