@@ -161,6 +161,11 @@ class S3(_Server):
 
     bucket, key_id, secret = "prefloop", "test-key-id", "test-bucket-secret"
 
+    def __init__(self, host="127.0.0.1", awaits_writes=True):
+        """It may take one write at once, and then none until it is 15 seconds old."""
+        super().__init__(host)
+        self._trial_writes = 2 if awaits_writes else 0
+
     @property
     def variables(self):
         """What a client needs, besides a URL from `new_url`."""
@@ -196,7 +201,8 @@ class S3(_Server):
                 client_options={"allow_http": True},
                 retry_config={"max_retries": 0},
             )
-            for _ in range(2):  # it may take one write at once, and then none until it is 15 seconds old
+            store.list_with_delimiter()
+            for _ in range(self._trial_writes):
                 store.put("ready", b"yes")
         except (httpx.TransportError, BaseError, FileNotFoundError):
             return False
