@@ -21,10 +21,14 @@ _DOT_ENV = f"API_PORT=0\nREWARD_PORT=0\nPREFLOOP_MODEL_DIRS={MODELS}\nHF_HUB_OFF
 _DOT_ENV += "PREFLOOP_LEASE_SECONDS=15\n"
 # What finds the engine, and what a build needs. A COMPOSE_FILE or a token of the caller's stays out.
 _PASSED_ON = ("PATH", "HOME", "DOCKER_", "BUILDX_", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR", "CPU_TORCH_INDEX_URL")
+# The key is given outright, since by itself the client sends that of the keys file only to loopback.
 _CALL = """
-import json, sys, pydantic_core, prefloop.client
+import json, sys, pydantic_core
+from prefloop.client import Client
+from prefloop.settings import Settings
 method, arguments = json.load(sys.stdin)
-sys.stdout.buffer.write(pydantic_core.to_json(getattr(prefloop.client.Client(), method)(*arguments)))
+answer = getattr(Client(api_key=Settings().api_key_text), method)(*arguments)
+sys.stdout.buffer.write(pydantic_core.to_json(answer))
 """
 
 
