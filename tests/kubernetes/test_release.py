@@ -91,7 +91,7 @@ def node(starting, cluster, postgres, base, tmp_path_factory):
     addresses = {"DATABASE_URL": postgres.url(), "BROKER_URL": starting[Redis].result().url}
     made = cluster.run("bash", "-euc", documented("Secrets", "sh"), variables=addresses | bucket.variables)
     assert made.returncode == 0, made.stderr
-    one_core = {"resources": {"requests": {"cpu": 1}, "limits": {"memory": "4Gi"}}}
+    one_core = {"resources": {"limits": {"cpu": 1}, "requests": {"cpu": 1}}}
     values = {
         "storage": {"url": bucket.new_url(), "endpoint": bucket.variables["AWS_ENDPOINT_URL"]},
         "env": {"PREFLOOP_MODEL_DIRS": str(base), "HF_HUB_OFFLINE": 1},

@@ -10,7 +10,7 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import httpx
@@ -22,6 +22,10 @@ from tests.support.servers import NO_COMPILER, find_program, free_port, wait_unt
 ADDRESS = "127.0.0.1"
 
 
+class _NotYet(Exception):
+    """Helm is still making what a pod needs."""
+
+
 class Pod:
     def __init__(self, manifest, node):
         self.name, self.labels = manifest["metadata"]["name"], manifest["metadata"]["labels"]
@@ -30,7 +34,7 @@ class Pod:
         self.ready = self.stopping = self.gone = False
         self.mounts = {mount["mountPath"]: self.folder / mount["name"] for mount in self.container["volumeMounts"]}
         for folder in self.mounts.values():
-            folder.mkdir(parents=True)
+            folder.mkdir(parents=True, exist_ok=True)
         self.variables = self._variables()
         swaps = {"0.0.0.0": ADDRESS}
         swaps |= {str(port["containerPort"]): str(node.port(port)) for port in self.container.get("ports", [])}
@@ -102,7 +106,8 @@ class Node(ExitStack):
         def met():
             for manifest in self.cluster.list(self.namespace, "pods"):
                 if "nvidia.com/gpu" not in manifest["spec"]["containers"][0]["resources"]["limits"]:
-                    self._tend(manifest)
+                    with suppress(_NotYet):
+                        self._tend(manifest)
             return condition()
 
         return wait_until(met, what=what)
@@ -130,15 +135,18 @@ class Node(ExitStack):
         templates = [
             each["spec"]["template"] for each in self.cluster.list(self.namespace, "deployments", "apis/apps/v1")
         ]
-        [pod] = [each["spec"] for each in templates if selects(service["selector"], each["metadata"]["labels"])]
+        selected = [each["spec"] for each in templates if selects(service["selector"], each["metadata"]["labels"])]
+        if not selected:
+            raise _NotYet(f"{url} selects no pod.")
+        [pod] = selected
         return f"http://{ADDRESS}:{self.named_port(pod['containers'][0], target)}{match[3] or ''}"
 
     def _tend(self, manifest):
         name = manifest["metadata"]["name"]
         if name not in self.pods:
-            self._call("POST", f"pods/{name}/binding", json={"metadata": {"name": name}, "target": {"name": "node"}})
             self.pods[name] = Pod(manifest, self)
             self.callback(_kill_family, self.pods[name].process)
+            self._call("POST", f"pods/{name}/binding", json={"metadata": {"name": name}, "target": {"name": "node"}})
         pod = self.pods[name]
         if pod.gone:
             return
