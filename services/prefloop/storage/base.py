@@ -151,7 +151,7 @@ class Storage(ABC):
 
     @abstractmethod
     def working_in(self, folder: Path) -> AbstractContextManager[object]:
-        """Nothing under `folder` leaves the cache meanwhile."""
+        """Nothing under `folder` leaves the cache meanwhile. It need not have been written yet."""
 
     @abstractmethod
     def uncache(self, folder: Path) -> None:

@@ -24,6 +24,8 @@ from prefloop.storage.base import (
 from prefloop.storage.layout import Layout
 from prefloop.storage.tensors import OpenFile, Readable
 
+_SET_ASIDE_PREFIX = "bad-"
+
 
 @dataclass(frozen=True)
 class LocalFolder(StoredFolder):
@@ -81,10 +83,10 @@ class FolderStorage(Storage):
         return os.path.isdir(folder)  # noqa: PTH112 - pathlib raises for a folder that cannot be reached
 
     def committed(self, parent: Path) -> list[str]:
-        return self.subfolders(parent)
+        return [name for name in self.subfolders(parent) if not name.startswith(_SET_ASIDE_PREFIX)]
 
     def subfolders(self, parent: Path) -> list[str]:
-        return [path.name for path in parent.glob("[!.]*")]
+        return [path.name for path in parent.glob("[!.]*") if not path.is_file()]
 
     def has_any(self, folder: Path) -> bool:
         try:
@@ -123,7 +125,7 @@ class FolderStorage(Storage):
             ) from error
 
     def set_aside(self, folder: Path) -> None:
-        folder.rename(folder.with_name(f"bad-{folder.name}"))
+        folder.rename(folder.with_name(f"{_SET_ASIDE_PREFIX}{folder.name}"))
 
     def read(self, path: Path) -> bytes:
         return path.read_bytes()
@@ -158,10 +160,19 @@ def files_in(folder: Path) -> dict[str, Path]:
     return {path.relative_to(folder).as_posix(): path for path in paths}
 
 
+def stats_under(folder: Path) -> Iterator[os.stat_result]:
+    """Of its files. Unlike `rglob`, `os.walk` passes over what others remove meanwhile."""
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                yield Path(parent, name).lstat()
+
+
 def remove_staging(parent: Path, older_than_seconds: float) -> None:
-    for path in list(parent.rglob(f"{STAGING_PREFIX}*")):
+    found = (Path(folder, name) for folder, folders, files in os.walk(parent) for name in (*folders, *files))
+    for path in [path for path in found if path.name.startswith(STAGING_PREFIX)]:
         with suppress(OSError):  # its writer, or another who tidies, has just taken it away
-            newest = max(each.stat().st_mtime for each in (path, *path.rglob("*")))
+            newest = max(each.st_mtime for each in (path.stat(), *stats_under(path)))
             if not older_than_seconds or time.time() - newest > older_than_seconds:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 

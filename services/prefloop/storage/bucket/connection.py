@@ -1,7 +1,7 @@
-"""Reaching a bucket: its credentials, its time limits, and what its errors mean."""
+"""Reaching a bucket: its time limits, and what its errors mean."""
 
+import errno
 import logging
-import os
 import re
 import threading
 import time
@@ -10,33 +10,22 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import TypeVar
 
-from dotenv import dotenv_values
 from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 from obstore.store import S3Store
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_fixed
 
 from prefloop.errors import PrefloopError
-from prefloop.storage.base import StorageError, StorageUnavailable
+from prefloop.storage.base import DamagedFile, StorageError, StorageUnavailable
+from prefloop.storage.bucket.credentials import prepare_environment
 
 Result = TypeVar("Result")
 
-# Without one of these, obstore would ask the cloud's metadata service, and wait long where there is none.
-_CREDENTIALS = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    "AWS_METADATA_ENDPOINT",
-)
-_COMPANIONS = {
-    "AWS_ACCESS_KEY_ID": "AWS_SECRET_ACCESS_KEY",
-    "AWS_WEB_IDENTITY_TOKEN_FILE": "AWS_ROLE_ARN",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI": "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
-}
 _STATUS = re.compile(r"non-2xx status code: (\d{3})([\w ]*)")
-_CODE = re.compile(r"<Code>(\w+)</Code>")
+_CODE = re.compile(r"(?:<Code>|\(code: )(\w+)[<)]")  # the second is how a deletion fails, within an answer of 200
+_REFUSING_CODES = ("AccessDenied", "ExpiredToken", "InvalidToken", "InvalidIdentityToken")
 _PASSING_CODES = ("RequestTimeout", "NoSuchUpload")
 _DOWN_SECONDS = 2.0
+_QUICK, _BULK = (4, 2), (120, 5)  # the seconds that a request may take, and how often obstore makes it again
 
 logger = logging.getLogger(__name__)
 
@@ -45,16 +34,27 @@ class Taken(Exception):
     """The condition of a write did not hold."""
 
 
+class Missing(FileNotFoundError):
+    """From the bucket, and not from this disk."""
+
+    def __init__(self, key: str | None = None) -> None:
+        super().__init__(errno.ENOENT, "It is not in the bucket", key)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Missing, (self.filename,)
+
+
+class Refused(StorageError):
+    """The credentials are wrong, or lack a right."""
+
+
 class Connection:
     """Once a request has failed, others fail at once until the bucket answers again, since callers may hold locks."""
 
     def __init__(self, url: str, patience_seconds: float) -> None:
         self.url, self._patience_seconds = url, patience_seconds
-        for name, value in dotenv_values(".env").items():  # obstore reads only the environment
-            if name.startswith("AWS_") and value:
-                os.environ.setdefault(name, value)
-        _require_credentials(url)
-        self.quick, self.bulk = _client(url, timeout_seconds=4, retries=2), _client(url, timeout_seconds=120, retries=5)
+        prepare_environment(url)
+        self.quick, self.bulk = _client(url, *_QUICK), _client(url, *_BULK)
         self._down_until, self._outage = 0.0, ""
         self._probing = threading.Lock()
 
@@ -81,9 +81,11 @@ class Connection:
 
     def _probe(self) -> None:
         self._down_until = 0.0
-        with suppress(PrefloopError, FileNotFoundError):
-            self._translated(lambda: self.quick.head("probe"))
-        self._probing.release()
+        try:
+            with suppress(PrefloopError, Missing):
+                self._translated(lambda: self.quick.head("probe"))
+        finally:
+            self._probing.release()
 
     def _translated(self, request: Callable[[], Result]) -> Result:
         try:
@@ -99,18 +101,7 @@ class Connection:
             raise meaning from None  # obstore's message runs to pages
 
 
-def _require_credentials(url: str) -> None:
-    given = next((name for name in _CREDENTIALS if os.environ.get(name)), None)
-    if given is None:
-        raise StorageError(
-            f"There are no credentials for {url}. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give this "
-            "service a role as docs/storage.md describes."
-        )
-    if (companion := _COMPANIONS.get(given)) and not os.environ.get(companion):
-        raise StorageError(f"The credentials for {url} are not complete: {given} is set, and {companion} is not.")
-
-
-def _client(url: str, *, timeout_seconds: float, retries: int) -> S3Store:
+def _client(url: str, timeout_seconds: float, retries: int) -> S3Store:
     try:
         return S3Store.from_url(
             url,
@@ -129,21 +120,31 @@ def _explain(url: str, error: Exception) -> Exception:
             f"The bucket of {url} does not exist. Create it, or correct PREFLOOP_STORAGE_URL and AWS_ENDPOINT_URL."
         )
     if isinstance(error, FileNotFoundError) and code not in _PASSING_CODES:
-        return FileNotFoundError(2, "It is not in the bucket")
-    if "redirect" in _first_line(error).lower() or code in ("PermanentRedirect", "AuthorizationHeaderMalformed"):
+        return Missing()
+    if "redirect without LOCATION" in text or code in ("PermanentRedirect", "AuthorizationHeaderMalformed"):
         return StorageError(f"The bucket of {url} is in another region. Set AWS_REGION to the bucket's own.")
-    if status is None:
-        cause = "it does not answer in time" if "kind: Timeout" in text else "no connection to it can be kept"
-        cause = "its certificate is not trusted" if "InvalidCertificate" in text else cause
-        return StorageUnavailable(f"The bucket of {url} is not available ({cause}).")
-    answer = f"{status[1]} {code or status[2].strip()}"
-    if status[1] in ("401", "403"):
-        return StorageError(
+    if status is None and not code:
+        return _explain_silence(url, text)
+    number = status[1] if status else "200"
+    answer = f"{number} {code or (status[2].strip() if status else '')}"
+    if number in ("401", "403") or code in _REFUSING_CODES:
+        return Refused(
             f"The bucket of {url} refuses this service ({answer}). Check its AWS_* credentials, and their rights."
         )
-    if status[1] in ("408", "409", "429") or status[1] >= "500" or code in _PASSING_CODES:
+    if number == "416":
+        return DamagedFile(f"An object in {url} is cut short. Restore it from a backup.")
+    if number in ("200", "408", "409", "429") or (number >= "500" and number != "501") or code in _PASSING_CODES:
         return StorageUnavailable(f"The bucket of {url} is not available (it answers {answer}).")
     return StorageError(f"The bucket of {url} refused a request ({answer}). Check AWS_ENDPOINT_URL and AWS_REGION.")
+
+
+def _explain_silence(url: str, text: str) -> Exception:
+    if "invalid list response" in text or "Header missing from response" in text:
+        return StorageError(f"What answers for {url} is not an S3 server. Check AWS_ENDPOINT_URL and its port.")
+    cause = "it does not answer in time" if "kind: Timeout" in text else "no connection to it can be kept"
+    cause = "its certificate is not trusted" if "InvalidCertificate" in text else cause
+    cause = "it speaks no TLS, so AWS_ENDPOINT_URL may need http://" if "InvalidContentType" in text else cause
+    return StorageUnavailable(f"The bucket of {url} is not available ({cause}).")
 
 
 def _first_line(error: Exception) -> str:

@@ -13,9 +13,10 @@ from typing import Annotated
 
 from pydantic import BaseModel, StringConstraints
 
-from prefloop.files import STAGING_PREFIX
+from prefloop.files import STAGING_PREFIX, parse_record
 from prefloop.storage.base import DamagedFile, Pulse, StoredFile, StoredFolder, Wanted, everything, no_pulse
 from prefloop.storage.bucket.cache import Cache, Lock
+from prefloop.storage.bucket.connection import Missing
 from prefloop.storage.bucket.objects import Objects
 from prefloop.storage.tensors import Content, Readable
 
@@ -30,6 +31,14 @@ _Name = Annotated[str, StringConstraints(pattern=r"^(\.?[^./][^/]*/)*\.?[^./][^/
 class Index(BaseModel):
     format_version: int = 1
     files: dict[_Name, StoredFile]
+
+
+def read_index(objects: Objects, folder_key: str) -> Index:
+    key = folder_key + INDEX_SUFFIX
+    try:
+        return parse_record(objects.get(key), key, Index)
+    except (ValueError, AttributeError, TypeError) as error:
+        raise DamagedFile(f"{key} in {objects.url} is damaged. Restore it from a backup.") from error
 
 
 def new_upload() -> str:
@@ -86,7 +95,13 @@ class RemoteFolder(StoredFolder):
         if lacking:
             self.cache.trim(sum(files[name].size for name in lacking))
         for name in lacking:
-            self.cache.put(self.path / name, files[name], self.file(name).content().chunks(), pulse)
+            file = self.file(name)
+            try:
+                self.cache.put(self.path / name, file.stored, file.content().chunks(), pulse)
+            except Missing:
+                if self.is_deleted():
+                    raise
+                raise DamagedFile(f"{file.key} in {self.objects.url} is missing. Restore it from a backup.") from None
         return hold
 
     def open(self) -> dict[str, Readable]:
@@ -94,7 +109,7 @@ class RemoteFolder(StoredFolder):
 
     def file(self, name: str) -> RemoteFile:
         if (stored := self.index.files.get(name)) is None:
-            raise FileNotFoundError(2, "It is not in the bucket", f"{self.key}/{name}")
+            raise Missing(f"{self.key}/{name}")
         return RemoteFile(self.objects, file_key(self.key, name, stored), stored)
 
     def has(self, name: str) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from prefloop.storage.bucket.connection import Missing
 from prefloop.storage.bucket.objects import Objects
 from prefloop.storage.tensors import Content, OpenFile
 
@@ -14,7 +15,7 @@ def send_blocks(objects: Objects, key: str, path: Path, sent_bytes: int) -> int:
     if file.size > sent_bytes:
         for start in range(sent_bytes - sent_bytes % BLOCK_BYTES, file.size, BLOCK_BYTES):
             block = file.content(start, min(start + BLOCK_BYTES, file.size))
-            objects.put(_block_key(key, start), block.read())
+            objects.put(block_key(key, start), block.read())
     return file.size
 
 
@@ -24,9 +25,9 @@ class RemoteLog:
     def __init__(self, objects: Objects, key: str) -> None:
         self._objects, self._key = objects, key
         if not (blocks := objects.directly_in(key)[0]):
-            raise FileNotFoundError(key)
+            raise Missing(key)
         self.size = 0
-        while (size := blocks.get(_block_key("", self.size)[1:])) and self.size % BLOCK_BYTES == 0:
+        while (size := blocks.get(block_key("", self.size)[1:])) and self.size % BLOCK_BYTES == 0:
             self.size += size
 
     def content(self, start: int = 0, end: int | None = None) -> Content:
@@ -34,10 +35,10 @@ class RemoteLog:
 
         def chunks() -> Iterator[bytes]:
             for at in range(start - start % BLOCK_BYTES, stop, BLOCK_BYTES) if start < stop else ():
-                yield self._objects.get(_block_key(self._key, at))[max(start - at, 0) : stop - at]
+                yield self._objects.get(block_key(self._key, at))[max(start - at, 0) : stop - at]
 
         return Content(stop - start, chunks)
 
 
-def _block_key(key: str, offset: int) -> str:
+def block_key(key: str, offset: int) -> str:
     return f"{key}/{offset // BLOCK_BYTES:06}"

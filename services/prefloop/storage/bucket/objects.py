@@ -7,18 +7,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from prefloop.storage.base import Pulse, StorageUnavailable
-from prefloop.storage.bucket.connection import Connection, Taken
+from prefloop.storage.base import DamagedFile, Pulse, StorageError, StorageUnavailable
+from prefloop.storage.bucket.connection import Connection, Missing, Taken
 from prefloop.storage.tensors import Content
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta, PutMode
 
 PART_BYTES = 8 << 20
-LARGEST_COPY_BYTES = 5 << 30
-"""S3 copies no larger object by itself."""
+LARGEST_COPY_BYTES = 2 << 30
+"""S3 copies up to 5 GiB by itself, but might take longer over that than a request may last."""
 
-_PARTS_AT_ONCE = 8
+_PARTS_AT_ONCE = 6
 _MOST_PARTS = 9000  # S3 takes 10,000
 _SMALL_BYTES = 1 << 20
 
@@ -43,16 +43,23 @@ class Objects:
 
     def stream(self, key: str, start: int, end: int) -> Iterator[bytes]:
         def part(at: int) -> bytes:
-            return bytes(self._call(lambda: self._bulk.get_range(key, start=at, end=min(at + PART_BYTES, end))))
+            stop = min(at + PART_BYTES, end)
+            content = bytes(self._call(lambda: self._bulk.get_range(key, start=at, end=stop)))
+            if len(content) != stop - at:
+                raise DamagedFile(f"{key} in {self.url} is cut short. Restore it from a backup.")
+            return content
 
         asked: deque[Future[bytes]] = deque()
-        with ThreadPoolExecutor(_PARTS_AT_ONCE, "download") as threads:
+        threads = ThreadPoolExecutor(_PARTS_AT_ONCE, "download")
+        try:
             for at in range(start, end, PART_BYTES):
                 asked.append(threads.submit(part, at))
                 if len(asked) == _PARTS_AT_ONCE:
                     yield asked.popleft().result()
             while asked:
                 yield asked.popleft().result()
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)  # a reader that leaves must not wait out an outage
 
     def put(
         self, key: str, content: bytes, mode: "PutMode" = "overwrite", attempt: int = 0, patience_seconds: float = 0
@@ -96,16 +103,23 @@ class Objects:
         return self._call(send)
 
     def copy(self, source: str, key: str) -> None:
-        self._call(lambda: self._bulk.copy(source, key))
+        try:
+            self._call(lambda: self._bulk.copy(source, key))
+        except StorageError:
+            self._call(lambda: self._quick.head(source))  # SeaweedFS calls a missing source a bad request
+            raise
 
     def delete(self, keys: Sequence[str]) -> None:
         if keys:
             self._call(lambda: (self._quick if len(keys) == 1 else self._bulk).delete(keys))
 
     def exists(self, key: str) -> bool:
-        with suppress(FileNotFoundError):
-            return bool(self._call(lambda: self._quick.head(key)))
-        return False
+        """Of a small object. The answer to a HEAD would not tell a missing bucket from a missing key."""
+        try:
+            self.get(key)
+        except Missing:
+            return False
+        return True
 
     def under(self, prefix: str) -> "list[ObjectMeta]":
         """At any depth."""

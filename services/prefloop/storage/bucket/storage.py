@@ -4,14 +4,12 @@ import os
 import re
 import shutil
 import time
-import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from prefloop.errors import PrefloopError
-from prefloop.files import parse_record
+from prefloop.errors import Conflict, PrefloopError
 from prefloop.storage.base import (
     LEFTOVER_SECONDS,
     DamagedFile,
@@ -23,7 +21,8 @@ from prefloop.storage.base import (
     no_pulse,
 )
 from prefloop.storage.bucket.cache import Cache
-from prefloop.storage.bucket.connection import Taken
+from prefloop.storage.bucket.checks import START_SECONDS, check_bucket
+from prefloop.storage.bucket.connection import Missing, Taken
 from prefloop.storage.bucket.folders import (
     DAMAGED_SUFFIX,
     INDEX_SUFFIX,
@@ -32,6 +31,7 @@ from prefloop.storage.bucket.folders import (
     RemoteFolder,
     file_key,
     new_upload,
+    read_index,
 )
 from prefloop.storage.bucket.logs import RemoteLog, send_blocks
 from prefloop.storage.bucket.objects import LARGEST_COPY_BYTES, Objects
@@ -39,8 +39,8 @@ from prefloop.storage.folder import files_in, remove_staging
 from prefloop.storage.layout import Layout
 from prefloop.storage.tensors import Content, OpenFile, Readable
 
-_START_SECONDS = 60
-_UPLOADED = re.compile(rf"(.+)/({UPLOAD_PREFIX}[0-9a-f]{{32}})/.+")
+# Every stored folder lies two deep or more, so a model that is named like an upload is not taken for one.
+_UPLOADED = re.compile(rf"([^/]+/.+)/({UPLOAD_PREFIX}[0-9a-f]{{32}})/.+")
 
 
 class BucketStorage(Storage):
@@ -60,23 +60,8 @@ class BucketStorage(Storage):
             raise StorageError(
                 f"The cache {self.layout.root} cannot be written. Set PREFLOOP_STORAGE_CACHE to another."
             )
-        self.objects.reach(_START_SECONDS)
-        if writes:
-            self._require_conditional_writes()
+        check_bucket(self.objects, writes=writes)
         self._cache.trim()
-
-    def _require_conditional_writes(self) -> None:
-        key = f"check-{uuid.uuid4().hex}"
-        self.objects.put(key, b"first", patience_seconds=_START_SECONDS)
-        try:
-            with suppress(Taken):
-                self.objects.put(key, b"second", "create")
-                raise StorageError(
-                    f"The server of {self.objects.url} ignores `If-None-Match`, so two writers could overwrite each "
-                    "other. Upgrade it, or use another."
-                )
-        finally:
-            self.objects.delete([key])
 
     def commit(self, folder: Path, uploaded: Mapping[str, StoredFile] | None = None, pulse: Pulse = no_pulse) -> None:
         uploaded = uploaded or {}
@@ -106,13 +91,16 @@ class BucketStorage(Storage):
                 first = self.find(folder).index
             except FileNotFoundError:
                 raise StorageUnavailable(f"{key} in {self.objects.url} is being written by another.") from None
-            if first != index:  # otherwise it is this very commit, whose answer was lost
-                self.objects.delete([file_key(key, name, stored) for name, stored in files.items()])
+            # The first may be this very commit, whose answer was lost, or may share what other nodes uploaded.
+            own = {name: stored for name, stored in files.items() if first.files.get(name) != stored}
+            self.objects.delete([file_key(key, name, stored) for name, stored in own.items()])
 
     def copy(self, source: Path, part: str, destination: Path, replaced: Mapping[str, bytes]) -> None:
         if self.exists(destination):
             return
         found, upload = self.find(source), new_upload()
+        if not any(name.startswith(f"{part}/") for name in found.index.files):
+            raise Missing(f"{found.key}/{part}")
         files = {name: self._send(destination, upload, name, Content.of(each)) for name, each in replaced.items()}
         for whole_name in found.index.files:
             name, file = whole_name.removeprefix(f"{part}/"), found.file(whole_name)
@@ -127,12 +115,7 @@ class BucketStorage(Storage):
 
     def find(self, folder: Path) -> RemoteFolder:
         key = self.key(folder)
-        try:
-            index = parse_record(self.objects.get(key + INDEX_SUFFIX), key + INDEX_SUFFIX, Index)
-        except (ValueError, AttributeError) as error:
-            message = f"{key}{INDEX_SUFFIX} in {self.objects.url} is damaged. Restore it from a backup."
-            raise DamagedFile(message) from error
-        return RemoteFolder(folder, key, index, self.objects, self._cache)
+        return RemoteFolder(folder, key, read_index(self.objects, key), self.objects, self._cache)
 
     def exists(self, folder: Path) -> bool:
         return self.objects.exists(self.key(folder) + INDEX_SUFFIX)
@@ -153,7 +136,7 @@ class BucketStorage(Storage):
             with suppress(PrefloopError):
                 keys = [each["path"] for each in self.objects.under(self.key(folder))]
                 indexes = [key for key in keys if key.endswith((INDEX_SUFFIX, DAMAGED_SUFFIX))]
-                self.objects.delete([self.key(folder) + INDEX_SUFFIX, *indexes])
+                self.objects.delete([self.key(folder) + INDEX_SUFFIX, self.key(folder) + DAMAGED_SUFFIX, *indexes])
                 self.objects.delete(keys)
 
     @contextmanager
@@ -169,7 +152,7 @@ class BucketStorage(Storage):
             yield hide
         except BaseException:
             for index in indexes:
-                self.objects.put(key, index, patience_seconds=_START_SECONDS)
+                self.objects.put(key, index, patience_seconds=START_SECONDS)
             raise
         self.remove(folder)
 
@@ -220,7 +203,7 @@ class BucketStorage(Storage):
             is_plain = key + DAMAGED_SUFFIX in listed or (key + INDEX_SUFFIX in listed and len(uploads) == 1)
             if is_plain or (older_than_seconds and time.time() - newest < older_than_seconds):
                 continue
-            with suppress(DamagedFile):
+            with suppress(DamagedFile, Conflict):  # which files count is not known, so all stay
                 with suppress(FileNotFoundError):
                     for stored in self.find(self.layout.root / key).index.files.values():
                         uploads.pop(stored.upload, None)
