@@ -39,14 +39,14 @@ def test_curl_reads_what_the_manual_says_is_there(s3, url, one):
         assert (entry["size"], entry["sha256"]) == (len(files[name]), hashlib.sha256(files[name]).hexdigest())
 
 
-def test_of_racing_commits_one_stands_and_all_machines_read_that(tmp_path, url):
-    machines = [machine(tmp_path / str(number), url) for number in range(4)]
-    with ThreadPoolExecutor(4) as threads:
-        list(threads.map(lambda n: commit(machines[n], KEY, {"a": b"%d" % n, f"only.{n}": b""}), range(4)))
-    winner = streamed(machines[0], KEY)
+def test_of_racing_commits_one_stands_and_both_machines_read_that(one, other):
+    """Two, since SeaweedFS makes each further writer of a key wait two seconds more."""
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(commit, [one, other], [KEY] * 2, [{"a": b"%d" % n, f"only.{n}": b""} for n in range(2)]))
+    winner = streamed(one, KEY)
     assert winner.keys() == {"a", f"only.{int(winner['a'])}"}
-    assert [fetched(each, KEY) for each in machines] == [winner] * 4
-    assert len(keys(machines[0])) == 3
+    assert fetched(one, KEY) == fetched(other, KEY) == winner
+    assert len(keys(one)) == 3
 
 
 def test_a_second_commit_spares_the_uploads_that_it_shares_with_the_first(one, other):
@@ -64,9 +64,15 @@ def test_a_stale_attempt_cannot_overwrite_a_newer_one(one, other):
         return other.read(other.layout.job_cache("j") / "file")
 
     assert [write(one, 9), write(other, 10), write(one, 9)] == [b"9", b"10", b"10"]
-    with ThreadPoolExecutor(3) as threads:
-        list(threads.map(write, [one, other, one], [11, 13, 12]))
-    assert write(one, 0) == b"13"
+    assert write(one, 0) == b"10"
+
+
+def test_a_write_that_is_overtaken_on_its_way_changes_nothing(tmp_path, url, other, relay):
+    stale, newer = machine(tmp_path / "stale", url), other.layout.job_cache("j") / "file"
+    other.write(newer, b"first", attempt=1)
+    relay.cut_after(1500, "up", lambda: other.write(newer, b"newer", attempt=2))  # past its HEAD, within its PUT
+    stale.write(stale.layout.job_cache("j") / "file", noise(5000), attempt=1)
+    assert (relay.faults, other.read(newer)) == (1, b"newer")
 
 
 @pytest.mark.parametrize("damaged", [b"wholE", b"who", b"", None], ids=["changed", "short", "empty", "missing"])

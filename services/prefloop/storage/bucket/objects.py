@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from prefloop.storage.base import DamagedFile, Pulse, StorageError, StorageUnavailable
 from prefloop.storage.bucket.connection import Connection, Missing, Taken
@@ -19,8 +19,15 @@ LARGEST_COPY_BYTES = 2 << 30
 """S3 copies up to 5 GiB by itself, but might take longer over that than a request may last."""
 
 _PARTS_AT_ONCE = 6
+_RANGE_BYTES = 4 << 20  # each download thread keeps a few times this, and the API serves several downloads at once
 _MOST_PARTS = 9000  # S3 takes 10,000
 _SMALL_BYTES = 1 << 20
+
+
+class Seen(NamedTuple):
+    e_tag: str | None
+    attempt: int
+    """The one that wrote it, or 0."""
 
 
 class Objects:
@@ -41,9 +48,19 @@ class Objects:
 
         return self._call(request)
 
+    def size(self, key: str) -> int:
+        return self._call(lambda: self._quick.head(key))["size"]
+
+    def see(self, key: str) -> Seen | None:
+        """What a write on condition needs to know."""
+        with suppress(Missing):
+            answer = self._call(lambda: self._quick.get(key, options={"head": True}))
+            return Seen(answer.meta["e_tag"], int(answer.attributes.get("attempt", 0)))
+        return None
+
     def stream(self, key: str, start: int, end: int) -> Iterator[bytes]:
         def part(at: int) -> bytes:
-            stop = min(at + PART_BYTES, end)
+            stop = min(at + _RANGE_BYTES, end)
             content = bytes(self._call(lambda: self._bulk.get_range(key, start=at, end=stop)))
             if len(content) != stop - at:
                 raise DamagedFile(f"{key} in {self.url} is cut short. Restore it from a backup.")
@@ -52,7 +69,7 @@ class Objects:
         asked: deque[Future[bytes]] = deque()
         threads = ThreadPoolExecutor(_PARTS_AT_ONCE, "download")
         try:
-            for at in range(start, end, PART_BYTES):
+            for at in range(start, end, _RANGE_BYTES):
                 asked.append(threads.submit(part, at))
                 if len(asked) == _PARTS_AT_ONCE:
                     yield asked.popleft().result()
@@ -71,14 +88,11 @@ class Objects:
     def replace(self, key: str, content: bytes, attempt: int) -> None:
         """On condition that the object is as it was just seen, so that a write which lands late changes nothing."""
         for _ in range(5):
-            mode: PutMode = "create"
-            with suppress(FileNotFoundError):
-                seen = self._call(lambda: self._quick.get(key, options={"head": True}))
-                if int(seen.attributes.get("attempt", 0)) > attempt:
-                    return None
-                mode = {"e_tag": seen.meta["e_tag"]}
+            seen = self.see(key)
+            if seen and seen.attempt > attempt:
+                return None
             with suppress(Taken):
-                return self.put(key, content, mode, attempt)
+                return self.put(key, content, {"e_tag": seen.e_tag} if seen else "create", attempt)
         raise StorageUnavailable(f"{key} in {self.url} keeps changing while it is written.")
 
     def upload(self, key: str, content: Content, pulse: Pulse) -> str:
@@ -106,7 +120,7 @@ class Objects:
         try:
             self._call(lambda: self._bulk.copy(source, key))
         except StorageError:
-            self._call(lambda: self._quick.head(source))  # SeaweedFS calls a missing source a bad request
+            self.size(source)  # SeaweedFS calls a missing source a bad request
             raise
 
     def delete(self, keys: Sequence[str]) -> None:

@@ -1,0 +1,1 @@
+"""`prefloop storage copy`: a home's artifacts into a bucket."""
