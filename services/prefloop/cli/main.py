@@ -29,6 +29,7 @@ _COMMANDS = {
     "doctor": _Command("services", "doctor", "Run Prefloop", "worker"),
     "health": _Command("health", "app", "Run Prefloop", "jobs"),
     "migrate": _Command("services", "migrate", "Run Prefloop", "jobs"),
+    "storage": _Command("storage", "app", "Run Prefloop", "text"),
     "keys": _Command("keys", "keys", "Run Prefloop"),
     "data": _Command("data", "app", "Train"),
     "datasets": _Command("datasets", "app", "Train"),
