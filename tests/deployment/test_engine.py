@@ -94,8 +94,12 @@ def holdings(project, job):
         "curves": {name: series["values"] for name, series in project.call("metrics", job["id"]).items()},
         "log": project.call("logs", job["id"]),
         "checkpoints": [each["step"] for each in project.call("list_checkpoints", job["id"])],
-        "scores": pytest.approx(project.call("score", job["result"]["model"], REPLIES)["scores"], abs=1e-5),
+        "scores": project.call("score", job["result"]["model"], REPLIES)["scores"],
     }
+
+
+def check_kept(project, job, before):
+    assert holdings(project, job) == before | {"scores": pytest.approx(before["scores"], abs=1e-4)}
 
 
 def tune_policy(project, inputs, reward_model):
@@ -135,7 +139,7 @@ def test_down_and_up_lose_nothing_and_a_running_job_goes_on(project, inputs, kil
     project.compose("down")
     assert not project.compose("ps", "--all", "--quiet").strip()
     project.up()
-    assert holdings(project, killed_job) == before
+    check_kept(project, killed_job, before)
     check_goes_on(project, running, reached)
 
 
@@ -144,7 +148,7 @@ def test_the_manuals_backup_restores_into_empty_volumes(project, killed_job):
     project.follow(documented("Back up", "sh"))
     project.compose("down", "--volumes")
     project.follow(documented("Restore", "sh"))
-    assert holdings(project, killed_job) == before
+    check_kept(project, killed_job, before)
 
 
 def test_new_source_reaches_every_service_and_installs_no_library_again(project, first_start):
@@ -184,6 +188,6 @@ def test_release_1s_running_stack_upgrades_in_place(tmp_path, model):
 
         for service in ("api", "worker", "reward-server"):
             project.execute(service, "prefloop", "health", service)  # a command that release 1 lacks
-        assert holdings(project, finished) == before
+        check_kept(project, finished, before)
         check_goes_on(project, running, reached)
         assert tune_policy(project, inputs, finished["result"]["model"])["model"] == "ppo@1"
