@@ -11,6 +11,7 @@ from prefloop.settings import Settings
 from prefloop.spec.intake import IntakeOptions
 from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.layout import Layout
+from prefloop.storage.opening import open_storage
 
 
 def store_rows(settings: Settings, rows: list[dict]) -> str:
@@ -19,7 +20,8 @@ def store_rows(settings: Settings, rows: list[dict]) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "rows.jsonl")
         path.write_text(json_lines(rows))
-        ingest_file(path, Layout(settings.artifact_dir).dataset(dataset_id), IntakeOptions())
+        dataset = ingest_file(path, Layout(settings.artifact_dir).dataset(dataset_id), IntakeOptions())
+    open_storage(settings).commit(dataset.folder)
     return dataset_id
 
 

@@ -5,6 +5,7 @@ import os
 import signal
 import traceback
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from multiprocessing.connection import wait
 
 from torch.distributed import TCPStore
@@ -12,21 +13,24 @@ from torch.distributed import TCPStore
 from tests.support.forks import fork, template_address
 
 
-def run_on_ranks(attempts, ranks=2, prepare=None):
-    """Run `training.attempt(...)`s in order, and fill in their reports. Each rank first calls `prepare`."""
+def run_on_ranks(attempts, ranks=2, prepare=None, *, as_nodes=False):
+    """Run `training.attempt(...)`s in order, and fill in their reports. Each rank first calls `prepare`.
+
+    With `as_nodes`, each rank is a node, and all but the first have homes of their own.
+    """
     store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": store.port, "TORCHELASTIC_USE_AGENT_STORE": True}
-    shared |= {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks, "TORCHELASTIC_RESTART_COUNT": 0}
+    shared |= {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": 1 if as_nodes else ranks, "TORCHELASTIC_RESTART_COUNT": 0}
     logs = [attempts[0].settings.home.parent / f"rank-{rank}.log" for rank in range(ranks)]
     with ExitStack() as stack:
         running = {}
         for rank, address in enumerate([template_address(rank) for rank in range(ranks)]):
-            variables = shared | {"RANK": rank, "LOCAL_RANK": rank}
+            variables = shared | {"RANK": rank, "LOCAL_RANK": 0 if as_nodes else rank}
             connection = stack.enter_context(fork(address, f"{__name__}:_run_rank", variables, logs[rank]))
             stack.callback(_end, connection.recv())
             running[connection] = rank
-        for connection in running:
-            connection.send((attempts, prepare))
+        for connection, rank in running.items():
+            connection.send(([_on_node(each, rank * as_nodes) for each in attempts], prepare))
         while running:
             ready = wait(running, timeout=500)
             assert ready, "The ranks hang."
@@ -38,6 +42,11 @@ def run_on_ranks(attempts, ranks=2, prepare=None):
             for each, own in zip(attempts, reports, strict=True):
                 each.reports = own or each.reports
     return attempts
+
+
+def _on_node(attempt, node):
+    home = attempt.settings.home.with_name(f"node-{node}")
+    return replace(attempt, settings=attempt.settings.model_copy(update={"home": home})) if node else attempt
 
 
 def _end(pid):

@@ -52,7 +52,7 @@ def find_program(name):
     return program
 
 
-class _Server:
+class Server:
     """A context manager. `stop` and `start` keep the port and the data."""
 
     user = None
@@ -93,7 +93,7 @@ class _Server:
             self.process.wait()
 
 
-class Redis(_Server):
+class Redis(Server):
     @property
     def url(self):
         return f"redis://{self.host}:{self.port}/0"
@@ -117,7 +117,7 @@ class Redis(_Server):
             return False
 
 
-class Postgres(_Server):
+class Postgres(Server):
     password = "test-database-password"
     user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
     crash_signal = signal.SIGQUIT
@@ -156,7 +156,7 @@ class Postgres(_Server):
         return True
 
 
-class S3(_Server):
+class S3(Server):
     """SeaweedFS, with one bucket."""
 
     bucket, key_id, secret = "prefloop", "test-key-id", "test-bucket-secret"

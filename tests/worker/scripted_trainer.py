@@ -127,6 +127,20 @@ class Script:
             raise RuntimeError("Connection closed by peer")
         time.sleep(600)
 
+    def nodes(self):
+        """Node 1 is killed, then meets a bad row, then a bug."""
+        if os.environ["GROUP_RANK"] == "0":
+            return time.sleep(600)
+        print("This is node 1.")
+        if self.task.attempt == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        raise DataError("Row 3 is bad.", param="data.train") if self.task.attempt == 2 else KeyError("bug")
+
+    def nodes_obey(self):
+        if os.environ["GROUP_RANK"] == "0":
+            return self.obedient()
+        return time.sleep(600) if self.task.attempt == 1 else None
+
 
 if __name__ == "__main__":
     main(lambda task, link, settings: getattr(Script(task, link, settings), task.spec.name)())

@@ -124,7 +124,7 @@ class ComposeStack(ExitStack):
             with (self.folder / f"{name}.log").open("a") as log:
                 streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
                 self.processes[name] = subprocess.Popen(arguments, env=environment, cwd=self.folder / "user", **streams)
-            self.callback(_kill_family, self.processes[name])
+            self.callback(kill_family, self.processes[name])
 
     def _await_health(self, name):
         def healthy():
@@ -159,7 +159,7 @@ class ComposeStack(ExitStack):
         return arguments, {"PATH": path, "HOME": str(self.folder / "user"), **variables}
 
 
-def _kill_family(process):
+def kill_family(process):
     if process.poll() is None:
         for member in psutil.Process(process.pid).children(recursive=True):
             with suppress(psutil.NoSuchProcess):

@@ -9,10 +9,10 @@ from contextlib import ExitStack
 
 import httpx
 
-from tests.support.servers import _Server, find_program, free_port
+from tests.support.servers import Server, find_program, free_port
 
 
-class _Etcd(_Server):
+class _Etcd(Server):
     @property
     def url(self):
         return f"http://{self.host}:{self.port}"
@@ -27,7 +27,7 @@ class _Etcd(_Server):
         return True  # the API server waits for it
 
 
-class _ApiServer(_Server):
+class _ApiServer(Server):
     def __init__(self, etcd):
         super().__init__()
         self.etcd, self.token = etcd, secrets.token_hex()
@@ -65,7 +65,7 @@ class _ApiServer(_Server):
             return False
 
 
-class _Controllers(_Server):
+class _Controllers(Server):
     def __init__(self, kubeconfig):
         super().__init__()
         self.kubeconfig = kubeconfig

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import httpx
 
-from tests.deployment.support.stack import _kill_family
+from tests.deployment.support.stack import kill_family
 from tests.kubernetes.support.chart import selects
 from tests.support.servers import NO_COMPILER, find_program, free_port, wait_until
 
@@ -145,7 +145,7 @@ class Node(ExitStack):
         name = manifest["metadata"]["name"]
         if name not in self.pods:
             self.pods[name] = Pod(manifest, self)
-            self.callback(_kill_family, self.pods[name].process)
+            self.callback(kill_family, self.pods[name].process)
             self._call("POST", f"pods/{name}/binding", json={"metadata": {"name": name}, "target": {"name": "node"}})
         pod = self.pods[name]
         if pod.gone:

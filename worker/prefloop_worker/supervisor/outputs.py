@@ -10,6 +10,7 @@ from typing import Self
 
 from prefloop.errors import PrefloopError
 from prefloop.jobs.store import Store
+from prefloop.storage.base import LEFTOVER_SECONDS
 from prefloop_worker.protocol import Event
 
 _PAUSE_SECONDS = 1.0
@@ -38,8 +39,10 @@ class Outputs:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._try_sending()
         self._ended.set()
-        self._held.close()
+        if not self._is_failing:
+            self._held.close()
 
     def send(self) -> None:
         """All that has been written by now."""
@@ -54,7 +57,7 @@ class Outputs:
             with suppress(FileNotFoundError):  # no trainer has been started
                 self._sent_bytes = storage.send_log(self._log, self._sent_bytes)
 
-    def try_sending(self) -> None:
+    def _try_sending(self) -> None:
         try:
             self.send()
         except (PrefloopError, OSError) as error:
@@ -69,10 +72,11 @@ class Outputs:
             self._is_failing = False
 
     def _keep_sending(self) -> None:
-        """After an attempt that an outage ended, too."""
+        """After an attempt that an outage ended, for another day."""
         while not self._ended.wait(_PAUSE_SECONDS):
-            self.try_sending()
-        self.try_sending()
-        while self._is_failing and self._log.exists():
+            self._try_sending()
+        deadline = time.monotonic() + LEFTOVER_SECONDS
+        while self._is_failing and time.monotonic() < deadline:
             time.sleep(_PAUSE_SECONDS)
-            self.try_sending()
+            self._try_sending()
+        self._held.close()

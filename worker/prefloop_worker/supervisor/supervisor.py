@@ -68,8 +68,6 @@ class Supervisor:
             ending = start if isinstance(start, Finished) else self._train(attempt, start)
             if isinstance(ending, Finished):
                 ending = self._publish(attempt, ending, outputs)
-            else:
-                outputs.try_sending()
         if not isinstance(ending, Finished):
             self.patiently(settle_attempt, self.store, lease, ending)
         logger.info(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from sqlalchemy import Connection, and_, func, or_, select
+from sqlalchemy import Connection, and_, exists, func, or_, select
 
 from prefloop.errors import NotFound
 from prefloop.jobs.db.database import AnyRow, Now, fetch_page
@@ -27,7 +27,7 @@ class Counts:
     model_versions: int
     oldest_queued_seconds: float
     workers_wanted: dict[int, int]
-    """Those that running jobs hold and queued ones could start on, by the devices that each must have."""
+    """Those that running jobs hold and queued ones could start on, by their devices, rounded up to a power of two."""
 
 
 def get_job(store: Store, job_id: str) -> Job:
@@ -64,7 +64,9 @@ def count_all(store: Store) -> Counts:
         wanted = Counter(dict.fromkeys((1, 2, 4, 8), 0))
         active = or_(jobs.c.status == "running", and_(*CLAIMABLE))
         for devices, nodes in connection.execute(select(jobs.c.devices + VLLM_DEVICES, NODES).where(active)):
-            wanted[devices] += nodes
+            wanted[1 << (devices - 1).bit_length()] += nodes  # a scaler must know its series beforehand
+        if connection.scalar(select(exists().where(model_versions.c.push_status.in_(("queued", "running"))))):
+            wanted[1] = wanted[1] or 1
         return Counts(
             jobs=by_state,
             workers={status: workers[status] for status in ("idle", "busy", "stopping", "lost")},
