@@ -3,6 +3,7 @@
 import hashlib
 import json
 import subprocess
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
@@ -161,3 +162,13 @@ def test_a_log_reads_back_from_any_offset(one, other, monkeypatch, appended, sta
     start = min(start, sent)
     assert seen.content().read() == whole
     assert seen.content(start, min(start + length, sent)).read() == whole[start : start + length]
+
+
+def test_a_download_runs_only_a_few_parts_ahead_of_its_reader(tmp_path, url, other, relay, monkeypatch):
+    monkeypatch.setattr("prefloop.storage.bucket.objects._RANGE_BYTES", 50_000)
+    commit(other, KEY, {"a": LARGE[:1_000_000]})
+    chunks = find(machine(tmp_path / "api", url), KEY).file("a").content().chunks()
+    relay.cut_after(500_000)
+    assert next(chunks) == LARGE[:50_000]
+    time.sleep(0.3)
+    assert relay.faults == 0

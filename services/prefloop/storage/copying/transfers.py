@@ -51,7 +51,7 @@ def copy_folder(objects: Objects, item: Item, advance: Advance) -> Outcome:
 
 def _describe(folder: Path) -> tuple[dict[str, Path], dict[str, StoredFile]]:
     """The upload's id follows from the files, so a run that was killed is taken up where it stopped."""
-    paths = {}
+    paths: dict[str, Path] = {}
     for parent, folders, names in os.walk(folder, onerror=_raise):
         if link := next((name for name in (*folders, *names) if Path(parent, name).is_symlink()), None):
             raise Conflict(f"{link} in it is a symbolic link. Put the file itself there.")
