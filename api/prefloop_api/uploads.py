@@ -57,9 +57,9 @@ def store_upload(store: Store, upload: Upload, limits: Limits, idempotency_key: 
     store.ping()  # before any work, since a folder is kept while the database cannot say whether it is needed
     dataset_id = new_id("ds")
     folder = store.layout.dataset(dataset_id)
-    with reporting_full_disk():
+    with reporting_full_disk(), store.storage.working_in(folder):
         report = ingest_file(upload.file, folder, upload.options, filename=upload.filename, limits=limits).report
-    return create_dataset(store, dataset_id, upload.name, report, idempotency_key=idempotency_key)
+        return create_dataset(store, dataset_id, upload.name, report, idempotency_key=idempotency_key)
 
 
 @contextmanager

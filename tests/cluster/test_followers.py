@@ -37,7 +37,7 @@ def store(tmp_path, monkeypatch):
 @contextmanager
 def attempt(store):
     """Gives node 1's shutdown. Afterwards the attempt has ended, and both workers are free."""
-    first, second = (worker(f"worker_{number}") for number in range(2))
+    first, second = (worker(f"worker_{number}", 2) for number in range(2))
     report_in(store, first)
     report_in(store, second)
     leader, other = (
@@ -54,7 +54,7 @@ def attempt(store):
 
 
 def test_a_further_nodes_crash_is_retried_and_its_errors_fail_the_job_by_name(store):
-    job_id = submit(store, name="nodes", resources={"nodes": 2}).id
+    job_id = submit(store, name="nodes", resources={"nodes": 2, "devices": 2}).id
     with attempt(store):
         pass
     crash = list_events(store, job_id).data[-1]

@@ -128,11 +128,15 @@ class Script:
         time.sleep(600)
 
     def nodes(self):
-        """Node 1 is killed, then meets a bad row, then a bug."""
-        if os.environ["GROUP_RANK"] == "0":
-            return time.sleep(600)
+        """The last rank is killed, on which the others fail; then it meets a bad row, and then a bug."""
+        killed = self.folder.path / "killed"
+        if int(os.environ["RANK"]) < int(os.environ["WORLD_SIZE"]) - 1:
+            while not killed.exists():
+                time.sleep(0.02)
+            raise RuntimeError("Connection closed by peer")
         print("This is node 1.")
         if self.task.attempt == 1:
+            killed.touch()
             os.kill(os.getpid(), signal.SIGKILL)
         raise DataError("Row 3 is bad.", param="data.train") if self.task.attempt == 2 else KeyError("bug")
 

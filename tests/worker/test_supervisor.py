@@ -11,7 +11,7 @@ from prefloop.jobs.queue.checkpoints import list_checkpoints
 from prefloop.jobs.queue.events import list_events
 from prefloop.jobs.queue.leases import claim_job
 from prefloop.jobs.queue.metrics import get_metrics
-from prefloop.jobs.queue.outputs import list_artifacts, read_artifact
+from prefloop.jobs.queue.outputs import find_artifact, list_artifacts
 from prefloop.jobs.queue.queries import get_job
 from prefloop.jobs.queue.transitions import cancel_job, resume_job
 from prefloop.jobs.reconciler import reconcile
@@ -67,7 +67,7 @@ def events(store, job_id, code):
 
 
 def seen(store, job_id):
-    return json.loads(read_artifact(store, job_id, "seen.json")[1])
+    return json.loads(find_artifact(store, job_id, "seen.json")[1].read_text())
 
 
 def attempts_by_step(store, job_id):

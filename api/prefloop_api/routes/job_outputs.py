@@ -77,8 +77,11 @@ def list_artifacts(
 
 @router.get("/artifacts/{name:path}", response_class=FileResponse)
 def download_artifact(store: CurrentStore, job_id: str, name: str) -> Response:
-    artifact, content = outputs.read_artifact(store, job_id, name)
-    return Response(content, media_type=artifact.media_type, headers=_INERT | {"Cache-Control": "no-cache"})
+    artifact, path = outputs.find_artifact(store, job_id, name)
+    headers = _INERT | {"Cache-Control": "no-cache"}
+    if store.settings.has_bucket:
+        return Response(store.storage.read(path), media_type=artifact.media_type, headers=headers)
+    return FileResponse(path, media_type=artifact.media_type, headers=headers)
 
 
 @router.get("/checkpoints")

@@ -58,6 +58,8 @@ class ModelSource:
     stored: StoredFolder | None = field(default=None, repr=False, compare=False)
     """Of a published version."""
     _fetched: list[object] = field(default_factory=list, init=False, repr=False, compare=False)
+    beneath: list["ModelSource"] = field(default_factory=list, init=False, repr=False, compare=False)
+    """The published version under an adapter, once found, so that its files stay as long as the adapter's."""
 
     @property
     def files(self) -> StoredFolder:

@@ -149,7 +149,10 @@ def source_beneath(adapter: ModelSource, settings: Settings) -> ModelSource | No
 def model_stack(source: ModelSource, settings: Settings) -> list[ModelSource]:
     """`source`, and what lies under it in turn. The last one holds the config and the full weights."""
     stack = [source]
-    while stack[-1].is_adapter and (beneath := source_beneath(stack[-1], settings)):
+    while stack[-1].is_adapter and (
+        beneath := next(iter(stack[-1].beneath), None) or source_beneath(stack[-1], settings)
+    ):
+        stack[-1].beneath[:] = [beneath] if beneath.stored else []
         stack.append(beneath)
         if len(stack) > _MOST_ADAPTERS or any(beneath.folder == each.folder for each in stack[:-1]):
             raise ModelError(

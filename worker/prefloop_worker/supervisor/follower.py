@@ -11,7 +11,7 @@ from prefloop.errors import PrefloopError, Unavailable
 from prefloop.jobs.queue.leases import LeaseLost
 from prefloop.jobs.queue.nodes import NodeLease, leave, read_launch, renew_node
 from prefloop.logs import job_context
-from prefloop_worker.failures import describe_failure
+from prefloop_worker.failures import INTERNAL_ERROR, describe_failure
 from prefloop_worker.protocol import Failed
 from prefloop_worker.supervisor.network import Launch, Meeting, own_address
 from prefloop_worker.supervisor.outputs import Outputs
@@ -50,12 +50,12 @@ class Follower:
 
     def _tick(self, cleanup: ExitStack[bool | None]) -> str | None:
         """Why this node must end the attempt itself, if it must."""
+        if self._trainer:
+            self._note_ending(self._trainer)
         with suppress(Unavailable):  # training goes on without the database
             renew_node(self._store, self._lease, stopping=self._supervisor.shutdown.is_set(), ending=self._ending)
             if not self._launch and not self._ending and (document := read_launch(self._store, self._lease)):
                 self._start(document, cleanup)
-        if self._trainer and not self._ending:
-            self._note_ending(self._trainer)
         return self._overdue_shutdown() or (self._lost_first_node(self._launch) if self._launch else None)
 
     def _start(self, document: dict[str, Any], cleanup: ExitStack[bool | None]) -> None:
@@ -75,10 +75,15 @@ class Follower:
             self._ending = describe_failure(error).model_dump()
 
     def _note_ending(self, trainer: TrainerProcess) -> None:
-        """A rank that has failed lives on until node 0 has heard of it, or the others would fail and hide the cause."""
-        if failed := [report for report in trainer.channel.receive(0) if isinstance(report, Failed)]:
+        """A rank that has failed lives on until node 0 has heard of it, or the others would fail and hide the cause.
+
+        So one that is gone has died, which explains any unexpected error; or training is over, as node 0 knows by then.
+        """
+        failed = [report for report in trainer.channel.receive(0) if isinstance(report, Failed)]
+        if failed and not self._ending:
             self._ending = failed[0].model_dump()
-        elif trainer.exit_code():
+        is_unexplained = not self._ending or self._ending["code"] == INTERNAL_ERROR
+        if is_unexplained and (trainer.channel.ranks_gone or trainer.exit_code()):
             self._ending = asdict(trainer.crash())
 
     def _overdue_shutdown(self) -> str | None:

@@ -133,7 +133,9 @@ class Watch:
         if self._trainer.channel.ranks_gone:
             return self._trainer.crash()
         self._flush()
-        return self._lost_node(_SETTLE_SECONDS)
+        if self._database_down and self._trainer.task.spec.resources.nodes > 1:  # a bug will show again
+            return Crashed("worker_lost", f"A node may have been lost while the database was down. {failure.message}")
+        return self._lost_node(_SETTLE_SECONDS * 0.75)
 
     def _lost_node(self, silent_seconds: float = math.inf) -> Crashed | None:
         for node in self._attempt.nodes:

@@ -70,8 +70,10 @@ class Snapshots:
         if snapshot.folder.parent != self._drafts:
             return snapshot.folder.name
         key = _identity(name, snapshot.line(-1), len(snapshot))
-        folder = snapshot.folder.rename(self._store.layout.dataset(new_id("ds")))
-        return create_dataset(self._store, folder.name, name, snapshot.report, idempotency_key=key).id
+        folder = self._store.layout.dataset(new_id("ds"))
+        with self._store.storage.working_in(folder):
+            snapshot.folder.rename(folder)
+            return create_dataset(self._store, folder.name, name, snapshot.report, idempotency_key=key).id
 
 
 @contextmanager

@@ -61,7 +61,10 @@ def leave(store: Store, lease: NodeLease, fault: str | None = None) -> None:
         row = connection.execute(delete(nodes).filter_by(**lease.own_row).returning(nodes)).first()
         if row and fault and (first := _end_attempt(store, connection, row, fault)):
             # Node 0 may be dead. It is not taken for free until it reports again.
-            connection.execute(update(workers).filter_by(id=first).values(seen_at=Now() - store.settings.lease_seconds))
+            doubt = Now() - store.settings.lease_seconds / 2
+            connection.execute(
+                update(workers).where(workers.c.id == first, workers.c.seen_at > doubt).values(seen_at=doubt)
+            )
 
 
 def expire_nodes(store: Store, connection: Connection) -> None:
@@ -99,4 +102,5 @@ def further_nodes(store: Store, connection: Connection, lease: Lease) -> Sequenc
     """With `silence`, the seconds since each renewed its lease."""
     silence = (Now() + store.settings.lease_seconds - nodes.c.lease_expires_at).label("silence")
     query = select(nodes.c.node, nodes.c.host, nodes.c.stopping, nodes.c.ending, silence)
-    return connection.execute(query.filter_by(job_id=lease.job_id, attempt=lease.attempt).order_by(nodes.c.node)).all()
+    query = query.filter_by(job_id=lease.job_id, attempt=lease.attempt, dismissed=False)
+    return connection.execute(query.order_by(nodes.c.node)).all()

@@ -26,11 +26,10 @@ def list_artifacts(store: Store, job_id: str, prefixes: Sequence[str] = ()) -> l
     return [artifact for artifact, _ in _artifacts(store, job_id, tuple(prefixes) or ("",))]
 
 
-def read_artifact(store: Store, job_id: str, name: str) -> tuple[Artifact, bytes]:
+def find_artifact(store: Store, job_id: str, name: str) -> tuple[Artifact, Path]:
     for artifact, path in _artifacts(store, job_id, (name,)):
         if artifact.name == name:
-            with suppress(FileNotFoundError):
-                return artifact, store.storage.read(path)
+            return artifact, path
     raise NotFound(f"{job_id} has no artifact {name[:100]!a}. See GET /v1/jobs/{job_id}/artifacts.")
 
 

@@ -20,14 +20,12 @@ def create_dataset(
     """Store and record a dataset whose folder, `store.layout.dataset(dataset_id)`, is whole on this disk.
 
     A key that was used before returns the dataset that it made then. Unless it is recorded, the folder is removed.
+    The caller is `working_in` that folder.
     """
     folder = store.layout.dataset(dataset_id)
     try:
-        with store.storage.working_in(folder):
-            store.storage.commit(folder)
-            return _record(
-                store, dataset_id, name, report, None if idempotency_key is None else digest(idempotency_key)
-            )
+        store.storage.commit(folder)
+        return _record(store, dataset_id, name, report, None if idempotency_key is None else digest(idempotency_key))
     finally:
         # A commit whose answer was lost has still recorded it, so it stays while the database cannot say.
         with suppress(Unavailable):
