@@ -11,7 +11,7 @@ from prefloop.jobs.db.database import Now
 from prefloop.jobs.queue.leases import LeaseLost, claim_job, holding
 from prefloop.jobs.queue.nodes import dismiss_nodes, find_node_lease, is_gathering, leave, renew_node
 from prefloop.jobs.queue.queries import count_all, get_job
-from prefloop.jobs.queue.transitions import resume_job
+from prefloop.jobs.queue.transitions import cancel_job, resume_job
 from prefloop.jobs.reconciler import reconcile
 from prefloop.jobs.workers import list_workers, report_in
 from prefloop.spec.records import Device
@@ -179,3 +179,10 @@ def test_under_a_stream_of_small_jobs_every_large_one_starts_and_no_worker_is_in
             if node.job_id == done.job_id:
                 leave(store, node)
     pytest.fail(f"{left} never started.")
+
+
+def test_a_job_is_resumed_on_another_number_of_nodes(store):
+    job_id, (only,) = large(store, 2), pool(store, 1)
+    cancel_job(store, job_id)
+    assert resume_job(store, job_id, nodes=1).spec["resources"]["nodes"] == 1
+    assert claim_job(store, only).job_id == job_id

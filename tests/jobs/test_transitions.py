@@ -113,9 +113,9 @@ def test_a_job_is_resumed_on_other_devices_if_its_spec_allows_them(store):
     cancel_job(store, job_id)
     with pytest.raises(SpecError, match=r"resources\.strategy: Quantised"):
         resume_job(store, job_id, devices=2, strategy="fsdp")
-    assert resume_job(store, job_id, devices=2, nodes=3).spec["resources"] == {
+    assert resume_job(store, job_id, devices=2).spec["resources"] == {
         "devices": 2,
-        "nodes": 3,
+        "nodes": 1,
         "strategy": "ddp",
     }
     assert claim_job(store, worker()) is None and claim_job(store, worker(devices=2)).job_id == job_id

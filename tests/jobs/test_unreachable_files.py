@@ -55,7 +55,7 @@ def test_a_folder_that_cannot_be_reached_does_not_stop_the_reconciler(store):
     lease = start(store, name="rm")
     save_checkpoint(store, lease, 1)
     with holding(store, lease, alone=True) as (connection, job):
-        reserve_version(store, connection, job, 1).destination.parent.mkdir(parents=True)
+        store.layout.model(reserve_version(store, connection, job, 1).name).mkdir(parents=True)
     reconcile(store)
     expire_lease(store, lease.job_id)
     with replaced(store.layout.model("rm"), refusing):
