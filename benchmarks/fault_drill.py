@@ -17,7 +17,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import cycle, islice
 from pathlib import Path
@@ -26,9 +26,10 @@ from typing import Any
 
 import psutil
 
+from prefloop.client import Client
 from prefloop.errors import Unavailable
 from prefloop.spec.records import ENDED, Job
-from tests.support.cluster import Cluster, running_cluster
+from tests.support.cluster import KEY, Cluster, running_cluster
 from tests.support.tiny import tiny_model
 
 # A kind, its steps and its resources.
@@ -210,7 +211,10 @@ def main() -> None:
             shape: client.wait(job, progress=False) for shape, job in zip(SHAPES, [first, *others], strict=True)
         }
         specs = (job_spec(shape, f"{shape}.{index}", base, dataset) for index, shape in enumerate(cycle(SHAPES)))
-        jobs, kills = drill(cluster, specs, options.jobs, options.kills, random.Random(options.seed))
+        with Client(cluster.api.url, api_key=KEY, retries=0) as impatient:  # a client's pauses would be spent unharmed
+            jobs, kills = drill(
+                replace(cluster, client=impatient), specs, options.jobs, options.kills, random.Random(options.seed)
+            )
         time.sleep(20)  # for what was killed last to be back
         faults = report(cluster, jobs, unbroken, kills)
     print(f"took {time.monotonic() - started:.0f} s")

@@ -87,7 +87,9 @@ class Host:
     def start(self):
         with self.log.open("a") as log:
             variables = self._environment | {"PREFLOOP_HOME": str(self.home)}
-            self.process = subprocess.Popen(self._command, env=variables, stdout=log, stderr=log, cwd=self.log.parent)
+            # Linux shares the cores out by session, and each trainer has one of its own.
+            options = {"stdout": log, "stderr": log, "cwd": self.log.parent, "start_new_session": True}
+            self.process = subprocess.Popen(self._command, env=variables, **options)
 
     def kill(self):
         self.process.kill()
