@@ -4,7 +4,7 @@ import tarfile
 from collections.abc import Mapping
 from datetime import datetime
 
-from prefloop.storage.tensors import Content
+from prefloop.storage.content import Content
 
 TAR_TYPE = "application/x-tar"
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from prefloop.errors import PrefloopError, Unavailable
+from prefloop.storage.content import Readable
 from prefloop.storage.layout import Layout
-from prefloop.storage.tensors import Readable
 
 LEFTOVER_SECONDS = 24 * 3600
 """What is still uncommitted after this long has been abandoned."""

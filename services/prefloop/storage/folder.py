@@ -21,8 +21,8 @@ from prefloop.storage.base import (
     everything,
     no_pulse,
 )
+from prefloop.storage.content import OpenFile, Readable
 from prefloop.storage.layout import Layout
-from prefloop.storage.tensors import OpenFile, Readable
 
 _SET_ASIDE_PREFIX = "bad-"
 

@@ -13,7 +13,7 @@ from prefloop.jobs.db.tables import artifacts
 from prefloop.jobs.queue.queries import job_row
 from prefloop.jobs.store import Store
 from prefloop.spec.records import Artifact
-from prefloop.storage.tensors import Readable
+from prefloop.storage.content import Readable
 
 
 def record_artifact(connection: Connection, job_id: str, attempt: int, name: str, step: int) -> None:

@@ -7,6 +7,7 @@ from prefloop.jobs.store import Store
 from prefloop.rendering.pretrained import load_tokenizer
 from prefloop.settings import Settings
 from prefloop.spec.records import ModelVersion
+from prefloop.storage.content import Content
 from prefloop.storage.manifest import FORMAT_VERSION, MANIFEST_FILE, Manifest
 from prefloop.storage.model_card import CARD_FILE, model_card
 from prefloop.storage.model_source import ModelSource
@@ -15,7 +16,6 @@ from prefloop.storage.portable.lora import Foundation, Lora, complete_adapter, l
 from prefloop.storage.portable.merging import merge_into
 from prefloop.storage.portable.padding import give_own_pad_token
 from prefloop.storage.sources import find_published, resolve_base, unless_deleted
-from prefloop.storage.tensors import Content
 
 
 def version_source(store: Store, version: ModelVersion) -> ModelSource:

@@ -17,13 +17,13 @@ from transformers.modeling_utils import remove_tied_weights_from_state_dict
 from prefloop.modeling.forward.network import Network
 from prefloop.modeling.forward.policy import Policy
 from prefloop.modeling.forward.reward_model import RewardModel, head_parameters
+from prefloop.storage.content import Content
 from prefloop.storage.folder import LocalFolder
 from prefloop.storage.manifest import Manifest
 from prefloop.storage.model_source import EMBEDDINGS_FILE, GENERATION_FILE, HEAD_FILE, INDEX_FILE
 from prefloop.storage.portable.files import ModelFiles
 from prefloop.storage.portable.lora import PREFIX, complete_adapter
 from prefloop.storage.portable.padding import give_own_pad_token
-from prefloop.storage.tensors import Content
 
 _LAYER = re.compile(r".*?\.\d+\.|")
 

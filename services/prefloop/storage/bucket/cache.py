@@ -17,8 +17,8 @@ from pathlib import Path
 
 from prefloop.files import STAGING_PREFIX
 from prefloop.storage.base import LEFTOVER_SECONDS, Pulse, StoredFile
+from prefloop.storage.content import OpenFile
 from prefloop.storage.folder import remove_staging, stats_under
-from prefloop.storage.tensors import OpenFile
 
 _ENTRIES = ("datasets/[!.]*", "jobs/[!.]*", "models/[!.]*/[!.]*")
 _LOCKS = ".locks"  # not in the entries, so that one can be held before it is written, and while it is replaced

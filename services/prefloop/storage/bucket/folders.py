@@ -18,7 +18,7 @@ from prefloop.storage.base import DamagedFile, Pulse, StoredFile, StoredFolder, 
 from prefloop.storage.bucket.cache import Cache, Lock
 from prefloop.storage.bucket.connection import Missing
 from prefloop.storage.bucket.objects import Objects
-from prefloop.storage.tensors import Content, Readable
+from prefloop.storage.content import Content, Readable
 
 INDEX_SUFFIX = ".index.json"
 DAMAGED_SUFFIX = ".damaged.json"

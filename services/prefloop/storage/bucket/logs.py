@@ -5,7 +5,7 @@ from pathlib import Path
 
 from prefloop.storage.bucket.connection import Missing
 from prefloop.storage.bucket.objects import Objects
-from prefloop.storage.tensors import Content, OpenFile
+from prefloop.storage.content import Content, OpenFile
 
 BLOCK_BYTES = 256 << 10
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from prefloop.storage.base import DamagedFile, Pulse, StorageError, StorageUnavailable
 from prefloop.storage.bucket.connection import Connection, Missing, Taken
-from prefloop.storage.tensors import Content
+from prefloop.storage.content import Content
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta, PutMode

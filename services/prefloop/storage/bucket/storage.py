@@ -35,9 +35,9 @@ from prefloop.storage.bucket.folders import (
 )
 from prefloop.storage.bucket.logs import RemoteLog, send_blocks
 from prefloop.storage.bucket.objects import LARGEST_COPY_BYTES, Objects
+from prefloop.storage.content import Content, OpenFile, Readable
 from prefloop.storage.folder import files_in, remove_staging
 from prefloop.storage.layout import Layout
-from prefloop.storage.tensors import Content, OpenFile, Readable
 
 # Every stored folder lies two deep or more, so a model that is named like an upload is not taken for one.
 _UPLOADED = re.compile(rf"([^/]+/.+)/({UPLOAD_PREFIX}[0-9a-f]{{32}})/.+")

@@ -14,8 +14,8 @@ from prefloop.storage.bucket.connection import Missing, Taken
 from prefloop.storage.bucket.folders import INDEX_SUFFIX, UPLOAD_PREFIX, Index, RemoteFile, file_key, read_index
 from prefloop.storage.bucket.logs import RemoteLog, block_key, send_blocks
 from prefloop.storage.bucket.objects import Objects
+from prefloop.storage.content import Content, OpenFile
 from prefloop.storage.copying.inventory import Item
-from prefloop.storage.tensors import Content, OpenFile
 
 Outcome = Literal["copied", "present", "replaced", "newer"]
 Advance = Callable[[int], None]

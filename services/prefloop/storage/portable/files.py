@@ -8,8 +8,9 @@ from typing import Any, Self
 
 from prefloop.files import STAGING_PREFIX
 from prefloop.storage.base import StoredFolder
+from prefloop.storage.content import Content
 from prefloop.storage.manifest import MANIFEST_FILE, Manifest
-from prefloop.storage.tensors import Content, Tensor, tensor_file, tensors_in
+from prefloop.storage.tensors import Tensor, tensor_file, tensors_in
 
 
 @dataclass

@@ -9,10 +9,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from prefloop.storage.content import Content
 from prefloop.storage.model_source import ADAPTER_FILE, CONFIG_FILE, EMBEDDINGS_FILE, INDEX_FILE
 from prefloop.storage.portable.files import ModelFiles
 from prefloop.storage.portable.lora import is_embedding
-from prefloop.storage.tensors import Content
 
 PAD_TOKEN = "<|prefloop_pad|>"
 _SPARE_WORDS = ("pad", "unk", "endoftext", "reserved", "unused")  # others may stand for an image, or the like
