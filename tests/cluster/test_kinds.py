@@ -1,14 +1,17 @@
 """Every kind on two nodes that share only a bucket, against one device."""
 
+import resource
 import shutil
 
 import pytest
 import torch
+from safetensors import SafetensorError
 
 from prefloop.settings import Settings
 from prefloop.spec.kinds import KINDS
 from prefloop.storage.opening import open_storage
 from prefloop_worker.failures import describe_failure
+from prefloop_worker.training.core.loop import Loop
 from tests.support.datasets import json_lines, store_rows
 from tests.support.grpo import GRADED
 from tests.support.ranks import run_on_ranks
@@ -84,3 +87,29 @@ def test_nodes_with_other_weights_under_one_name_are_refused(settings, tmp_path)
     job = attempt(settings, spec_of("sft", settings, tmp_path, nodes=2) | {"model": {"base": "base"}})
     (job,) = run_on_ranks([Failing(job.task, settings)], as_nodes=True)
     assert job.of("failed")[0].message.startswith("model.base: Node 1 has other weights")
+
+
+class FillingNodeOne(Attempt):
+    """Its disk is full once the only step is done. Node 1 reports nothing, as if its news came late."""
+
+    def run(self):
+        if self.settings.home.name == "node-0":
+            try:
+                return super().run()
+            except Exception as error:
+                self.reports.append(describe_failure(error))
+                return self
+        step = Loop._step
+        Loop._step = lambda loop: (step(loop), resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)))
+        with pytest.raises(SafetensorError):
+            super().run()
+        return self
+
+
+def test_node_0_does_not_finish_when_another_cannot_write_the_last_checkpoint(bucket_url, tmp_path):
+    tiny_model(tmp_path / "base")
+    shared = Settings(home=tmp_path / "node-0", model_dirs=[tmp_path], storage_url=bucket_url)
+    spec = spec_of("sft", shared, tmp_path, nodes=2, strategy="fsdp") | {"train": {"max_steps": 1}}
+    (job,) = run_on_ranks([FillingNodeOne(attempt(shared, spec).task, shared)], as_nodes=True)
+    assert not job.of("finished") and not open_storage(shared).exists(job.checkpoint(1))
+    assert job.of("failed")[0].message.startswith("Node 1: The disk is full.")

@@ -15,7 +15,17 @@ _NO_ROOM_TEXT = re.compile("|".join([*map(os.strerror, _NO_ROOM), "PytorchStream
 _NO_ACCESS = (errno.EACCES, errno.EPERM, errno.EIO, errno.ESTALE, errno.EROFS)
 
 
+class FailedElsewhere(Exception):
+    """Another rank's failure, as that rank described it. Not every library's exception can be sent itself."""
+
+    def __init__(self, failure: Failed) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
 def describe_failure(error: BaseException) -> Failed:
+    if isinstance(error, FailedElsewhere):
+        return error.failure
     if _is_disk_full(error):
         message = "The disk is full. Free some room under PREFLOOP_HOME and in the model cache, then resume the job."
         return Failed(code="disk_full", message=message)

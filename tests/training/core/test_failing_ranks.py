@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from prefloop_worker.failures import FailedElsewhere, describe_failure
 from prefloop_worker.training.core import checkpoint_writer
 from prefloop_worker.training.core.loop import Loop
 from tests.support.ranks import run_on_ranks
@@ -24,7 +25,7 @@ def test_every_rank_fails_only_once_the_checkpoint_is_written_or_cannot_be(setti
     run_on_ranks(jobs, prepare=_fail_after_a_save)
 
     endings = [[(each.folder.path / f"ending-{rank}").read_text() for rank in (0, 1)] for each in jobs]
-    assert endings == [["ValueError True"] * 2, ["ValueError True"] * 2, ["OSError False"] * 2]
+    assert endings == [["internal_error True"] * 2, ["internal_error True"] * 2, ["disk_full False"] * 2]
 
 
 def _fail_after_a_save():
@@ -46,11 +47,11 @@ def _fail_after_a_save():
                 raise OSError(errno.ENOSPC, "No space")
             return staged(folder)
 
-        with pytest.MonkeyPatch.context() as patch, pytest.raises((ValueError, OSError)) as caught:
+        with pytest.MonkeyPatch.context() as patch, pytest.raises((ValueError, OSError, FailedElsewhere)) as caught:
             patch.setattr(checkpoint_writer, "save_model", slow_save)
             patch.setattr(checkpoint_writer, "staged_folder", staged_unless_full)
             run(job)
-        ending = f"{caught.typename} {job.checkpoint(1).exists()}"
+        ending = f"{describe_failure(caught.value).code} {job.checkpoint(1).exists()}"
         (job.folder.path / f"ending-{os.environ['RANK']}").write_text(ending)
         return job
 

@@ -19,6 +19,8 @@ from prefloop.modeling.loading.saving import save_model, weights_to_save
 from prefloop.storage.base import StoredFile
 from prefloop.storage.layout import checkpoint_model
 from prefloop.storage.manifest import Manifest
+from prefloop_worker.failures import FailedElsewhere, describe_failure
+from prefloop_worker.protocol import Failed
 from prefloop_worker.training.core.checkpoints import CheckpointRecord
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.devices import local
@@ -29,10 +31,6 @@ from prefloop_worker.training.core.whole_weights import weights_on_main
 _SHARE_OF_FREE_MEMORY = 0.5
 
 Value = TypeVar("Value")
-
-
-class _FailedElsewhere(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -138,8 +136,6 @@ class CheckpointWriter:
                 storage.commit(destination, uploaded, self._context.report.alive)
                 then()
                 storage.uncache(destination)
-        except _FailedElsewhere:
-            pass  # that rank says why, and the supervisor ends them all
         finally:
             contents.clear()
             self._meet()
@@ -158,13 +154,10 @@ class CheckpointWriter:
             staged = self._together(lambda: stack.enter_context(staged_folder(destination)).name if is_main else "")
             folder = destination.with_name(staged[0])
             stack.callback(lambda: None if is_main else context.storage.uncache(folder))
-            state = {key: tensor.detach() for key, tensor in contents.state.items()}
-            own = {
-                f"{STATE_FOLDER}/{path.name}": path for path in write_shards(state, folder / STATE_FOLDER, self._group)
-            }
-            del state
+            written = self._together(lambda: write_shards(contents.state, folder / STATE_FOLDER, self._group))
+            shards = [f"{STATE_FOLDER}/{name}" for names in written for name in names]
+            own = {f"{STATE_FOLDER}/{name}": folder / STATE_FOLDER / name for name in written[self._devices.rank]}
             self._together(lambda: self._write_model(folder, contents))
-            shards = [name for names in self._devices.gather([*own], self._group) for name in names]
             contents.clear()
             parts = self._together(
                 lambda: context.storage.upload(destination, own if is_kept else {}, context.report.alive)
@@ -188,13 +181,18 @@ class CheckpointWriter:
         staging.close()
 
     def _together(self, work: Callable[[], Value]) -> list[Value]:
-        """Each rank's result. If one fails, no other goes on."""
+        """Each rank's result. If one fails, all raise, so that none takes the checkpoint for stored."""
+        devices = self._devices
         try:
             result = work()
-        except BaseException:
-            self._devices.gather([], self._group)
+        except BaseException as error:
+            devices.gather(describe_failure(error), self._group)
             raise
-        results = self._devices.gather([result], self._group)
-        if not all(results):
-            raise _FailedElsewhere
-        return [each[0] for each in results]
+        results = devices.gather(result, self._group)
+        for rank, each in enumerate(results):
+            if isinstance(each, Failed):
+                node = rank // devices.ranks_per_node
+                if node != devices.rank // devices.ranks_per_node:
+                    each.message = f"Node {node}: {each.message}"
+                raise FailedElsewhere(each)
+        return results

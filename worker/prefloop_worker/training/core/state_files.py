@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 import torch
+import torch.distributed as dist
 from safetensors.torch import save_file
 from torch import Tensor
 from torch.distributed import checkpoint as dcp
@@ -49,14 +50,15 @@ class _ShardWriter(dcp.HuggingFaceStorageWriter):
         return done
 
 
-def write_shards(tensors: dict[str, Tensor], folder: Path, group: Any) -> list[Path]:
-    """All ranks call this. It returns this rank's files once every rank's are on its disk, or raises on all."""
+def write_shards(tensors: dict[str, Tensor], folder: Path, group: Any) -> list[str]:
+    """All ranks call this, and get the names of their own files. Only one that has failed raises."""
     writer = _ShardWriter(folder)
     try:
-        dcp.save(tensors, storage_writer=writer, process_group=group)
+        dcp.save({key: tensor.detach() for key, tensor in tensors.items()}, storage_writer=writer, process_group=group)
     except dcp.CheckpointException as failure:
-        raise next(error for error, _ in failure.failures.values()) from failure
-    return writer.written
+        if own := failure.failures.get(dist.get_rank()):
+            raise own[0] from failure
+    return [path.name for path in writer.written]
 
 
 class SavedTensors(Mapping[str, Tensor]):
