@@ -2,7 +2,7 @@
 
 import os
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -21,14 +21,18 @@ from prefloop_worker.settings import WorkerSettings
 from prefloop_worker.supervisor.follower import Follower
 from prefloop_worker.supervisor.supervisor import Supervisor
 from tests.support.jobs import event_codes, submit, worker
-from tests.support.servers import wait_until
+from tests.support.servers import Postgres, has_ended, wait_until
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-def store(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def scripted_trainer(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1] / "worker"), prepend=os.pathsep)
+
+
+@pytest.fixture
+def store(tmp_path):
     store = Store.open(WorkerSettings(home=tmp_path, lease_seconds=1000))
     yield store
     store.close()
@@ -81,6 +85,21 @@ def test_a_further_node_that_shuts_down_makes_the_job_save_and_go_on_without_a_r
         wait_until(lambda: "running" in event_codes(store, job_id))
         shutdown.set()
     assert event_codes(store, job_id)[-2:] == ["checkpoint_saved", "requeued"]
+
+
+def test_a_node_lost_while_the_database_is_down_is_not_taken_for_a_bug(tmp_path):
+    with Postgres() as postgres:
+        settings = WorkerSettings(home=tmp_path, database_url=postgres.create_database(), lease_seconds=1000)
+        with closing(Store.open(settings)) as store:
+            job_id = submit(store, name="nodes_part", resources={"nodes": 2}).id
+            with attempt(store):
+                wait_until(lambda: "running" in event_codes(store, job_id))
+                rank, _ = list_events(store, job_id).data[-1].data["pids"]
+                postgres.stop()
+                (store.layout.attempt(job_id, 1).path / "parted").touch()
+                wait_until(lambda: has_ended(rank))
+                postgres.start()
+            assert (get_job(store, job_id).status, event_codes(store, job_id)[-1]) == ("queued", "worker_lost")
 
 
 def test_an_address_that_is_not_this_machines_stops_the_worker(store):

@@ -140,6 +140,15 @@ class Script:
             os.kill(os.getpid(), signal.SIGKILL)
         raise DataError("Row 3 is bad.", param="data.train") if self.task.attempt == 2 else KeyError("bug")
 
+    def nodes_part(self):
+        """Node 0 fails as it does when another has vanished, once the test says so."""
+        if os.environ["GROUP_RANK"] == "0":
+            self.announce()
+            while not (self.folder.path / "parted").exists():
+                time.sleep(0.02)
+            raise RuntimeError("Connection closed by peer")
+        time.sleep(600)
+
     def nodes_obey(self):
         if os.environ["GROUP_RANK"] == "0":
             return self.obedient()
