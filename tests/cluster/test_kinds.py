@@ -69,11 +69,9 @@ def test_each_kind_and_strategy_gives_one_devices_result_and_resumes_exactly(set
 
 
 class Failing(Attempt):
-    """Node 1 has `model_dirs` of its own."""
+    """Reports its error, as a trainer does."""
 
     def run(self):
-        if self.settings.home.name == "node-1":
-            self.settings.model_dirs = [self.settings.home.with_name("elsewhere")]
         try:
             return super().run()
         except Exception as error:
@@ -81,28 +79,33 @@ class Failing(Attempt):
             return self
 
 
+class WithOtherWeights(Failing):
+    """Node 1 has `model_dirs` of its own."""
+
+    def run(self):
+        if self.settings.home.name == "node-1":
+            self.settings.model_dirs = [self.settings.home.with_name("elsewhere")]
+        return super().run()
+
+
 def test_nodes_with_other_weights_under_one_name_are_refused(settings, tmp_path):
     tiny_model(tmp_path / "base")
     shutil.copytree(tiny_model(tmp_path / "other", seed=1), tmp_path / "elsewhere/base")
     job = attempt(settings, spec_of("sft", settings, tmp_path, nodes=2) | {"model": {"base": "base"}})
-    (job,) = run_on_ranks([Failing(job.task, settings)], as_nodes=True)
+    (job,) = run_on_ranks([WithOtherWeights(job.task, settings)], as_nodes=True)
     assert job.of("failed")[0].message.startswith("model.base: Node 1 has other weights")
 
 
-class FillingNodeOne(Attempt):
+class FillingNodeOne(Failing):
     """Its disk is full once the only step is done. Node 1 reports nothing, as if its news came late."""
 
     def run(self):
         if self.settings.home.name == "node-0":
-            try:
-                return super().run()
-            except Exception as error:
-                self.reports.append(describe_failure(error))
-                return self
+            return super().run()
         step = Loop._step
         Loop._step = lambda loop: (step(loop), resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)))
         with pytest.raises(SafetensorError):
-            super().run()
+            Attempt.run(self)
         return self
 
 
