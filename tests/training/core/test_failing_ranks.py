@@ -25,7 +25,8 @@ def test_every_rank_fails_only_once_the_checkpoint_is_written_or_cannot_be(setti
     run_on_ranks(jobs, prepare=_fail_after_a_save)
 
     endings = [[(each.folder.path / f"ending-{rank}").read_text() for rank in (0, 1)] for each in jobs]
-    assert endings == [["internal_error True"] * 2, ["internal_error True"] * 2, ["disk_full False"] * 2]
+    kept = ["ValueError internal_error True"] * 2
+    assert endings == [kept, kept, ["OSError disk_full False", "FailedElsewhere disk_full False"]]
 
 
 def _fail_after_a_save():
@@ -51,7 +52,7 @@ def _fail_after_a_save():
             patch.setattr(checkpoint_writer, "save_model", slow_save)
             patch.setattr(checkpoint_writer, "staged_folder", staged_unless_full)
             run(job)
-        ending = f"{describe_failure(caught.value).code} {job.checkpoint(1).exists()}"
+        ending = f"{caught.typename} {describe_failure(caught.value).code} {job.checkpoint(1).exists()}"
         (job.folder.path / f"ending-{os.environ['RANK']}").write_text(ending)
         return job
 
