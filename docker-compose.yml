@@ -1,5 +1,5 @@
 # Prefloop on a CPU: `docker compose up`. Read the keys with `docker compose exec api prefloop keys`.
-# Choices go in .env (see .env.example), and docs/compose.md has the rest.
+# Choices go in .env (see .env.example), and docs/operations/compose.md has the rest.
 name: prefloop
 
 x-logging: &logging

@@ -1,4 +1,4 @@
-"""Write docs/settings.md from the settings classes."""
+"""Write docs/operations/settings.md from the settings classes."""
 
 import re
 from pathlib import Path
@@ -15,7 +15,7 @@ from prefloop_api.settings import ApiSettings
 from prefloop_reward_server.settings import RewardServerSettings
 from prefloop_worker.settings import WorkerSettings
 
-PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
+PAGE = Path(__file__).parents[1] / "docs/operations/settings.md"
 
 _INTRODUCTION = """\
 # Settings

@@ -1,4 +1,4 @@
-"""Write docs/spec.md and docs/spec.schema.json from the spec's models."""
+"""Write docs/reference/spec.md and docs/spec.schema.json from the spec's models."""
 
 import json
 import re
@@ -21,7 +21,7 @@ _INTRODUCTION = """\
 A spec is YAML or JSON. `kind`, `model.base` and `data.train` (and, for PPO and GRPO, `rewards`) are enough; an
 `evaluate` job needs `model.base` and `data.eval`. A job's stored `spec` shows every default that it got.
 
-Editors can check a spec against [spec.schema.json](spec.schema.json). For YAML, start the file with
+Editors can check a spec against [spec.schema.json](../spec.schema.json). For YAML, start the file with
 `# yaml-language-server: $schema=PATH/spec.schema.json`.
 """
 
@@ -120,5 +120,5 @@ def _meaning(field: Schema) -> str:
 
 
 if __name__ == "__main__":
-    (DOCS / "spec.md").write_text(render_page())
+    (DOCS / "reference/spec.md").write_text(render_page())
     (DOCS / "spec.schema.json").write_text(render_schema())

@@ -109,7 +109,7 @@ class Settings(BaseSettings):
         if not self.allow_reward_code:
             raise Forbidden(
                 "This reward would run its own code on the workers. The operator allows that by starting the API and "
-                "the workers with PREFLOOP_ALLOW_REWARD_CODE=1, after reading docs/security.md."
+                "the workers with PREFLOOP_ALLOW_REWARD_CODE=1, after reading docs/operations/security.md."
             )
 
     def allows_reward_url(self, url: str) -> bool:

@@ -42,8 +42,8 @@ def test_relative_links_and_anchors_resolve(page):
 
 
 def test_the_readme_links_to_every_page_of_the_manual():
-    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)", prose(ROOT / "README.md")))
-    assert linked == {page.name for page in (ROOT / "docs").glob("*.md")}
+    linked = set(re.findall(r"\]\((docs/[\w/-]+\.md)", prose(ROOT / "README.md")))
+    assert linked == {page.relative_to(ROOT).as_posix() for page in (ROOT / "docs").rglob("*.md")}
 
 
 def test_a_missing_file_or_heading_is_found_and_code_is_passed_over(tmp_path):

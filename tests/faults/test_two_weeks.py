@@ -1,4 +1,4 @@
-"""Two weeks of a team's work, through the public API alone, as docs/weekly-loop.md tells it."""
+"""Two weeks of a team's work, through the public API alone, as docs/guides/weekly-loop.md tells it."""
 
 import json
 

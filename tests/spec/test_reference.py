@@ -12,7 +12,8 @@ SCHEMA = jsonschema_rs.validator_for(json.loads((ROOT / "docs/spec.schema.json")
 
 def test_the_reference_and_the_schema_are_current():
     script = runpy.run_path(str(ROOT / "scripts/make_spec_reference.py"))
-    assert script["render_page"]() == (ROOT / "docs/spec.md").read_text(), "Run scripts/make_spec_reference.py."
+    page = (ROOT / "docs/reference/spec.md").read_text()
+    assert script["render_page"]() == page, "Run scripts/make_spec_reference.py."
     assert script["render_schema"]() == (ROOT / "docs/spec.schema.json").read_text()
 
 

@@ -1,4 +1,4 @@
-# Set images, storage.url and at least one pool. docs/kubernetes.md has the rest.
+# Set images, storage.url and at least one pool. docs/operations/kubernetes.md has the rest.
 
 images:
   api: ""  # the target `api` of Dockerfile, with a tag or a digest

@@ -39,5 +39,5 @@ def resolve(folder, files=CPU, *, dot_env=None):
 
 def documented(heading, language):
     """The first code block of that language under a heading of the page on Compose."""
-    section = (ROOT / "docs/compose.md").read_text().split(f"# {heading}\n")[1]
+    section = (ROOT / "docs/operations/compose.md").read_text().split(f"# {heading}\n")[1]
     return section.split(f"```{language}\n")[1].split("```")[0]

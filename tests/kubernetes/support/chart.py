@@ -14,7 +14,7 @@ CHART = ROOT / "deploy/helm/prefloop"
 
 
 def documented(heading, language):
-    section = (ROOT / "docs/kubernetes.md").read_text().split(f"# {heading}\n")[1]
+    section = (ROOT / "docs/operations/kubernetes.md").read_text().split(f"# {heading}\n")[1]
     return section.split(f"```{language}\n")[1].split("```")[0]
 
 

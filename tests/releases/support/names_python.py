@@ -92,7 +92,7 @@ def _subclasses(cls):
 
 def documented_imports(root):
     """As `module:name`: what the manual imports or names, and the client's answers in the modules that it names."""
-    pages = [root / "README.md", *root.glob("docs/*.md"), *root.glob("examples/**/*.*")]
+    pages = [root / "README.md", *root.glob("docs/**/*.md"), *root.glob("examples/**/*.*")]
     manual = "\n".join(page.read_text(encoding="utf-8") for page in pages)
     found = set()
     for module, names in re.findall(r"^ *from (prefloop[\w.]*) import (.+)", manual, re.MULTILINE):

@@ -52,7 +52,7 @@ def _require_credentials(url: str) -> None:
     if given is None:
         raise StorageError(
             f"There are no credentials for {url}. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give this "
-            "service a role as docs/storage.md describes."
+            "service a role as docs/operations/storage.md describes."
         )
     if (companion := _CREDENTIALS[given]) and companion not in os.environ:
         raise StorageError(f"The credentials for {url} are not complete: {given} is set, and {companion} is not.")
