@@ -1,6 +1,10 @@
 // Calls to the API. The key travels in a header, and never in a URL.
 
 const KEY = "prefloop.key";
+const SECONDS = 15;
+
+/** Options for a call that may wait for a model or a tokenizer to load. */
+export const PATIENT = { seconds: 300 };
 
 export class ApiError extends Error {
   /** `status` is 0 where no answer came. */
@@ -30,10 +34,10 @@ export function withQuery(url, query) {
 export const randomId = () =>
   Array.from(crypto.getRandomValues(new Uint8Array(12)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 
-const authorization = (key = storedKey()) => (key ? { Authorization: `Bearer ${key}` } : {});
-const noAnswer = () => new ApiError(0, { message: "The server is not answering." });
+export const authorization = (key = storedKey()) => (key ? { Authorization: `Bearer ${key}` } : {});
+export const noAnswer = () => new ApiError(0, { message: "The server is not answering." });
 
-function refusal(status, text) {
+export function refusal(status, text) {
   if (status === 401) dispatchEvent(new Event("keyrefused"));
   try {
     return new ApiError(status, JSON.parse(text).error);
@@ -42,26 +46,42 @@ function refusal(status, text) {
   }
 }
 
-export async function request(url, { key, headers, ...options } = {}) {
-  const response = await fetch(url, { ...options, headers: { ...authorization(key), ...headers } }).catch(() => {
+/** The whole answer must come within `seconds`. Where `signal` aborts, its reason is thrown. */
+export async function request(url, { key, headers, seconds = SECONDS, signal, ...options } = {}) {
+  const limit = AbortSignal.timeout(seconds * 1000);
+  let response;
+  try {
+    response = await fetch(url, {
+      ...options,
+      headers: { ...authorization(key), ...headers },
+      signal: signal ? AbortSignal.any([signal, limit]) : limit,
+    });
+    await response.clone().arrayBuffer(); // a body can stall too
+  } catch {
+    signal?.throwIfAborted();
     throw noAnswer();
-  });
+  }
   if (!response.ok) throw refusal(response.status, await response.text());
   return response;
 }
 
-export const get = async (url, query = {}) => (await request(withQuery(url, query))).json();
+export const get = async (url, query = {}, options = {}) => (await request(withQuery(url, query), options)).json();
 
 /** A string is sent as YAML, and anything else as JSON. */
-export async function post(url, body = {}, headers = {}) {
+async function send(method, url, body = {}, { headers, ...options } = {}) {
   const isText = typeof body === "string";
   const response = await request(url, {
-    method: "POST",
+    ...options,
+    method,
     body: isText ? body : JSON.stringify(body),
     headers: { "Content-Type": isText ? "application/yaml" : "application/json", ...headers },
   });
   return response.status === 204 ? null : response.json();
 }
+
+export const post = (url, body, options) => send("POST", url, body, options);
+export const put = (url, body, options) => send("PUT", url, body, options);
+export const remove = (url, options) => request(url, { ...options, method: "DELETE" });
 
 /** Follow a list's pages until `most` items have passed `keep`. */
 export async function list(url, query = {}, { most = Infinity, keep } = {}) {
@@ -78,19 +98,3 @@ export async function list(url, query = {}, { most = Infinity, keep } = {}) {
 
 /** Null for something that has been deleted. */
 export const getIfThere = (url) => get(url).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
-
-/** Unlike fetch, XMLHttpRequest tells how much of a body has been sent. */
-export function upload(url, form, onProgress) {
-  return new Promise((resolve, reject) => {
-    const call = new XMLHttpRequest();
-    call.open("POST", url);
-    for (const [name, value] of Object.entries(authorization())) call.setRequestHeader(name, value);
-    call.upload.onprogress = (event) => onProgress(event.loaded / event.total);
-    call.onerror = () => reject(noAnswer());
-    call.onload = () => {
-      if (call.status < 300) resolve(JSON.parse(call.responseText));
-      else reject(refusal(call.status, call.responseText));
-    };
-    call.send(form);
-  });
-}

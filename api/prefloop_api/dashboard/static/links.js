@@ -6,6 +6,8 @@ export const jobLink = (id) => path`#/jobs/${id}`;
 export const modelLink = (id) => path`#/models/${id}`;
 export const datasetLink = (id) => path`#/datasets/${id}`;
 export const roundLink = (id) => path`#/rounds/${id}`;
+export const feedbackLink = (name) => path`#/feedback/${name}`;
+export const auditLink = (query) => withQuery("#/audit", query);
 export const compareLink = (ids) => withQuery("#/compare", { job: ids });
 export const newJobLink = (query) => withQuery("#/new", query);
 

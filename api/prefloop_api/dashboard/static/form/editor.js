@@ -1,6 +1,6 @@
 // A spec as a form and as YAML, kept in step, with the buttons that check and submit it.
 
-import { post, randomId } from "../api.js";
+import { PATIENT, post, randomId } from "../api.js";
 import { fill, h } from "../dom.js";
 import { jobLink } from "../links.js";
 import { attempt, card, notice } from "../parts/basics.js";
@@ -63,11 +63,11 @@ export function specEditor(schema, known, onLoad) {
 
   async function dryRun() {
     fill(outlet, h("p.hint", "Checking. The first check of a model fetches its tokenizer."));
-    fill(outlet, dryRunResult(await post("v1/jobs?dry_run=true", text.value)));
+    fill(outlet, dryRunResult(await post("v1/jobs?dry_run=true", text.value, PATIENT)));
   }
 
   async function queue() {
-    location.assign(jobLink((await post("v1/jobs", text.value, { "Idempotency-Key": key })).id));
+    location.assign(jobLink((await post("v1/jobs", text.value, { headers: { "Idempotency-Key": key } })).id));
   }
 
   function send(button, action) {

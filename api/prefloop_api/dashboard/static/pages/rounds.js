@@ -1,6 +1,6 @@
 // The rating rounds, and the form that opens one.
 
-import { list, post, randomId } from "../api.js";
+import { PATIENT, list, post, randomId } from "../api.js";
 import { fill, h, region } from "../dom.js";
 import { clearProblems, showProblems } from "../form/problems.js";
 import { ago, count, percent } from "../format.js";
@@ -89,7 +89,7 @@ async function openingForm(signal) {
   async function open() {
     clearProblems(form);
     try {
-      const round = await post("v1/rounds", requestFrom(form), { "Idempotency-Key": key });
+      const round = await post("v1/rounds", requestFrom(form), { ...PATIENT, headers: { "Idempotency-Key": key } });
       if (!signal.aborted) location.assign(roundLink(round.id));
     } catch (error) {
       if (!error.status) throw error;

@@ -1,6 +1,6 @@
 // Ranking typed replies with a reward model.
 
-import { path, post } from "../api.js";
+import { PATIENT, path, post } from "../api.js";
 import { fill, h } from "../dom.js";
 import { number, percent } from "../format.js";
 import { attempt, card, notice, quoted } from "./basics.js";
@@ -51,7 +51,7 @@ export function playground(model) {
     if (!responses.length) return fill(outlet, notice("info", "Type at least one reply."));
     attempt(rank, outlet, async () => {
       fill(outlet, h("p.placeholder", "Scoring. The first call waits for the model to load."));
-      fill(outlet, ranking(await post(path`v1/models/${model}/rank`, { prompt: prompt.value, responses }), responses));
+      fill(outlet, ranking(await post(path`v1/models/${model}/rank`, { prompt: prompt.value, responses }, PATIENT), responses));
     });
   }
 

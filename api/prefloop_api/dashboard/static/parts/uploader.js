@@ -1,7 +1,7 @@
 // Choosing or dropping a file, and sending it.
 
-import { upload } from "../api.js";
 import { fill, h } from "../dom.js";
+import { upload } from "../upload.js";
 import { attempt, select } from "./basics.js";
 
 // What a refusal may ask for, with an example of each.

@@ -14,7 +14,7 @@ export function voter(round, key) {
 
   async function call(method, url, body) {
     const options = { method, key, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-    return (await request(base + url, { ...options, signal: AbortSignal.timeout(20_000) })).json();
+    return (await request(base + url, { ...options, seconds: 20 })).json();
   }
 
   /** Send what is still unsent, and give the ballot. Its `refused` says why that was not taken, if it was not. */
