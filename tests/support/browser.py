@@ -1,13 +1,15 @@
 """Fixtures for tests in a real browser."""
 
+import os
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.servers import find_program
 
 _OFFLINE = ("--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync")
-# Only there to end a hang.
-_TIMEOUT_MILLISECONDS = 300_000
+# Only there to end a hang. Shorten it while writing a test.
+_TIMEOUT_MILLISECONDS = 1000 * int(os.environ.get("BROWSER_WAIT_SECONDS", 300))
 
 
 @pytest.fixture(scope="module")
