@@ -25,7 +25,7 @@ from prefloop.spec.kinds import unpairs
 from prefloop.spec.kinds.ppo import PpoJob
 from prefloop.spec.preview import DatasetPreview, LengthReport, Preview, RenderedRow
 from prefloop.spec.records import DryRun
-from prefloop.spec.rows import Row
+from prefloop.spec.rows import Row, replies_of
 from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.model_source import ModelSource
 from prefloop.storage.sources import resolve_model
@@ -191,12 +191,15 @@ def _sample(screen: Screen, dataset: StoredDataset, deadline: float) -> _Sample:
     examples: list[ScreenedRow] = []
     groups: list[int] = []
     has_transcripts = False
+    shown: set[str] = set()
     for batch in screen.batches(_sampled_rows(dataset, deadline)):
         for entry in batch:
             groups.append(entry.group)
             has_transcripts |= needs_transcript(entry.row.prompt)
-            if len(examples) < EXAMPLES or (_is_cut(entry) and not any(map(_is_cut, examples))):
+            traits = _traits(entry)
+            if len(examples) < EXAMPLES or traits - shown:
                 examples.append(entry)
+                shown |= traits
     return _Sample(screen.report(), screen.rows_read, examples, groups, has_transcripts)
 
 
@@ -208,8 +211,15 @@ def _sampled_rows(dataset: StoredDataset, deadline: float) -> Iterator[tuple[int
         yield index, dataset[index]
 
 
-def _is_cut(entry: ScreenedRow) -> bool:
-    return any(text.cut for text in entry.texts)
+def _traits(entry: ScreenedRow) -> set[str]:
+    """What deserves an example of its own, since it is where a format most often goes wrong."""
+    turns = [turn for part in (entry.row.prompt, *replies_of(entry.row)) if isinstance(part, list) for turn in part]
+    traits = {
+        "cut": any(text.cut for text in entry.texts),
+        "tool calls": any(turn.tool_calls for turn in turns),
+        "reasoning": any(turn.reasoning_content for turn in turns),
+    }
+    return {name for name, is_there in traits.items() if is_there}
 
 
 def _describe(spec: JobSpec, name: str, dataset: StoredDataset, sample: _Sample, renderer: Renderer) -> DatasetPreview:

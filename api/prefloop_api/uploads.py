@@ -2,11 +2,12 @@
 
 import errno
 import re
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Annotated
 
+from fastapi import Depends, Request
 from starlette.datastructures import FormData, UploadFile
 
 from prefloop.data.intake import ingest_file
@@ -34,9 +35,19 @@ class Upload:
     filename: str
     name: str
     options: IntakeOptions
+    limits: Limits
 
 
-def read_form(form: FormData) -> Upload:
+async def _receive(request: Request) -> AsyncIterator[Upload]:
+    with reporting_full_disk():
+        async with request.form(max_files=1, max_fields=50) as form:
+            yield _read_form(form, Limits(upload_bytes=request.app.state.settings.max_upload_bytes))
+
+
+ReceivedUpload = Annotated[Upload, Depends(_receive)]
+
+
+def _read_form(form: FormData, limits: Limits) -> Upload:
     file = form.get("file")
     if not isinstance(file, UploadFile):
         raise InvalidInput(
@@ -50,16 +61,16 @@ def read_form(form: FormData) -> Upload:
             fields[key] = value
     filename = _UNPRINTABLE.sub("\ufffd", re.split(r"[/\\]", file.filename or "")[-1])[-200:] or "upload"
     name = _UNPRINTABLE.sub("\ufffd", fields.pop("name", filename))[:200]
-    return Upload(file.file, filename, name, validate(IntakeOptions, fields))
+    return Upload(file.file, filename, name, validate(IntakeOptions, fields), limits)
 
 
-def store_upload(store: Store, upload: Upload, limits: Limits, idempotency_key: str | None) -> Dataset:
+def store_upload(store: Store, upload: Upload, idempotency_key: str | None) -> Dataset:
     store.ping()  # before any work, since a folder is kept while the database cannot say whether it is needed
     dataset_id = new_id("ds")
     folder = store.layout.dataset(dataset_id)
     with reporting_full_disk(), store.storage.working_in(folder):
-        report = ingest_file(upload.file, folder, upload.options, filename=upload.filename, limits=limits).report
-        return create_dataset(store, dataset_id, upload.name, report, idempotency_key=idempotency_key)
+        stored = ingest_file(upload.file, folder, upload.options, filename=upload.filename, limits=upload.limits)
+        return create_dataset(store, dataset_id, upload.name, stored.report, idempotency_key=idempotency_key)
 
 
 @contextmanager

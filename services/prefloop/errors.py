@@ -1,11 +1,22 @@
 """One tree of errors. Each message is a sentence for the user, and names the field or row and the remedy."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Problem(NamedTuple):
+    param: str | None
+    message: str
+    """Without the field's name."""
+
 
 class PrefloopError(Exception):
     """An expected failure, shown without a traceback. `status` is its HTTP status."""
 
     code = "error"
     status = 500
+    problems: Sequence[Problem] = ()
+    """Each objection on its own, where a whole spec or request was checked at once."""
 
     def __init__(self, message: str, *, param: str | None = None, code: str | None = None) -> None:
         super().__init__(message)

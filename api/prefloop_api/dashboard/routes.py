@@ -13,15 +13,21 @@ from prefloop.jobs.registry.versions import get_version
 from prefloop.serving.access import Role, caller_role
 from prefloop.spec.documents import read_document
 from prefloop.spec.kinds import KINDS, require_mapping
+from prefloop_api.dashboard import lookups
+from prefloop_api.dashboard.choices import reading_choices, reward_choices
+from prefloop_api.dashboard.file_preview import FilePreview, preview_file
 from prefloop_api.dashboard.files import DashboardFiles
 from prefloop_api.dashboard.short_spec import shorten
 from prefloop_api.dashboard.tickets import TICKET_SECONDS, admits, issue_ticket
 from prefloop_api.dependencies import CurrentStore
 from prefloop_api.rounds.link import RATING_PAGE
 from prefloop_api.routes.models import download_version
+from prefloop_api.uploads import ReceivedUpload
+from prefloop_api.visibility import SeenByCaller
 
 _FILES = "/dashboard/static"
 _DOWNLOADS = "/dashboard/downloads"
+_REWARDS = "/dashboard/rewards"
 _SESSION = "/dashboard/session"
 
 _router = APIRouter(include_in_schema=False)
@@ -30,6 +36,7 @@ _files = DashboardFiles()
 
 def add_dashboard(app: FastAPI) -> None:
     app.include_router(_router)
+    app.include_router(lookups.router)
     app.mount(_FILES, _files)
 
 
@@ -37,6 +44,8 @@ def dashboard_role(method: str, path: str) -> Role | None:
     """The weakest role for a path that the API's own rule does not suit. What needs no key holds no data."""
     if path.startswith(f"{_DOWNLOADS}/"):
         return Role.PUBLIC if method == "GET" else Role.READ
+    if path == _REWARDS:  # it lists the operator's outside addresses
+        return Role.ADMIN
     if method in ("GET", "HEAD") and (path in ("/", RATING_PAGE, _SESSION) or path.startswith(f"{_FILES}/")):
         return Role.PUBLIC
     return None
@@ -70,9 +79,25 @@ async def get_kinds() -> dict[str, dict[str, Any]]:
     return {name: vars(kind) | {"spec": None, "work": None} for name, kind in KINDS.items()}
 
 
+@_router.get("/dashboard/reading")
+async def get_reading_choices() -> dict[str, Any]:
+    return reading_choices()
+
+
+@_router.get(_REWARDS)
+async def get_reward_choices(request: Request) -> dict[str, Any]:
+    return reward_choices(request.app.state.settings)
+
+
+@_router.post("/dashboard/previews")
+def preview_upload(upload: ReceivedUpload) -> FilePreview:
+    """Takes what an upload takes, and stores nothing."""
+    return preview_file(upload)
+
+
 @_router.get("/dashboard/specs/{job_id}")
-def get_short_spec(store: CurrentStore, job_id: str) -> dict[str, Any]:
-    return shorten(get_job(store, job_id).spec)
+def get_short_spec(store: CurrentStore, seen: SeenByCaller, job_id: str) -> dict[str, Any]:
+    return shorten(seen(get_job(store, job_id)).spec)
 
 
 @_router.post("/dashboard/specs")

@@ -1,12 +1,10 @@
 """Datasets."""
 
-from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request
+from fastapi import APIRouter, Query, Request
 from fastapi.responses import FileResponse
 
-from prefloop.data.limits import Limits
 from prefloop.jobs.registry import datasets
 from prefloop.jobs.store import Store
 from prefloop.spec.audit import AuditPage, AuditRequest
@@ -15,25 +13,17 @@ from prefloop.storage.datasets import StoredDataset, open_dataset
 from prefloop_api.audit import audit_page
 from prefloop_api.dependencies import After, CurrentStore, IdempotencyKey, Limit
 from prefloop_api.openapi import UPLOAD_BODY
-from prefloop_api.uploads import Upload, read_form, reporting_full_disk, store_upload
+from prefloop_api.uploads import ReceivedUpload, store_upload
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 
 _PAGE_CHARACTERS = 16 * 2**20
 
 
-async def _upload(request: Request) -> AsyncIterator[Upload]:
-    with reporting_full_disk():
-        async with request.form(max_files=1, max_fields=50) as form:
-            yield read_form(form)
-
-
 @router.post("", status_code=201, openapi_extra=UPLOAD_BODY)
-def upload_dataset(
-    request: Request, store: CurrentStore, upload: Annotated[Upload, Depends(_upload)], key: IdempotencyKey = None
-) -> Dataset:
+def upload_dataset(store: CurrentStore, upload: ReceivedUpload, key: IdempotencyKey = None) -> Dataset:
     """Upload a file as it is. The answer reports the shape that was found, and every row that was left out."""
-    return store_upload(store, upload, Limits(upload_bytes=request.app.state.settings.max_upload_bytes), key)
+    return store_upload(store, upload, key)
 
 
 @router.get("")

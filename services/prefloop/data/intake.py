@@ -28,8 +28,8 @@ from prefloop.spec.report import DatasetReport, Finding, Skipped
 from prefloop.spec.rows import PairRow, Row
 from prefloop.storage.datasets import StoredDataset, write_dataset
 
-_SAMPLE_RECORDS = 200
-_SAMPLE_CHARACTERS = 16 * MIB
+SAMPLE_RECORDS = 200
+SAMPLE_CHARACTERS = 16 * MIB
 _BAD_TEXT = BadRow("invalid_text", "It holds bytes that are not text in the file's encoding, or half of an emoji.")
 
 
@@ -110,7 +110,7 @@ class _Intake:
                 )
             head.append((line, record))
             size += len(str(record))
-            if len(head) == _SAMPLE_RECORDS or size > _SAMPLE_CHARACTERS:
+            if len(head) == SAMPLE_RECORDS or size > SAMPLE_CHARACTERS:
                 break
         everything: Iterator[Numbered] = chain(head, records)
         sample = [record for _, record in head]

@@ -8,12 +8,13 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
 
-from prefloop.errors import InvalidInput
+from prefloop.errors import InvalidInput, Problem
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,95}"
 ALIAS_PATTERN = r"[A-Za-z][A-Za-z0-9._-]{0,63}"
 MODEL_REFERENCE = re.compile(rf"({NAME_PATTERN})(?:@(?:([0-9]{{1,9}})|({ALIAS_PATTERN})))?")
 """`name`, `name@version` or `name@alias`, with a group for each of the three parts."""
+_PROBLEMS_IN_A_MESSAGE, _PROBLEMS_IN_A_LIST = 5, 100
 Validated = TypeVar("Validated", bound=BaseModel)
 
 Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
@@ -70,14 +71,23 @@ def validate(model: type[Validated], values: Any, error_type: type[InvalidInput]
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        message, param = describe_errors(error.errors())
-        raise error_type(message, param=param) from None
+        raise invalid_input(error.errors(), error_type) from None
+
+
+def invalid_input(errors: Sequence[Mapping[str, Any]], error_type: type[InvalidInput] = InvalidInput) -> InvalidInput:
+    """Pydantic's errors as one of ours."""
+    message, param = describe_errors(errors)
+    refusal = error_type(message, param=param)
+    refusal.problems = [Problem(_path(error) or None, _sentence(error)) for error in errors[:_PROBLEMS_IN_A_LIST]]
+    return refusal
 
 
 def describe_errors(errors: Sequence[Mapping[str, Any]]) -> tuple[str, str | None]:
     """Pydantic's errors as one message, and the dotted path of the first field at fault."""
-    problems = [(_path(error), _sentence(error)) for error in errors[:5]]
+    problems = [(_path(error), _sentence(error)) for error in errors[:_PROBLEMS_IN_A_MESSAGE]]
     message = " ".join(f"{path}: {sentence}" if path else sentence for path, sentence in problems)
+    if len(errors) > len(problems):
+        message += f" And {len(errors) - len(problems):,} more."
     return message, problems[0][0] or None
 
 

@@ -8,13 +8,38 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from prefloop.spec.base import Strict, suggest
 
-PARTS = (
-    *("prompt", "system", "input", "history", "tools", "chat_template_kwargs"),
-    *("chosen", "rejected", "margin"),
-    *("completion", "label"),
-    *("reply_a", "reply_b", "winner", "score_a", "score_b"),
-    *("replies", "scores", "ranks"),
-)
+PART_GROUPS = {
+    "What was asked": {
+        "prompt": "A text, or a conversation.",
+        "system": "The system message.",
+        "input": "Follows the prompt, after an empty line.",
+        "history": "Earlier turns.",
+        "tools": "The tools that may be called.",
+        "chat_template_kwargs": "Options for the chat template.",
+    },
+    "A better and a worse reply": {
+        "chosen": "The better reply, in every row.",
+        "rejected": "The worse reply, in every row.",
+        "margin": "By how much the better reply won.",
+    },
+    "One reply": {
+        "completion": "The reply. With no label or score, it counts as good.",
+        "label": "Whether the reply is good or bad.",
+    },
+    "Two replies and a verdict": {
+        "reply_a": "The first reply.",
+        "reply_b": "The second reply.",
+        "winner": "Which reply won. Each rater may have a column.",
+        "score_a": "The first reply's score.",
+        "score_b": "The second reply's score.",
+    },
+    "Ranked replies": {
+        "replies": "A list of rivals: best first, unless scores or ranks order them.",
+        "scores": "Higher is better.",
+        "ranks": "Lower is better.",
+    },
+}
+PARTS = tuple(part for group in PART_GROUPS.values() for part in group)
 """The parts that `columns` can give to a column."""
 
 FileFormat = Literal["jsonl", "json", "csv", "tsv", "parquet", "xlsx", "text"]

@@ -15,7 +15,7 @@ ReplyPart = Literal["answer", "reasoning", "all"]
 Source = Literal["model", "length", "regex", "match", "math", "json", "python", "trl", "llm"]
 
 _IN_A_PROCESS = {"python", "trl"}
-_BELONGS_TO: dict[str, set[str]] = {
+BELONGS_TO: dict[str, set[str]] = {
     "url": {"model", "llm"},
     "label": {"model"},
     "input": {"model"},
@@ -33,7 +33,8 @@ _BELONGS_TO: dict[str, set[str]] = {
     "max_tokens": {"llm"},
     "concurrency": {"llm"},
 }
-_NEEDS = {"length": "target_length", "regex": "pattern", "match": "column", "math": "column", "llm": "rubric"}
+"""The fields that only some sources take."""
+NEEDS = {"length": "target_length", "regex": "pattern", "match": "column", "math": "column", "llm": "rubric"}
 _MAX_UNROLLED_SIZE = 100_000
 
 
@@ -146,12 +147,12 @@ class RewardSpec(Strict):
         if len(given) > 1 or not (given or self.url):
             raise field_error("model", "Give one of `model` (or `url`), `rule`, `python`, `trl` and `llm`.")
         # Told by value, not by presence, since a stored spec spells out every default.
-        for name, sources in _BELONGS_TO.items():
+        for name, sources in BELONGS_TO.items():
             field = RewardSpec.model_fields[name]
             if self.source not in sources and getattr(self, name) != field.default:
                 owners = " or ".join(sorted(map(_as_written, sources)))
                 raise field_error(field.alias or name, f"This is only for {owners}. Remove it.")
-        if (needed := _NEEDS.get(self.source)) and getattr(self, needed) is None:
+        if (needed := NEEDS.get(self.source)) and getattr(self, needed) is None:
             raise field_error(needed, f"{_as_written(self.source)} needs this field; add it.")
         return self
 

@@ -70,7 +70,7 @@ def _magic(file: IO[bytes]) -> bytes:
 
 def _gunzip(packed: IO[bytes], plain: IO[bytes], limits: Limits) -> None:
     try:
-        with gzip.GzipFile(fileobj=packed) as stream:
+        with gzip.GzipFile(fileobj=packed, mode="rb") as stream:  # an upload is open for writing too
             while chunk := stream.read(MIB):
                 limits.check_expansion(packed.tell(), plain.tell() + len(chunk))
                 plain.write(chunk)
