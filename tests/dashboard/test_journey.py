@@ -67,6 +67,7 @@ def test_from_a_file_to_a_ranking(page, tmp_path):
         page.get_by_role("link", name="Models").click()
         page.get_by_role("link", name=version.name).click()
         replies = ["No.", "Gladly.", MARKUP]
+        page.get_by_role("tab", name="Playground").click()
         page.get_by_label("Prompt").fill("Will you?")
         page.get_by_role("button", name="Add a reply").click()
         for place, reply in enumerate(replies, 1):

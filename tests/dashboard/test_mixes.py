@@ -6,7 +6,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.api import running_api
+from tests.dashboard.forms import field, press, submit
+from tests.support.api import PAIRS, running_api
 
 pytestmark = pytest.mark.slow
 
@@ -28,9 +29,37 @@ def test_a_job_shows_each_source_and_its_copy_keeps_them(page, settings):
 
         page.goto(f"{api.url}/#/new?copy={run.job_id}")
         page.get_by_label("learning_rate").fill("0.001")
-        page.locator("#dataset").select_option(third)
+        press(page, "Add a source")
+        page.get_by_label("Source 4", exact=True).select_option(third)
         page.get_by_role("button", name="Submit").click()
         page.wait_for_url(re.compile("#/jobs/job_"))
         old, new = (api.http.get(f"/v1/jobs/{job}").json()["spec"] for job in (run.job_id, page.url.rpartition("/")[2]))
         assert new["data"]["train"]["mix"] == [*old["data"]["train"]["mix"], third]
         assert page.errors == []
+
+
+def test_a_mix_and_its_held_out_sets_are_built_from_uploads_feedback_and_hub_data(page, api):
+    first, second = api.upload(), api.upload()
+    api.http.post("/v1/feedback/support", json=PAIRS[0]).raise_for_status()
+    page.goto(f"{api.url}/#/new?feedback=support")
+    press(page, "Mix in another source")
+    field(page, "data.train.mix.1").select_option(first)
+    field(page, "data.train.mix.0.repeat").fill("2")
+    expect(page.get_by_text("2 rows an epoch, 25.0% of the mix")).to_be_visible()
+    for place, source in ((2, second), (3, "hub")):
+        press(page, "Add a source")
+        field(page, f"data.train.mix.{place}").select_option(source)
+    press(page, "Remove source 3")
+    press(page, "Submit")
+    expect(page.locator("[data-field='data.train.mix.2.hub'] .problem")).to_have_text("This is still empty.")
+    field(page, "data.train.mix.2.hub").fill("owner/name")
+    page.get_by_label("Held-out data").select_option(second)
+    press(page, "Add an evaluation set")
+    page.get_by_label("Evaluation set 2").select_option(first)
+    page.get_by_label("Its name").last.fill("hard")
+    page.keyboard.press("Enter")
+
+    data = submit(page, api)["spec"]["data"]
+    feedback, uploaded, hub = data["train"]["mix"]
+    assert (feedback["feedback"], feedback["repeat"], uploaded, hub["hub"]) == ("support", 2, first, "owner/name")
+    assert data["eval"] == {"eval": second, "hard": first}

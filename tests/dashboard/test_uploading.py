@@ -1,34 +1,186 @@
-"""Uploading a file in a real browser."""
+"""Uploading a file, and saying how it is to be read, in a real browser."""
+
+import json
+import os
+import re
 
 import pytest
 from playwright.sync_api import expect
 
+from prefloop.data.intake import ingest_file
+from prefloop.errors import DataError
+from prefloop.spec.intake import IntakeOptions
+from tests.dashboard.forms import Held, choose, field, press, submit
+
 pytestmark = pytest.mark.slow
 
+RATINGS = "prompt,completion,label\nHi,Hello,5\nHi,Go away,1\nSo?,Well,4\nSo?,Hm,3\n"
+THUMBS = "prompt,completion,label\nHi,Hello,1\nHi,Go away,0\n"
+PAIRS = "prompt,chosen,rejected\nHi,Hello,Go away\n"
 
-def test_a_refused_file_is_read_again_with_options(page, api):
-    page.goto(f"{api.url}/#/datasets")
-    content = b"prompt,completion,label\nHi,Hello,5\nHi,Go away,2\nSo?,Well,4\n"
-    page.locator("input[type=file]").set_input_files({"name": "<i>.csv", "mimeType": "text/csv", "buffer": content})
-    expect(page.get_by_role("alert")).to_contain_text("desirable")
-    page.get_by_label("desirable", exact=True).fill("4,5")
-    page.get_by_label("undesirable").fill("2")
-    page.get_by_role("button", name="Read the file again").click()
-    expect(page.get_by_role("heading", level=1)).to_have_text("<i>.csv")
+
+def pick(page, **parts):
+    for column, part in parts.items():
+        page.get_by_label(f"Part of {column}", exact=True).select_option(part)
+
+
+def datasets(api):
+    return api.http.get("/v1/datasets").json()["data"]
+
+
+def test_labels_are_picked_from_their_values_and_do_not_reach_the_next_file_of_that_name(page, api):
+    page.goto(f"{api.url}/#/new")
+    choose(page, "<i>.csv", RATINGS)
+    expect(page.get_by_label("Label 1")).to_have_value("")  # beside a 5 it is not "true"
+    for value, meaning in {"5": "Up", "4": "Up", "1": "Down", "3": "Leave out"}.items():
+        page.get_by_label(f"Label {value}").select_option(label=meaning)
+    press(page, "Read the file again")
     expect(page.locator("td .tag")).to_have_text(["Up", "Down", "Up"])
-
-
-def test_one_files_options_do_not_reach_the_next(page, api):
-    def choose(name, content):
-        page.locator("input[type=file]").set_input_files({"name": name, "mimeType": "text/csv", "buffer": content})
-
-    page.goto(f"{api.url}/#/datasets")
-    page.get_by_text("Reading options").click()
-    page.locator("[name=header]").select_option("false")
-    page.locator("[name=lists]").select_option("rivals")
-    choose("first.csv", b"Hi,Hello\nSo?,Well\n")
-    expect(page.get_by_role("alert")).to_contain_text("The first row is")
-    page.get_by_label("desirable", exact=True).fill("5")
-    choose("second.csv", b"prompt,completion,label\nHi,Hello,5\nHi,Go away,no\n")
-    expect(page.get_by_role("heading", level=1)).to_have_text("second.csv")
+    choose(page, "<i>.csv", THUMBS)
     expect(page.locator("td .tag")).to_have_text(["Up", "Down"])
+    assert submit(page, api)["spec"]["data"]["train"] == datasets(api)[0]["id"]
+
+
+def test_a_table_with_no_header_is_mended_by_picking_parts_and_winners(page, api):
+    page.goto(f"{api.url}/#/datasets")
+    choose(page, "votes.csv", "Tea?,Assam,Mud,x\nJam?,Mud,Plum,y\nPie?,Pork,Veal,z\n")
+    expect(page.get_by_role("alert")).to_contain_text("Pick each column's part")
+    page.get_by_text("Reading options").click()
+    page.get_by_label("header").select_option("false")
+    pick(page, **{"1": "prompt", "2": "reply_b", "3": "reply_b", "4": "winner"})
+    expect(page.get_by_label("Part of 2")).to_have_value("")
+    pick(page, **{"2": "reply_a"})
+    for meaning, value in {"The first reply won": "x", "The second reply won": "y", "A tie": "z"}.items():
+        page.get_by_label(meaning).select_option(value)
+    press(page, "Read the file again")
+    expect(page.get_by_role("heading", level=1)).to_have_text("votes.csv")
+    expect(page.locator("td .quoted")).to_have_text(["Tea?", "Assam", "Mud", "Jam?", "Plum", "Mud"])
+
+
+def test_a_doubtful_reading_is_replaced_or_kept_and_its_file_can_be_chosen_again(page, api, tmp_path):
+    (file := tmp_path / "doubt.csv").write_text('prompt,x,y\nHi,"{""text"": ""Hello you""}",Go away\n')
+    page.goto(f"{api.url}/#/datasets")
+    page.locator("input[type=file]").set_input_files(file)
+    expect(page.locator(".notice.info")).to_contain_text("pick its part")
+    press(page, "Pick columns and options…")
+    page.get_by_label("Show the fields inside").check()
+    pick(page, **{"x.text": "chosen", "y": "rejected"})
+    press(page, "Read again, and delete the first")
+    expect(page.locator(".dataset-rows .quoted")).to_have_text(["Hi", "Hello you", "Go away"])
+    assert [each["kind"] for each in datasets(api)] == ["pairs"]
+
+    page.reload()
+    with page.expect_file_chooser() as chooser:
+        press(page, "Pick columns and options…")
+    chooser.value.set_files(file)
+    pick(page, y="completion")
+    press(page, "Read again, and keep both")
+    expect(page.locator(".stat-label").first).to_have_text("Prompts")
+    assert [each["kind"] for each in datasets(api)] == ["prompts", "pairs"]
+    assert page.errors == []
+
+
+def test_a_file_that_was_mended_on_disk_is_asked_for_again_and_keeps_its_picks(page, api, tmp_path):
+    (file := tmp_path / "odd.csv").write_text("q,x,y\nHi,Helo,Go away\n")
+    page.goto(f"{api.url}/#/datasets")
+    page.locator("input[type=file]").set_input_files(file)
+    pick(page, q="prompt", x="chosen", y="rejected")
+    file.write_text("q,x,y\nHi,Hello,Go away\n")
+    os.utime(file, (1, 1))
+    press(page, "Read the file again")
+    expect(page.get_by_role("alert")).to_contain_text("changed or moved since you chose it")
+    with page.expect_file_chooser() as chooser:
+        press(page, "Choose the file again")
+    chooser.value.set_files(file)
+    expect(page.get_by_label("Part of x")).to_have_value("chosen")
+    press(page, "Read the file again")
+    expect(page.locator(".dataset-rows .quoted")).to_have_text(["Hi", "Hello", "Go away"])
+
+
+def test_files_dropped_together_or_chosen_during_an_upload_are_each_accounted_for(page, api):
+    page.goto(f"{api.url}/#/datasets")
+    held = Held(page, "**/v1/datasets")
+    dropped = page.evaluate_handle(
+        """(files) => {
+            const transfer = new DataTransfer();
+            for (const [name, text] of Object.entries(files)) transfer.items.add(new File([text], name));
+            return transfer;
+        }""",
+        {"first.csv": PAIRS, "second.csv": RATINGS},
+    )
+    page.locator(".dropzone").dispatch_event("drop", {"dataTransfer": dropped})
+    held.wait()
+    choose(page, "third.csv", THUMBS)
+    held.release()
+    expect(page.locator(".upload")).to_contain_text(["with 1 pair", "looks like a rating", "with 2 labels"])
+    expect(page.locator("a.name")).to_have_text(["third.csv", "first.csv"])
+
+
+def test_an_upload_that_stands_still_ends_and_one_can_be_cancelled(page, api):
+    page.clock.install()
+    page.goto(f"{api.url}/#/datasets")
+    held = Held(page, "**/v1/datasets")
+    choose(page, "slow.csv", PAIRS)
+    held.wait()
+    page.clock.fast_forward(31_000)
+    expect(page.get_by_role("alert")).to_contain_text("stood still for 30 seconds")
+    press(page, "Try again")
+    press(page, "Cancel")
+    expect(page.locator(".upload")).to_contain_text("Cancelled.")
+    assert datasets(api) == []
+
+
+def test_no_job_is_submitted_during_an_upload_and_a_late_upload_does_not_replace_a_newer_choice(page, api):
+    first, second = api.upload(), api.upload()
+    page.goto(f"{api.url}/#/new?dataset={first}")
+    held = Held(page, "**/v1/datasets")
+    choose(page, "late.csv", PAIRS)
+    press(page, "Submit")
+    expect(page.locator("aside .notice")).to_contain_text("late.csv is still on its way")
+    field(page, "data.train").select_option(second)
+    held.wait()
+    held.release()
+    expect(page.locator(".upload")).to_contain_text("Uploaded as late.csv")
+    expect(field(page, "data.train")).to_have_count(1)
+    assert submit(page, api)["spec"]["data"]["train"] == second
+
+
+def lines(*rows):
+    return "".join(json.dumps({"prompt": "Which one?"} | row) + "\n" for row in rows)
+
+
+ADVISED = [
+    ("a.csv", "a,b,c\n1,2,3\n", {}),
+    ("a.csv", RATINGS, {}),
+    ("a.csv", "prompt,completion,label\nHi,Hello,maybe\n", {}),
+    ("a.csv", "prompt,response_a,response_b\nHi,Hello,Go\n", {}),
+    ("a.csv", "prompt,x\nHi,Hello you\n", {}),
+    ("a.csv", "prompt,completion,stars\nHi,Hello you,3\n", {}),
+    ("a.csv", 'x,chosen,rejected\n"{""post"": ""Hi you""}",Hello,Go\n', {}),
+    ("a.csv", "prompt,context,chosen,rejected\nHi,Some words,Hi you,Hi go\n", {}),
+    ("a.csv", "prompt,a,b,pick\nHi,Hello,Go,B\n", {"columns": "chosen=a,rejected=b"}),
+    ("a.jsonl", lines({"completions": ["a", "b"], "labels": [True, False]}), {}),
+    ("a.jsonl", lines({"replies": ["a", "b"], "votes": [1, 2]}), {}),
+    ("a.jsonl", lines({"replies": ["a", "b"], "best_reply_position": 1}), {}),
+    ("a.jsonl", lines({"replies": ["a", "b"], "scores": [1, 2], "votes": [2, 1]}), {}),
+    ("a.jsonl", lines({"replies": ["a", "b", "c"], "ranking": [1, 2, 0]}), {}),
+    ("a.jsonl", lines({"response_1": "a", "response_2": "b", "preference_strength": -2}), {}),
+]
+
+
+def test_the_intakes_advice_is_given_in_the_pickers_words(page, api, tmp_path):
+    advice = []
+    for place, (name, content, options) in enumerate(ADVISED):
+        (file := tmp_path / name).write_text(content)
+        try:
+            advice.append(" ".join(ingest_file(file, tmp_path / str(place), IntakeOptions(**options)).report.notes))
+        except DataError as error:
+            advice.append(error.message)
+    page.goto(f"{api.url}/#/datasets")
+    reworded = page.evaluate(
+        "async (texts) => texts.map((await import('/dashboard/static/uploading/words.js')).inPageWords)", advice
+    )
+    typed = re.compile(r"`columns`|\w=|--\w|\bmap\b")
+    assert all(map(typed.search, advice))
+    assert [text for text in reworded if typed.search(text)] == []
+    assert "reversed: pick `reply_a` for 'a', pick `reply_b` for 'b', pick `winner` for 'pick'." in reworded[8]

@@ -1,85 +1,131 @@
-// A spec as a form and as YAML, kept in step, with the buttons that check and submit it.
+// One draft as a form and as YAML. The YAML is what is submitted, and the form may change it only once it has been read.
 
-import { PATIENT, post, randomId } from "../api.js";
-import { fill, h } from "../dom.js";
-import { jobLink } from "../links.js";
-import { attempt, card, notice } from "../parts/basics.js";
+import { post, randomId } from "../api.js";
+import { fill, h, sentence } from "../dom.js";
+import { draftStore } from "../drafts.js";
 import { toYaml } from "../yaml.js";
-import { specFields } from "./fields.js";
-import { dryRunResult } from "./preview.js";
-import { clearProblems, fieldElement, showProblems } from "./problems.js";
+import { spellOutMix } from "./data.js";
+import { setValue, valueAt } from "./draft.js";
+import { draftShelf } from "./shelf.js";
 
-/** Gives `{fields, panel, draft, load(draft)}`. `onLoad` hears of each new draft, such as one typed as YAML. */
-export function specEditor(schema, known, onLoad) {
-  const outlet = h("div", { "aria-live": "polite" });
-  const text = h("textarea.code.yaml", {
-    "aria-label": "Spec as YAML",
-    spellcheck: "false",
-    rows: 16,
-    oninput: changed,
-    onchange: readText,
-  });
-  const fields = specFields(schema, known, (field) => {
-    clearProblems(fieldElement(fields, field) ?? fields);
-    text.value = toYaml(editor.draft);
-    changed();
-  });
-  const check = h("button", { onclick: () => send(check, dryRun) }, "Check");
-  const submit = h("button.primary", { onclick: () => send(submit, queue) }, "Submit");
-  const panel = card(
-    "Spec",
-    "Edit it here or in the form, or paste your own.",
-    h(".stack", text, h(".actions", submit, check), outlet),
-  );
-  const editor = { fields, panel, draft: null, load };
-  // One key for each wording of the spec, so that pressing Submit again after a lost answer makes no second job.
-  let key;
-  let reading = Promise.resolve();
+const PAUSE_MILLISECONDS = 200;
+const COMMENT = /(^|\s)#/;
 
-  function changed() {
-    key = randomId();
-    fill(outlet);
+/**
+ * The page's `draw()` draws the form anew, `onChange()` hears of each change of the text, and `lock(isLocked)` of
+ * whether the YAML has a slip. The form edits through `change`, `restructure` and `splice`.
+ */
+export function specEditor({ signal, marks, draw, onChange, lock }) {
+  const store = draftStore("new job");
+  const shelf = draftShelf(({ text, draft, isRead }) => replace({ text, draft, isRead, isEdited: true }));
+  const attributes = { "aria-label": "Spec as YAML", "aria-describedby": "slip", spellcheck: "false", rows: 16 };
+  const area = h("textarea.code.yaml", { ...attributes, oninput: typed });
+  const [slip, unsaved] = [h(".stack", { id: "slip", role: "status" }), h("p.hint")];
+  // `draft` is `text` as it was last read, and `isRead` says that the text has not changed since. There is one `key`
+  // for each wording, so that pressing Submit again after a lost answer makes no second job.
+  let state = store.read();
+  let reading, timer;
+
+  function save() {
+    if (signal.aborted) return; // the next page may have saved a newer one
+    fill(unsaved, !store.write(state) && "This draft is too large for the browser to keep. A reload would lose it.");
   }
 
-  function adopt(draft) {
-    editor.draft = draft;
-    fields.show(draft);
-    onLoad(draft);
+  function setText(text, changes) {
+    Object.assign(state, { text, key: randomId() }, changes);
+    if (area.value !== text) area.value = text;
+    save();
+    onChange();
   }
 
-  function load(draft) {
-    text.value = toYaml(draft);
-    changed();
-    adopt(draft);
+  function show() {
+    draw();
+    marks.update(state.draft, true);
   }
 
-  function readText() {
-    const typed = text.value;
-    reading = post("dashboard/specs", typed).then(
-      (draft) => text.value === typed && adopt(draft),
-      (error) => fill(outlet, notice("error", error.message)),
-    );
+  function showSlip(error) {
+    const again = error?.status !== 422 && h("button", { onclick: read }, "Try again");
+    const undo = () => replace({ text: toYaml(state.draft), draft: state.draft, isRead: true, isEdited: true });
+    const actions = h(".actions", again, h("button", { onclick: undo }, "Go back to what the form shows"));
+    fill(slip, error && [h("p.notice.error", sentence(error.message)), actions]);
+    area.ariaInvalid = error ? "true" : null;
+    lock(Boolean(error));
   }
 
-  async function dryRun() {
-    fill(outlet, h("p.hint", "Checking. The first check of a model fetches its tokenizer."));
-    fill(outlet, dryRunResult(await post("v1/jobs?dry_run=true", text.value, PATIENT)));
+  function typed() {
+    setText(area.value, { isRead: false, isEdited: true });
+    clearTimeout(timer);
+    timer = setTimeout(read, PAUSE_MILLISECONDS);
   }
 
-  async function queue() {
-    location.assign(jobLink((await post("v1/jobs", text.value, { headers: { "Idempotency-Key": key } })).id));
+  /** Ends once the newest text has been read, or found unreadable. */
+  function read() {
+    const { text, isRead } = state;
+    if (isRead) return Promise.resolve();
+    const settle = (draft, error) => {
+      if (reading?.text === text) reading = null;
+      if (state.text !== text || state.isRead) return read();
+      if (draft) Object.assign(state, { draft: spellOutMix(draft), isRead: true });
+      save();
+      showSlip(error);
+      show();
+    };
+    if (reading?.text !== text) {
+      reading = { text, done: post("dashboard/specs", text).then(settle, (error) => settle(null, error)) };
+    }
+    return reading.done;
   }
 
-  function send(button, action) {
-    attempt(button, outlet, async () => {
-      await reading;
-      clearProblems(fields);
-      await action().catch((error) => {
-        if (error.status !== 422) throw error;
-        fill(outlet, notice("error", showProblems(fields, error) || "Mend the marked fields, and try again."));
-      });
-    });
+  function edit(apply, { redraws = false, isEdit = true }) {
+    if (!state.isRead) return void read().then(() => state.isRead && edit(apply, { redraws: true, isEdit }));
+    if (COMMENT.test(state.text) && state.text !== toYaml(state.draft)) shelf.add(state, "with its comments");
+    apply(state.draft);
+    setText(toYaml(state.draft), { isEdited: state.isEdited || isEdit });
+    if (redraws) show();
+    else marks.update(state.draft, false);
   }
 
-  return editor;
+  function replace(next) {
+    if (state?.isEdited) shelf.add(state, !state.isRead && "as typed");
+    state = next;
+    marks.drop();
+    showSlip(null);
+    setText(next.text);
+    draw({ isNew: true });
+    read();
+  }
+
+  /** `value` may be a function of the field's old value. */
+  const setting = (field, value) => (draft) =>
+    setValue(draft, field, typeof value === "function" ? value(valueAt(draft, field)) : value);
+
+  return {
+    element: h(".stack", area, slip, unsaved),
+    shelf,
+    read,
+    redraw: show,
+    get state() {
+      return state;
+    },
+    start: (draft, isChosen) => replace({ text: toYaml(draft), draft: spellOutMix(draft), isRead: true, isChosen }),
+    /** Shows the draft that this tab already has. */
+    resume() {
+      area.value = state.text;
+      draw({ isNew: true });
+      read();
+    },
+    forget: () => signal.aborted || store.clear(),
+    change: (field, value) => edit(setting(field, value), {}),
+    restructure(field, value, { isEdit } = {}) {
+      marks.drop(field);
+      edit(setting(field, value), { redraws: true, isEdit });
+    },
+    splice(field, start, removed, ...added) {
+      const spliced = (old) => {
+        marks.splice(field, start, removed, added.length);
+        return [old ?? []].flat().toSpliced(start, removed, ...added);
+      };
+      edit(setting(field, spliced), { redraws: true });
+    },
+  };
 }

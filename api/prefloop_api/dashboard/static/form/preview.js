@@ -4,17 +4,38 @@ import { h, sentence } from "../dom.js";
 import { bytes, count, counted, words } from "../format.js";
 import { facts, notice } from "../parts/basics.js";
 
-function rendered({ part, prompt, reply, stretches, tokens }) {
-  const marked = stretches.length ? stretches.map(({ text, counts }) => (counts ? h("mark", text) : text)) : h("mark", reply);
-  const hint = `${part} · ${counted(tokens, "token")}${stretches.length ? " · the loss falls on what is marked" : ""}`;
-  return h("div", h("p.hint", hint), h("pre.code", prompt, marked));
+function rendered({ part, prompt, reply, stretches, tokens, prompt_cut: promptCut, reply_cut: replyCut }) {
+  const marked = stretches.length
+    ? stretches.map(({ text, counts }) => (counts ? h("mark", text) : text))
+    : h("mark", reply);
+  const remarks = [
+    words(part),
+    counted(tokens, "token"),
+    promptCut && `${count(promptCut)} cut from the prompt's start`,
+    replyCut && `${count(replyCut)} cut from the reply's end`,
+    stretches.length ? "the loss falls on what is marked" : reply && "the reply is marked",
+  ];
+  return h("div", h("p.hint", remarks.filter(Boolean).join(" · ")), h("pre.code", prompt, marked));
 }
 
-function datasetPreview({ field, summary, examples }) {
-  return [h("p", h("code", field), " ", summary), examples[0]?.texts.map(rendered)];
+/** The server sends the first rows, and one each that is cut, calls a tool or reasons. */
+function datasetPreview({ field, summary, report, examples }) {
+  const example = ({ line, texts }, place) =>
+    h(
+      "details",
+      { open: place === 0 },
+      h("summary", `${words(report.position)} ${line}`),
+      h(".stack", texts.map(rendered)),
+    );
+  return [h("p", h("code", field), " ", sentence(summary)), examples.map(example)];
 }
 
 const PART_NAMES = { optimizer: "Optimizer and gradients", cache: "Sampling cache" };
+
+export function memoryTag({ needed_bytes: needed, device_bytes: room, fits }) {
+  const [tone, verdict] = fits === null ? ["", ""] : fits ? [".good", ": fits"] : [".bad", ": too much"];
+  return h(`span.tag${tone}`, `Needs ${bytes(needed)}${room ? ` of ${bytes(room)}` : ""}${verdict}`);
+}
 
 function memory({ parts, needed_bytes: needed, memory_bytes: tensors, device, device_bytes: room, ...estimate }) {
   const sizes = Object.entries(parts).map(([name, size]) => [PART_NAMES[name] ?? words(name), size && bytes(size)]);
@@ -34,14 +55,14 @@ function memory({ parts, needed_bytes: needed, memory_bytes: tensors, device, de
 
 export function dryRunResult({ preview, estimate, warnings, unchecked }) {
   const limits = preview?.max_length
-    ? ` The model reads ${preview.format} text of up to ${count(preview.max_length)} tokens.`
+    ? ` The model reads ${preview.format === "model" ? "its own format," : `${preview.format} text of`} up to ${count(preview.max_length)} tokens.`
     : "";
   return h(
-    ".stack",
+    ".stack.dry-run",
     notice("good", `${unchecked.length ? "No fault was found." : "The spec is valid."}${limits}`),
     warnings.map((warning) => notice("warning", warning)),
     unchecked.map(({ field, reason }) => notice("info", `Not checked: \`${field}\`. ${reason}`)),
+    preview && h(".stack", h("h3", "What the model will see"), preview.datasets.map(datasetPreview)),
     estimate && memory(estimate),
-    preview?.datasets.map(datasetPreview),
   );
 }

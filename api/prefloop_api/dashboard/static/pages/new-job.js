@@ -1,101 +1,184 @@
 // Writing and submitting a job: data, then a kind of job, then its settings.
 
-import { get, list, path } from "../api.js";
+import { get, list } from "../api.js";
 import { fill, h, region } from "../dom.js";
-import { setValue, valueAt } from "../form/draft.js";
+import { dataField, isHub, isMix, lacking, recordOf, recordsOf, withSource } from "../form/data.js";
+import { valueAt } from "../form/draft.js";
 import { specEditor } from "../form/editor.js";
-import { canRead, datasetField, draftFrom, kindFor } from "../form/examples.js";
-import { count } from "../format.js";
-import { KINDS } from "../kinds.js";
-import { emptyState, notice, pageHead, select } from "../parts/basics.js";
-import { datasetReport, datasetRows } from "../parts/dataset-report.js";
-import { uploader } from "../parts/uploader.js";
+import { asKind, kindFor, kindsInOrder, linkedDraft } from "../form/examples.js";
+import { marksIn } from "../form/marks.js";
+import { sections } from "../form/sections.js";
+import { sendingPanel } from "../form/sending.js";
+import { sourcesField } from "../form/sources.js";
+import { KINDS, trains } from "../kinds.js";
+import { remember } from "../links.js";
+import { card, emptyState, notice, pageHead } from "../parts/basics.js";
+import { datasetLabel } from "../parts/dataset-label.js";
+import { datasetReport } from "../parts/dataset-report.js";
+import { datasetRows } from "../parts/dataset-rows.js";
+import { dropzone, rereading, uploadList } from "../parts/uploader.js";
 import { isAdmin } from "../session.js";
 
 const step = (number, title, ...children) => h("section.stack", h("h2.step", h("span.place", number), title), children);
 
-/** Uploading a dataset or choosing an earlier one. Its `show(id)` shows that dataset's report. */
-function dataStep(datasets, onChoose) {
-  const report = h(".stack");
-  const onchange = ({ target }) => target.value && onChoose(datasets.find(({ id }) => id === target.value));
-  const earlier = region("div", ({ id, total }) => {
-    const options = datasets.map((each) => [each.id, `${each.name} · ${count(each.rows)} ${each.kind}`]);
-    const picker = select({ id: "dataset", value: id, onchange }, [["", "Choose…"], ...options]);
-    return total > 0 && h("label.field", h("span", "Or use an uploaded dataset"), picker);
-  });
-  const onUploaded = (dataset) => {
-    datasets.unshift(dataset);
-    onChoose(dataset);
-  };
-  const element = h(".card.stack", uploader(onUploaded), earlier, report);
-  let shown;
-  element.show = async (id) => {
-    const dataset = datasets.find((each) => each.id === id);
-    earlier.show({ id: dataset?.id ?? "", total: datasets.length });
-    if (dataset === shown) return;
-    shown = dataset;
-    const rows = dataset && (await datasetRows(dataset, 3).catch((error) => notice("error", error.message)));
-    if (dataset === shown) fill(report, dataset && [datasetReport(dataset), rows]);
-  };
-  return element;
-}
-
-function exampleCards(onChoose) {
-  return region(".examples", (chosen) =>
-    Object.entries(KINDS).map(([kind, { title, summary }]) => {
-      const attributes = { "aria-pressed": kind === chosen, onclick: () => onChoose(kind) };
-      return h("button.example", attributes, h("strong", title), h("span.hint", summary));
-    }),
-  );
-}
-
-async function startingPoints(query) {
-  const [schema, examples, datasets, models, copied] = await Promise.all([
-    get("v1/spec/schema"),
-    get("dashboard/static/examples.json"),
-    list("v1/datasets"),
-    list("v1/models"),
-    query.has("copy") && get(path`dashboard/specs/${query.get("copy")}`),
+/** All that the form can offer. */
+async function readKnown() {
+  const [schema, examples, rewards, datasets, collections, models] = await Promise.all([
+    ...["v1/spec/schema", "dashboard/static/examples.json", "dashboard/rewards"].map((url) => get(url)),
+    ...["v1/datasets", "v1/feedback", "v1/models"].map(async (url) => (await list(url)).items),
   ]);
-  const newestFirst = models.items.toSorted((a, b) => new Date(b.created_at) - new Date(a.created_at));
-  const rewardModel = query.get("reward") ?? newestFirst.find(({ kind }) => kind === "reward_model")?.id;
-  return { schema, examples, known: { datasets: datasets.items, models: newestFirst }, copied, rewardModel };
+  models.sort((a, b) => new Date(b.created_at) - new Date(a.created_at));
+  return { schema, examples, rewards, datasets, collections, models };
 }
 
-export async function newJobPage({ query }) {
-  if (!isAdmin())
-    return emptyState("This key can only read", "Sign out, and sign in with the admin key to submit jobs.");
-  const { schema, examples, known, copied, rewardModel } = await startingPoints(query);
-  const startFrom = (kind) => editor.load(draftFrom(examples, kind, dataset, rewardModel));
-  const [data, kinds] = [dataStep(known.datasets, chooseDataset), exampleCards(startFrom)];
-  const editor = specEditor(schema, known, (draft) => {
-    const named = valueAt(draft, datasetField(draft.kind));
-    dataset = known.datasets.find(({ id }) => id === named) ?? dataset;
-    data.show(dataset?.id);
-    kinds.show(draft.kind);
-  });
-  let dataset = known.datasets.find(({ id }) => id === query.get("dataset"));
+function reportOf(dataset) {
+  const rows = h("div");
+  datasetRows(dataset, 3).then(
+    (table) => fill(rows, table),
+    (error) => fill(rows, notice("error", error.message)),
+  );
+  return [datasetReport(dataset, rereading(dataset)), rows];
+}
 
-  /** The settings are kept, unless this kind of job cannot read the dataset. A mix gains it as a source. */
-  function chooseDataset(chosen) {
-    dataset = chosen;
-    const { draft } = editor;
-    if (!canRead(draft, chosen)) return startFrom(kindFor(chosen));
-    const field = datasetField(draft.kind);
-    const mix = valueAt(draft, `${field}.mix`) ?? valueAt(draft, field);
-    if (!Array.isArray(mix)) setValue(draft, field, chosen.id);
-    else if (!mix.some((source) => (source?.dataset ?? source) === chosen.id)) mix.push(chosen.id);
-    editor.load(draft);
+/** Said as soon as the data and the kind disagree, with a kind that would do. */
+function misfit(known, draft, startFrom) {
+  const record = recordsOf(draft, known).find((each) => lacking(draft, each));
+  if (!record) return null;
+  const name = record.id ? datasetLabel(record, known.datasets) : record.name;
+  const kind = kindFor(known, record);
+  return [
+    notice("warning", `${KINDS[draft.kind].title} needs ${lacking(draft, record)}, and ${name} has none.`),
+    h(".actions", h("button", { onclick: () => startFrom(kind) }, `Switch to ${KINDS[kind].title}`)),
+  ];
+}
+
+function exampleCards(known, draft, startFrom) {
+  const records = recordsOf(draft, known);
+  return kindsInOrder(known).map((kind) => {
+    const isChosen = kind === draft.kind;
+    const needs = records.map((record) => lacking(isChosen ? draft : { kind }, record)).find(Boolean);
+    const attributes = { "aria-pressed": isChosen, "data-key": kind, onclick: () => isChosen || startFrom(kind) };
+    const { title, summary } = KINDS[kind];
+    return h(
+      "button.example",
+      attributes,
+      h("strong", title),
+      h("span.hint", summary),
+      needs && h("span.tag", `Needs ${needs}`),
+    );
+  });
+}
+
+/** Gives the page's elements, and `open(linked)` to show the first draft. */
+function composer(known, signal) {
+  const [steps, cards, warning] = [h(".steps"), h(".examples"), h(".stack")];
+  const [data, fields] = [h("fieldset.plain"), h("fieldset.card.spec-fields")];
+  const report = region(".stack", (id) => id && reportOf(recordOf(id, known)));
+  const locked = h("p.notice.warning", { hidden: true }, "The form waits until the YAML can be read.");
+  const marks = marksIn(steps);
+  const editor = specEditor({ signal, marks, draw, onChange, lock });
+  const sending = sendingPanel(editor, marks, signal);
+  const startFrom = (kind, isChosen = true) => editor.start(asKind(known, kind, editor.state?.draft ?? {}), isChosen);
+  const chosenData = () => valueAt(form.draft, dataField(form.draft.kind));
+  // What form/fields.js and its kin draw from. `kept` holds what a switch or a Remove button took out of the draft.
+  const { change, restructure, splice } = editor;
+  const form = {
+    root: known.schema,
+    known,
+    opened: new Set(),
+    kept: new Map(),
+    change,
+    restructure,
+    splice,
+    choose,
+    watch,
+  };
+  let [watchers, dataText, dataChosenAt] = [[], null, 0];
+
+  function draw({ isNew } = {}) {
+    const { draft } = Object.assign(form, { draft: editor.state.draft });
+    if (isNew) form.kept.clear();
+    if (dataText !== JSON.stringify([chosenData()]))
+      [dataText, dataChosenAt] = [JSON.stringify([chosenData()]), performance.now()];
+    watchers = [];
+    fill(data, sourcesField(form, dataField(draft.kind), { label: trains(draft.kind) ? "Train on" : "Evaluate on" }));
+    fill(warning, misfit(known, draft, startFrom));
+    report.show(recordOf(chosenData(), known)?.id);
+    fill(cards, exampleCards(known, draft, startFrom));
+    fill(fields, sections(form));
   }
 
-  if (copied) editor.load(copied);
-  else if (query.has("reward")) startFrom("ppo");
-  else startFrom(kindFor(dataset));
-  const steps = [
-    step(1, "Bring your data", data),
-    step(2, "Start from an example", kinds),
-    step(3, "Adjust it", editor.fields),
-  ];
-  const subtitle = copied ? "A copy of an earlier job." : "The examples are small enough for a CPU.";
-  return [pageHead("New job", subtitle), h(".composer", h(".steps", steps), h("aside", editor.panel))];
+  /** For what depends on a field that is typed in, which is no reason to draw the form anew. */
+  function watch(update) {
+    watchers.push(update);
+    update();
+  }
+
+  function onChange() {
+    sending.outdate();
+    queueMicrotask(() => watchers.forEach((update) => update()));
+  }
+
+  function lock(isLocked) {
+    data.disabled = fields.disabled = isLocked;
+    locked.hidden = !isLocked;
+  }
+
+  /** An example that nobody has chosen or edited gives way to one that suits the data. */
+  function choose(field, value) {
+    restructure(field, value, { isEdit: false });
+    const { draft, isEdited, isChosen } = editor.state;
+    const [record] = recordsOf(draft, known);
+    if (record && lacking(draft, record) && !isEdited && !isChosen) startFrom(kindFor(known, record), false);
+  }
+
+  /** An upload that ends after other data was chosen does not take its place. */
+  function onUploaded({ dataset, earlier, isReplaced, askedAt }) {
+    known.datasets = [
+      dataset,
+      ...known.datasets.filter(({ id }) => id !== dataset.id && !(isReplaced && id === earlier.id)),
+    ];
+    const [field, named] = [dataField(form.draft.kind), JSON.stringify(form.draft.data ?? {})];
+    const succeeds = earlier && named.includes(earlier.id);
+    if (data.disabled || !(succeeds || isMix(chosenData()) || askedAt > dataChosenAt)) return void editor.redraw();
+    if (succeeds) choose("data", (old) => JSON.parse(JSON.stringify(old).replaceAll(earlier.id, dataset.id)));
+    else {
+      if (isHub(chosenData())) form.kept.set(`hub ${field}`, chosenData());
+      choose(field, (old) => withSource(field, old, dataset.id));
+    }
+    return true;
+  }
+
+  function open(linked) {
+    if (linked) editor.start(linked.draft, linked.isChosen);
+    else if (editor.state) editor.resume();
+    else startFrom(kindFor(known), false);
+  }
+
+  const afresh = h(
+    "button",
+    { onclick: () => startFrom(KINDS[form.draft.kind] ? form.draft.kind : kindFor(known)) },
+    "Start afresh",
+  );
+  fill(
+    steps,
+    step(1, "Bring your data", h(".card.stack", dropzone(), uploadList(signal, onUploaded), data, warning, report)),
+    step(2, "Start from an example", cards, editor.shelf),
+    step(3, "Adjust it", locked, fields),
+  );
+  const panel = card("Spec", "Edit it here or in the form, or paste your own.", h(".stack", editor.element, sending));
+  return { open, afresh, element: h(".composer", steps, h("aside", panel)) };
+}
+
+export async function newJobPage({ query, signal }) {
+  if (!isAdmin())
+    return emptyState("This key can only read", "Sign out, and sign in with the admin key to submit jobs.");
+  const known = await readKnown();
+  const linked = await linkedDraft(known, query);
+  if (signal.aborted) return null;
+  const { open, afresh, element } = composer(known, signal);
+  open(linked);
+  remember({}); // or a reload would start the link's draft again
+  const start = query.has("copy") ? "A copy of an earlier job." : "The examples are small enough for a CPU.";
+  return [pageHead("New job", `${start} This tab keeps your draft until you submit it.`, afresh), element];
 }

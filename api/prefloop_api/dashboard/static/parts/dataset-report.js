@@ -1,10 +1,10 @@
-// What the intake found in a file, and the rows that it kept.
+// What the intake found in a file, and what it left out.
 
-import { get, path } from "../api.js";
-import { fill, h, sentence } from "../dom.js";
+import { h, sentence } from "../dom.js";
 import { count, percent, words } from "../format.js";
 import { KINDS } from "../kinds.js";
-import { attempt, facts, notice, quoted, stat, table } from "./basics.js";
+import { inPageWords } from "../uploading/words.js";
+import { facts, notice, stat } from "./basics.js";
 
 const LINES_SHOWN = 8;
 
@@ -23,12 +23,13 @@ function contents(rowsWith) {
   return found.map(([name, rows]) => `${count(rows)} with ${name.replaceAll("_", " ")}`).join(", ");
 }
 
-export function datasetReport(report) {
+/** `remedy` is the control that its notes speak of. */
+export function datasetReport(report, remedy) {
   const { format, encoding, sheet, position } = report.origin;
   const found = (finding) => finding.count > 0 && `${count(finding.count)} (${places(finding, position)})`;
   const skipped = (each) => [
     `Skipped: ${each.reason.replaceAll("_", " ")}`,
-    [found(each), ". ", sentence(each.detail)],
+    [found(each), ". ", sentence(inPageWords(each.detail))],
   ];
   return h(
     ".stack",
@@ -39,7 +40,7 @@ export function datasetReport(report) {
       stat("Skipped", count(report.skipped)),
       balance(report),
     ),
-    report.notes.map((note) => notice("info", note)),
+    report.notes.map((note) => notice(note.startsWith("Warning:") ? "warning" : "info", inPageWords(note))),
     facts([
       ["Job kinds", report.job_kinds.map((kind) => KINDS[kind]?.title ?? kind).join(", ")],
       ["Of the rows", contents(report.rows_with)],
@@ -55,34 +56,6 @@ export function datasetReport(report) {
       ["Contradictions", found(report.contradictory)],
       ...report.skipped_by_reason.map(skipped),
     ]),
+    remedy,
   );
-}
-
-function messageText({ role, content, reasoning_content: reasoning, tool_calls: calls = [] }) {
-  const called = calls.map((call) => `<tool_call>${JSON.stringify(call.function)}</tool_call>`);
-  return `${role}: ${[reasoning && `<think>${reasoning}</think>`, content, ...called].filter(Boolean).join("\n")}`;
-}
-
-const turnsText = (turns) => (typeof turns === "string" ? turns : turns.map(messageText).join("\n\n"));
-
-function rowColumns({ kind, origin }) {
-  const text = (part) => ({ title: words(part), style: ".text", cell: (row) => quoted(turnsText(row[part])) });
-  const label = {
-    title: "Label",
-    cell: (row) => h(`span.tag.${row.label ? "good" : "bad"}`, row.label ? "Up" : "Down"),
-  };
-  const parts = { pairs: [text("chosen"), text("rejected")], labels: [text("completion"), label], prompts: [] };
-  return [{ title: words(origin.position), style: ".hint", cell: (row) => row.line }, text("prompt"), ...parts[kind]];
-}
-
-export async function datasetRows(dataset, limit) {
-  const [element, outlet, rows] = [h(".stack"), h("div"), []];
-  async function load() {
-    const page = await get(path`v1/datasets/${dataset.id}/rows`, { after: rows.length, limit });
-    rows.push(...page.data);
-    const more = h("button", { type: "button", onclick: () => attempt(more, outlet, load) }, "Show more rows");
-    fill(element, table(rowColumns(dataset), rows), outlet, page.has_more && h(".actions", more));
-  }
-  await load();
-  return element;
 }

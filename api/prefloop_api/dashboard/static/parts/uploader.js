@@ -1,112 +1,85 @@
-// Choosing or dropping a file, and sending it.
+// Choosing or dropping files, and the list of those that are under way. The list outlasts the page that shows it.
 
-import { fill, h } from "../dom.js";
-import { upload } from "../upload.js";
-import { attempt, select } from "./basics.js";
+import { h } from "../dom.js";
+import { chooseFile, uploadEntry } from "../uploading/entry.js";
 
-// What a refusal may ask for, with an example of each.
-const TEXT_OPTIONS = {
-  columns: "chosen=good,rejected=bad or winner=a+b+c",
-  desirable: "4,5",
-  undesirable: "1,2",
-  winner_values: "0,1",
-  languages: "en,de",
-  format: "csv",
-  sheet: "Sheet1",
-  encoding: "utf-8",
-  delimiter: "tab",
-};
-const CHOICES = {
-  header: ["true", "false"],
-  lists: ["", "user_turns", "alternating", "rivals", "text"],
-  unknown_labels: ["error", "skip"],
-  bad_rows: ["skip", "error"],
-  duplicates: ["keep", "drop"],
-};
+const list = h("ul.uploads.stack", { "aria-label": "Uploads" });
+// By dataset, since the server keeps a file's rows and not the file.
+const uploaded = new Map();
+let page;
 
-function readingOptions() {
-  const field = (name, control) => h("label.field", h("span.field-name", name), control);
-  return h(
-    ".field-grid",
-    Object.entries(TEXT_OPTIONS).map(([name, example]) =>
-      field(name, h("input", { name, placeholder: `e.g. ${example}` })),
-    ),
-    Object.entries(CHOICES).map(([name, values]) =>
-      field(
-        name,
-        select(
-          { name },
-          values.map((each) => [each, each || "detect"]),
-        ),
-      ),
-    ),
-  );
+const entries = () => [...list.children];
+export const filesUnderWay = () => entries().flatMap((entry) => (entry.isBusy ? entry.fileName : []));
+
+function add(source) {
+  const entry = uploadEntry(source, ({ file, reading, ...news }) => {
+    uploaded.set(news.dataset.id, { file, reading });
+    const isAlone = entries().every((other) => other === entry);
+    return !page.signal.aborted && page.onUploaded({ ...news, isAlone });
+  });
+  list.append(entry);
+  return entry;
 }
 
-export function uploader(onUploaded) {
-  const [status, outlet] = [h("div", { role: "status" }), h("div")];
-  const input = h("input.unseen", { type: "file", onchange: () => send(input.files[0]) });
-  const again = h("button", { hidden: true }, "Read the file again");
-  const options = h("details", h("summary", "Reading options"), h(".stack", readingOptions(), h(".actions", again)));
+function sendAll(files) {
+  const names = files.map(({ name }) => name);
+  for (const old of entries()) if (old.isDone || (!old.isBusy && names.includes(old.fileName))) old.dismiss();
+  for (const file of files) add({ file }).send();
+}
+
+/**
+ * `onUploaded` gets `{dataset, earlier, isReplaced, isAlone, askedAt}` while the page is open, and answers whether it
+ * has shown the dataset. Otherwise the list links to it.
+ */
+export function uploadList(signal, onUploaded) {
+  if (signal.aborted) return null;
+  page = { signal, onUploaded };
+  return list;
+}
+
+export function dropzone() {
+  const onchange = () => {
+    sendAll([...input.files]);
+    input.value = ""; // or choosing the same file, once mended, would do nothing
+  };
+  const hovering = (isOver) => (event) => {
+    event.preventDefault();
+    zone.classList.toggle("over", isOver);
+  };
+  const ondrop = (event) => {
+    hovering(false)(event);
+    sendAll([...event.dataTransfer.files]);
+  };
+  const input = h("input.unseen", { type: "file", multiple: true, onchange });
   const zone = h(
     "label.dropzone",
     { ondragover: hovering(true), ondragleave: hovering(false), ondrop },
     input,
-    h("strong", "Drop a file here, or choose one"),
-    h("span.hint", "JSONL, JSON, CSV, TSV, Parquet, Excel or text. Its shape is recognised."),
+    h("strong", "Drop files here, or choose them"),
+    h(
+      "span.hint",
+      "JSONL, JSON, CSV, TSV, Parquet, Excel or text. Each becomes a dataset, and its shape is recognised.",
+    ),
   );
-  const form = h("form.stack", { onsubmit, oninput }, zone, status, outlet, options);
-  const edited = new Set(); // since the last upload
-  let chosen;
-
-  function oninput(event) {
-    edited.add(event.target);
-  }
-
-  // What settled one file could misread the next without a word.
-  function forgetEarlierOptions() {
-    for (const control of options.querySelectorAll("input, select")) {
-      if (!edited.has(control)) control.value = CHOICES[control.name]?.[0] ?? "";
-    }
-  }
-
-  function hovering(isOver) {
-    return (event) => {
-      event.preventDefault();
-      zone.classList.toggle("over", isOver);
-    };
-  }
-
-  function ondrop(event) {
-    hovering(false)(event);
-    send(event.dataTransfer.files[0]);
-  }
-
-  function onsubmit(event) {
-    event.preventDefault();
-    send(chosen);
-  }
-
-  function showProgress(share) {
-    const label = `${share < 1 ? "Uploading" : "Reading"} ${chosen.name}…`;
-    fill(status, h("p.hint", label), h("progress", share < 1 ? { value: share } : {}));
-  }
-
-  async function send(file) {
-    if (!file) return;
-    if (chosen && chosen.name !== file.name) forgetEarlierOptions();
-    edited.clear();
-    await attempt(zone, outlet, async () => {
-      chosen = file;
-      const body = new FormData(form);
-      body.set("file", file);
-      showProgress(0);
-      await onUploaded(await upload("v1/datasets", body, showProgress).finally(() => fill(status)));
-    });
-    input.value = ""; // or choosing the same file, once mended, would do nothing
-    again.hidden = false;
-    if (outlet.hasChildNodes()) options.open = true;
-  }
-
-  return form;
+  return zone;
 }
+
+/** Opens the picker on the file that a dataset was read from. Null for one that came from no file. */
+export function rereading(dataset) {
+  if (dataset.origin.format === "feedback") return null;
+  const held = uploaded.get(dataset.id);
+  const opened = () => entries().find((entry) => entry.earlierId === dataset.id && !entry.isDone);
+  const show = (entry) => entry.focus({ preventScroll: true }) ?? entry.scrollIntoView();
+  const open = (file, reading) => {
+    const entry = add({ file, reading: structuredClone(reading), earlier: dataset });
+    entry.pick();
+    show(entry);
+  };
+  const onclick = () => (opened() ? show(opened()) : held ? open(held.file, held.reading) : chooseFile(open));
+  const hint = held
+    ? "Not read as you meant?"
+    : "Not read as you meant? Only its rows are kept, so choose the file again.";
+  return h(".actions", h("button", { onclick }, "Pick columns and options…"), h("span.hint", hint));
+}
+
+addEventListener("beforeunload", (event) => filesUnderWay().length && event.preventDefault());
