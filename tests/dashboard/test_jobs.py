@@ -1,8 +1,11 @@
 """Jobs in a real browser. The test moves them along in place of a worker."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.api import PAIRS, Run, spec_for
 from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.slow
@@ -43,3 +46,42 @@ def test_jobs_are_filtered_and_compared(page, api):
     page.reload()
     expect(page.locator("html")).to_have_attribute("data-theme", "dark")
     assert page.errors == []
+
+
+def test_ticks_outlast_going_back_and_a_comparison_says_what_it_leaves_out(page, api):
+    data = [
+        api.upload(),
+        api.http.post("/v1/datasets", files={"file": ("other.jsonl", json.dumps(PAIRS[0]))}).json()["id"],
+    ]
+    ids = []
+    for place in range(18):
+        ids.append(api.http.post("/v1/jobs", json=spec_for(data[place % 2], name=f"n{place}")).json()["id"])
+        if place < 12:
+            Run(api.store).train(2)
+    api.http.post(f"/v1/jobs/{ids[12]}/cancel")
+    page.goto(api.url)
+    for place in (0, 1):
+        page.get_by_label(f"Compare n{place} {ids[place][-6:]}").check()
+    page.get_by_role("link", name="Compare 2").click()
+    expect(page.locator("tr", has_text="data.train").locator("a")).to_have_text(["rows.jsonl", "other.jsonl"])
+    page.go_back()
+    expect(page.locator(".tick :checked")).to_have_count(2)
+    page.get_by_role("button", name="Clear the ticks").click()
+    expect(page.locator(".tick :checked")).to_have_count(0)
+
+    api.http.delete(f"/v1/jobs/{ids[12]}").raise_for_status()
+    page.goto(f"{api.url}/#/compare?metric=eval/auc&job={'&job='.join(ids)}")
+    expect(page.locator(".legend li")).to_have_count(12)
+    told = ["has been deleted", "A chart holds 16 jobs", "None of these jobs has eval/auc", "leaves out n13"]
+    expect(page.locator(".notice")).to_contain_text(told)
+    expect(page.locator(".chip")).to_have_count(18)
+    page.get_by_role("button", name="Remove n0").click()
+    expect(page.locator(".notice")).to_have_count(3)
+    expect(page.locator(".notice").last).to_contain_text("n17")
+
+
+def test_the_progress_line_has_the_reward_where_a_job_has_one(page, api):
+    api.start().train(4)
+    api.start(kind="grpo", rewards=[{"rule": "json"}]).train(2, reward=0.75)
+    page.goto(api.url)
+    expect(page.locator("td.progress")).to_contain_text(["Step 2 of 4 · reward 0.750", "Step 4 of 8 · loss 0.250"])

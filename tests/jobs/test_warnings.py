@@ -1,8 +1,12 @@
 """Which warnings stand, after events as this release and as release 1 write them."""
 
+import pytest
+
 from prefloop.jobs.queue.events import add_event, list_events
+from prefloop.jobs.queue.leases import claim_job
+from prefloop.jobs.queue.transitions import resume_job
 from prefloop.jobs.queue.warnings import list_warnings
-from tests.support.jobs import submit
+from tests.support.jobs import fail, start, submit, worker
 
 
 def warning(code, message=None, **data):
@@ -35,6 +39,9 @@ HISTORIES = [
     (WAITING, ["a", "b"]),
     ([*WAITING, info("reward_recovered", reward="a")], ["b"]),
     ([*WAITING, info("cancelled")], []),
+    ([*WAITING, info("requeued")], []),
+    ([warning("low_disk"), warning("worker_lost")], ["worker_lost"]),
+    ([warning("slow_path"), warning("one_class"), *FURTHER], ["one_class"]),
     ([*HACKING, info("checkpoint_saved", best_step=5), FIRST], ["At 20."]),
     ([*HACKING, info("checkpoint_saved", best_step=30)], []),
     ([*PUSHES, info("pushed", "rm@2 is at the hub.")], ["rm@1 was not pushed."]),
@@ -52,3 +59,26 @@ def test_a_warning_stands_until_it_is_outdated_and_the_log_keeps_it(store):
                 add_event(connection, job_id, code, message, level=level, data=data)
         assert [each.message for each in list_warnings(store, job_id)] == expected, history
         assert [event.message for event in list_events(store, job_id, after=1).data] == [each[1] for each in history]
+
+
+@pytest.mark.parametrize(
+    ("fields", "later", "expected"),
+    [
+        ({}, [], ["scores_missing"]),
+        ({}, ["started_over"], ["started_over"]),
+        ({"kind": "evaluate", "data": {"eval": {"hub": "c/d"}}}, [], []),
+    ],
+)
+def test_what_an_attempt_found_goes_only_when_its_work_is_done_again(store, fields, later, expected):
+    def warn(code):
+        with store.database.write() as connection:
+            add_event(connection, lease.job_id, code, code, level="warning")
+
+    lease = start(store, **fields)
+    warn("scores_missing")
+    fail(store, lease)
+    resume_job(store, lease.job_id)
+    claim_job(store, worker())
+    for code in later:
+        warn(code)
+    assert [each.code for each in list_warnings(store, lease.job_id)] == expected

@@ -93,24 +93,32 @@ class Run:
         self.folder = store.layout.attempt(self.job_id, self.lease.attempt)
         self.folder.artifacts.mkdir(parents=True)
 
-    def event(self, message, level="info", code="note"):
+    def event(self, message, level="info", code="note", **data):
         with holding(self.store, self.lease) as (connection, _):
-            add_event(connection, self.job_id, code, message, level=level)
+            add_event(connection, self.job_id, code, message, level=level, data=data)
 
-    def train(self, steps):
-        progress = {"step": steps, "total_steps": 2 * steps, "eta_seconds": 75, "loss": 1 / steps}
+    def report(self, step, metrics):
+        with holding(self.store, self.lease) as (connection, _):
+            append_metrics(connection, self.job_id, [(step, metrics)])
+
+    def train(self, steps, **figures):
+        progress = {"step": steps, "total_steps": 2 * steps, "eta_seconds": 75, "loss": 1 / steps} | figures
         with holding(self.store, self.lease) as (connection, _):
             append_metrics(connection, self.job_id, [(n, {"train/loss": 1 / n, "lr": 1}) for n in range(1, steps + 1)])
             connection.execute(jobs.update().filter_by(id=self.job_id).values(progress=progress))
 
-    def log(self, content):
-        with self.folder.log.open("ab") as log:
+    def log(self, content, node=0):
+        with self.folder.node_log(node).open("ab") as log:
             log.write(content)
 
-    def artifact(self, name, content):
+    def artifact(self, name, content, step=1):
         (self.folder.artifacts / name).write_bytes(content)
         with holding(self.store, self.lease) as (connection, _):
-            record_artifact(connection, self.job_id, self.lease.attempt, name, 1)
+            record_artifact(connection, self.job_id, self.lease.attempt, name, step)
+
+    def table(self, name, step, rows):
+        content = {"columns": list(rows[0]), "rows": [list(row.values()) for row in rows]}
+        self.artifact(f"{name}-step-{step}.json", json.dumps(content).encode(), step)
 
     def checkpoint(self, step, kind="reward_model"):
         folder = checkpoint_model(self.folder.checkpoint(step))
@@ -132,9 +140,12 @@ class Run:
     def succeed(self, kind="reward_model"):
         self.checkpoint(100, kind)
         version = publish_checkpoint(self.store, self.job_id)
-        with releasing(self.store, self.lease) as (connection, _):
-            end_succeeded(connection, self.job_id, JobResult(model=version.id, metrics=version.metrics))
+        self.end(model=version.id, metrics=version.metrics)
         return version.id
+
+    def end(self, **result):
+        with releasing(self.store, self.lease) as (connection, _):
+            end_succeeded(connection, self.job_id, JobResult(**result))
 
     def fail(self, message, code="training_failed"):
         with releasing(self.store, self.lease) as (connection, _):

@@ -74,6 +74,7 @@ class Progress(BaseModel):
     total_steps: int
     eta_seconds: float | None = None
     loss: float | None = None
+    reward: float | None = None
 
 
 class Alive(BaseModel):

@@ -43,10 +43,11 @@ def describe_state(job: Job) -> str:
     if job.waiting:
         return job.waiting.message
     progress = job.progress
+    name, figure = ("loss", progress.loss) if progress.reward is None else ("reward", progress.reward)
     parts = [
         "cancelling" if job.cancel_requested else job.status,
         progress.total_steps and f"step {progress.step}/{progress.total_steps}",
-        progress.loss is not None and f"loss {progress.loss:.4f}",
+        figure is not None and f"{name} {figure:.4f}",
         progress.eta_seconds is not None and f"{duration(progress.eta_seconds)} left",
     ]
     return ", ".join(part for part in parts if isinstance(part, str))

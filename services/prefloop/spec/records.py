@@ -26,6 +26,8 @@ COMPARISON_WARNINGS = (
     "baseline_rows_cut",
     "rows_not_compared",
 )
+COMPARISON_CAVEATS = (*COMPARISON_WARNINGS, "few_eval_prompts")
+"""What a comparison's report shows."""
 
 Item = TypeVar("Item")
 
@@ -47,6 +49,8 @@ class JobProgress(Described):
     total_steps: int | None = None
     eta_seconds: float | None = None
     loss: float | None = None
+    reward: float | None = None
+    """The last step's mean, where the job learns from rewards. Its loss then says nothing of progress."""
 
 
 class JobError(Described):
@@ -250,6 +254,8 @@ class TrialRequest(Strict, TemplateInputs):
 
     prompt: SentPrompt
     responses: list[SentReply] = Field(min_length=1, max_length=64)
+    truncate: bool = False
+    """Cut what is too long for the model instead of refusing it: first the prompt's start, then the response's end."""
 
 
 class DryRun(Described):

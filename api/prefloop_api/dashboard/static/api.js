@@ -2,15 +2,17 @@
 
 const KEY = "prefloop.key";
 const SECONDS = 15;
+// Where a user of the command line or the API should look next.
+const ELSEWHERE = / See (`prefloop \w+ list`|GET \/v1\/\S+)\.$/;
 
 /** Options for a call that may wait for a model or a tokenizer to load. */
 export const PATIENT = { seconds: 300 };
 
 export class ApiError extends Error {
   /** `status` is 0 where no answer came. */
-  constructor(status, { message, param = null }) {
-    super(message);
-    Object.assign(this, { status, param });
+  constructor(status, { message, param = null, code = null, problems = [] }) {
+    super(message.replace(ELSEWHERE, ""));
+    Object.assign(this, { status, param, code, problems });
   }
 }
 
@@ -59,6 +61,7 @@ export async function request(url, { key, headers, seconds = SECONDS, signal, ..
     await response.clone().arrayBuffer(); // a body can stall too
   } catch {
     signal?.throwIfAborted();
+    dispatchEvent(new Event("serveraway"));
     throw noAnswer();
   }
   if (!response.ok) throw refusal(response.status, await response.text());
@@ -92,7 +95,7 @@ export async function list(url, query = {}, { most = Infinity, keep } = {}) {
     items.push(...page.data.filter(keep ?? Boolean));
     const hasMore = page.has_more || items.length > most;
     if (!page.has_more || items.length >= most) return { items: items.slice(0, most), hasMore };
-    after = page.data.at(-1).id;
+    after = page.data.at(-1).id ?? page.data.at(-1).name; // a feedback collection has no id
   }
 }
 

@@ -25,7 +25,7 @@ export function fill(container, ...children) {
   const focused = container.contains(document.activeElement) && identity(document.activeElement);
   container.replaceChildren(...shown(children));
   if (!focused) return;
-  const controls = container.querySelectorAll("a, button, input, select, summary, [tabindex]");
+  const controls = container.querySelectorAll("a, button, input, select, textarea, summary, [tabindex]");
   [...controls].find((control) => identity(control) === focused)?.focus({ preventScroll: true });
 }
 
@@ -45,8 +45,16 @@ export function region(selector, draw) {
   return element;
 }
 
-/** A sentence from the server, with its `quoted` words set as code. */
+let withNames = (text) => text;
+
+/** `parts/names.js` calls this, to turn the names in sentences into links. */
+export function drawNamesWith(draw) {
+  withNames = draw;
+}
+
+/** A sentence from the server, with its `quoted` words set as code. A command stays as it is to be typed. */
 export function sentence(text) {
   const parts = text.split("`");
-  return parts.length % 2 ? parts.map((part, index) => (index % 2 ? h("code", part) : part)) : text;
+  const code = (part) => h("code", part.includes(" ") ? part : withNames(part));
+  return parts.length % 2 ? parts.map((part, index) => (index % 2 ? code(part) : withNames(part))) : withNames(text);
 }

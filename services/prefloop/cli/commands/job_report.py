@@ -12,7 +12,7 @@ from prefloop.cli.commands.remote import connect
 from prefloop.cli.output import JsonFlag, out, print_fields, print_json
 from prefloop.client import Client
 from prefloop.errors import Conflict
-from prefloop.spec.records import COMPARISON_WARNINGS, Job
+from prefloop.spec.records import COMPARISON_CAVEATS, Job
 from prefloop.terminal import plain
 
 _RATES = {
@@ -22,7 +22,6 @@ _RATES = {
     "baseline_accuracy": "Baseline's",
     "accuracy_gain": "Gain",
 }
-_CAVEATS = (*COMPARISON_WARNINGS, "few_eval_prompts")
 
 Row = dict[str, Any]
 
@@ -36,7 +35,7 @@ def report(
     with connect() as client:
         job = client.get_job(job_id)
         model, baseline, metrics = _comparison(job)
-        warnings = [each.message for each in client.list_warnings(job) if each.code in _CAVEATS]
+        warnings = [each.message for each in client.list_warnings(job) if each.code in COMPARISON_CAVEATS]
         regressions = {name: rows[:limit] for name, rows in _regressions(client, job, metrics).items()}
     if as_json:
         names = {"model": model, "baseline": baseline}

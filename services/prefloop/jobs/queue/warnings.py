@@ -7,11 +7,14 @@ from sqlalchemy import or_, select
 from prefloop.jobs.db.tables import events
 from prefloop.jobs.queue.queries import job_row
 from prefloop.jobs.store import Store
+from prefloop.spec.kinds import KINDS
 from prefloop.spec.records import COMPARISON_WARNINGS, JobEvent
 
 _ENDS = ("succeeded", "failed", "cancelled")
 _AFRESH = "started_over"
 _MENDED = ("checkpoint_saved", *_ENDS)
+_REQUEUES = ("requeued", "trainer_crashed", "trainer_stalled", "worker_lost", "out_of_memory", "service_unavailable")
+_ATTEMPT_OVER = ("started", *_REQUEUES, *_ENDS)
 
 # The events that end a warning. A later warning of the same code replaces it too. One that is not listed is a fact
 # about the data, the spec or the run, and stands.
@@ -26,8 +29,8 @@ _ENDED_BY = {
     "stopped_without_checkpoint": ("checkpoint_saved", "succeeded"),
     "bad_checkpoint": (_AFRESH,),
     "may_not_fit": ("started", "succeeded"),
-    "low_disk": ("started", *_ENDS),
-    "reward_waiting": ("reward_recovered", "started", *_ENDS),
+    "low_disk": _ATTEMPT_OVER,
+    "reward_waiting": ("reward_recovered", *_ATTEMPT_OVER),
     "constant_reward": ("reward_varies", _AFRESH),
     "reward_hacking": ("checkpoint_saved", _AFRESH),
     "updates_skipped": ("updates_recovered", _AFRESH),
@@ -41,6 +44,8 @@ _ENDED_BY = {
     "kl_limit": ("succeeded",),
 }
 _ABOUT_A_VERSION = ("no_improvement", "replies_do_not_end", "kl_limit")
+# Facts about a worker. The next attempt may have another, and says them again if they hold there.
+_ABOUT_A_WORKER = ("slow_path", "option_unavailable", "plots_failed")
 
 
 @dataclass
@@ -54,15 +59,14 @@ def list_warnings(store: Store, job_id: str) -> list[JobEvent]:
     enders = {"comparing", *(code for by in _ENDED_BY.values() for code in by)}
     telling = or_(events.c.level == "warning", events.c.code.in_(enders))
     with store.database.read() as connection:
-        job_row(connection, job_id)
+        trains = KINDS[job_row(connection, job_id).kind].makes is not None
         rows = connection.execute(select(events).where(events.c.job_id == job_id, telling).order_by(events.c.id)).all()
     facts: dict[str, JobEvent] = {}
     passing: list[_Standing] = []
     for event in (JobEvent.model_validate(row._asdict()) for row in rows):
         passing = [each for each in passing if not _outdates(event, each)]
-        if event.code == "comparing":  # perhaps with another holder than last time
-            facts = {message: each for message, each in facts.items() if each.code not in COMPARISON_WARNINGS}
-        elif event.code == "succeeded":
+        facts = {message: each for message, each in facts.items() if not _finds_anew(event, each, trains=trains)}
+        if event.code == "succeeded":
             _name_version(passing, event.data.get("model"))
         elif event.level == "warning" and event.code in _ENDED_BY:
             passing.append(_Standing(event))
@@ -73,6 +77,15 @@ def list_warnings(store: Store, job_id: str) -> list[JobEvent]:
 
 def about_version(version: str, message: str) -> str:
     return f"{version}: {message}"
+
+
+def _finds_anew(later: JobEvent, fact: JobEvent, *, trains: bool) -> bool:
+    """Whether the work that found this fact is done again, and so repeats it if it still holds."""
+    if later.code == "comparing":  # perhaps with another holder than last time
+        return fact.code in COMPARISON_WARNINGS
+    if later.code == "started":  # an evaluation keeps nothing from one attempt to the next
+        return not trains or fact.code in _ABOUT_A_WORKER
+    return later.code == _AFRESH and fact.attempt < later.attempt
 
 
 def _outdates(later: JobEvent, standing: _Standing) -> bool:

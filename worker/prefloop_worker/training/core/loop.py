@@ -164,15 +164,16 @@ class Loop:
             if optimizer.scales_loss:
                 position |= {"loss_scale": optimizer.loss_scale, "skipped_updates": len(state.skips.skipped)}
             self.context.report.metrics(step, "train", state.train_metrics | position)
-        self._report_progress(metrics.get("loss"))
+        self._report_progress(metrics.get("loss"), metrics.get("reward"))
 
-    def _report_progress(self, loss: float | None = None) -> None:
+    def _report_progress(self, loss: float | None = None, reward: float | None = None) -> None:
         step, eta = self.state.step, None
         if step:
             steps_left = max(self.total_steps - step, 0)
             eta = steps_left * self.state.train_seconds / step
             eta += math.ceil(steps_left / self.eval_every) * self._evaluation_seconds
-        self.context.report.send(Progress(step=step, total_steps=self.total_steps, eta_seconds=eta, loss=loss))
+        progress = Progress(step=step, total_steps=self.total_steps, eta_seconds=eta, loss=loss, reward=reward)
+        self.context.report.send(progress)
 
     def _evaluate_and_save(self) -> None:
         """Also the first thing after a resume, which thereby makes up an evaluation that a stop cut short."""

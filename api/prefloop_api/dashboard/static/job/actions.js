@@ -1,6 +1,6 @@
 // What can be done with a job in its present state, by this person's key.
 
-import { get, path, post } from "../api.js";
+import { get, PATIENT, path, post, remove } from "../api.js";
 import { h } from "../dom.js";
 import { count } from "../format.js";
 import { trains } from "../kinds.js";
@@ -24,6 +24,17 @@ function cancel(job, refresh) {
     confirm: "Cancel the job",
     decline: "Keep it going",
     action: () => post(path`v1/jobs/${job.id}/cancel`).then(refresh),
+  });
+}
+
+function askToDelete(job) {
+  ask({
+    title: `Delete ${job.name}?`,
+    body: h("p", "Its curves, samples, events, log and checkpoints go for good. The models that it published stay."),
+    confirm: "Delete the job",
+    decline: "Keep it",
+    destroys: true,
+    action: () => remove(path`v1/jobs/${job.id}`, PATIENT).then(() => location.replace("#/jobs")),
   });
 }
 
@@ -77,6 +88,10 @@ function steering(job, refresh) {
 export function jobActions(job, refresh) {
   return [
     h("a.button", { href: compareLink([job.id]) }, "Compare"),
-    isAdmin() && [h("a.button", { href: newJobLink({ copy: job.id }) }, "Copy as new job"), steering(job, refresh)],
+    isAdmin() && [
+      h("a.button", { href: newJobLink({ copy: job.id }) }, "Copy as new job"),
+      steering(job, refresh),
+      !isActive(job) && h("button.danger", { onclick: () => askToDelete(job) }, "Delete"),
+    ],
   ];
 }

@@ -1,9 +1,10 @@
-// A job's plots and tables: one card for each kind and evaluation set, at its newest step or a chosen one.
+// A job's plots and tables: one card for each kind and evaluation set, at its published step, its newest or a chosen one.
 
 import { get, path, request } from "../api.js";
 import { fill, h } from "../dom.js";
 import { count } from "../format.js";
-import { notice, select } from "../parts/basics.js";
+import { notice } from "../parts/basics.js";
+import { isActive } from "../parts/job-state.js";
 import { drawTable } from "./tables.js";
 
 const NAME = /^([a-z]+)(?:-(.+))?-step-\d+\.\w+$/;
@@ -29,19 +30,36 @@ async function content(url, artifact, title) {
   return image;
 }
 
+/** Its first option follows the job. The others come and go one by one, since an open list closes if it is replaced. */
+function stepPicker(title, onchange) {
+  const [usual, options] = [h("option", { value: "" }), new Map()];
+  const picker = h("select", { "aria-label": `${title}: step`, onchange }, usual);
+  picker.show = (steps, usualText) => {
+    if (usual.textContent !== usualText) usual.textContent = usualText;
+    for (const [step, option] of options) if (!steps.includes(step)) options.delete(step) && option.remove();
+    steps.forEach((step, index) => {
+      if (options.has(step)) return;
+      options.set(step, h("option", { value: step }, `Step ${count(step)}`));
+      (options.get(steps[index - 1]) ?? usual).after(options.get(step));
+    });
+    picker.hidden = steps.length === 1 && steps[0] === 0;
+  };
+  return picker;
+}
+
 function artifactCard(url, kind, set) {
   const [name, hint] = TITLES[kind];
   const title = set && set !== "eval" ? `${name}: ${set}` : name;
-  const [picker, body] = [h("div"), h("div")];
+  const [picker, body] = [stepPicker(title, draw), h("div")];
   const card = h(
     `section.card.artifact.${kind}`,
     h("header.spread", h("div", h("h2", title), hint && h("p.hint", hint)), picker),
     body,
   );
-  let [versions, chosen, drawn] = [[], "", null];
+  let [versions, usual, drawn] = [[], null, null];
 
   async function draw() {
-    const artifact = versions.find(({ step }) => String(step) === chosen) ?? versions[0];
+    const artifact = versions.find(({ step }) => String(step) === picker.value) ?? usual;
     const identity = `${artifact.name} ${artifact.attempt}`;
     if (identity === drawn) return;
     drawn = identity;
@@ -49,36 +67,34 @@ function artifactCard(url, kind, set) {
       const element = await content(url, artifact, title);
       if (identity === drawn) fill(body, element);
     } catch (error) {
-      drawn = null;
+      if (identity !== drawn) return;
+      drawn = null; // the next refresh tries again
       fill(body, notice("error", error.message));
     }
   }
 
-  function onchange(event) {
-    chosen = event.target.value;
-    draw();
-  }
-
-  card.show = (latest) => {
-    const hasGrown = latest.length !== versions.length;
+  card.show = (latest, publishedStep) => {
     versions = latest.toSorted((a, b) => b.step - a.step);
-    // An open list would close if it were replaced.
-    if (hasGrown && versions.length > 1 && !picker.contains(document.activeElement)) {
-      const steps = versions.map(({ step }) => [step, `Step ${count(step)}`]);
-      fill(picker, select({ "aria-label": `${title}: step`, value: chosen, onchange }, [["", "Newest"], ...steps]));
-    }
-    const newest = picker.querySelector("option");
-    if (hasGrown && newest) newest.textContent = `Newest: ${count(versions[0].step)}`;
+    // Episodes belong to the training, and not to a checkpoint.
+    const published = kind !== "rollouts" && versions.find(({ step }) => step === publishedStep);
+    usual = published || versions[0];
+    const steps = versions.map(({ step }) => step);
+    picker.show(steps, `${published ? "Published" : "Newest"}: ${count(usual.step)}`);
     return draw();
   };
   return card;
+}
+
+function publishedStep(job, events) {
+  if (isActive(job)) return null;
+  return job.result?.metrics.published_step ?? events.findLast(({ code }) => code === "published")?.data.step;
 }
 
 /** Shows the artifacts of these kinds, in this order. `refresh` tells whether there is any. */
 export function artifactViewer(url, kinds, selector) {
   const [element, cards] = [h(selector), new Map()];
 
-  async function refresh() {
+  async function refresh(job, events) {
     const named = (await get(`${url}/artifacts`, { prefix: kinds })).data.map((artifact) => {
       const [, kind, set = ""] = NAME.exec(artifact.name) ?? [];
       return { ...artifact, kind, set };
@@ -86,7 +102,7 @@ export function artifactViewer(url, kinds, selector) {
     const wanted = kinds.flatMap((kind) => named.filter((artifact) => artifact.kind === kind));
     const groups = Map.groupBy(wanted, ({ kind, set }) => `${kind} ${set}`);
     for (const [key, [{ kind, set }]] of groups) if (!cards.has(key)) cards.set(key, artifactCard(url, kind, set));
-    await Promise.all([...groups].map(([key, versions]) => cards.get(key).show(versions)));
+    await Promise.all([...groups].map(([key, versions]) => cards.get(key).show(versions, publishedStep(job, events))));
     if (groups.size !== element.children.length)
       fill(
         element,

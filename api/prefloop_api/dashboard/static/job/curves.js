@@ -1,15 +1,13 @@
 // From a job's metrics to the lines of its charts.
 
-import { KINDS } from "../kinds.js";
-
 const both = (name) => [
   { name: `eval/${name}`, label: "Held out", colour: 0 },
   { name: `train/${name}`, label: "Training", colour: 1 },
 ];
 
-/** A chart for each metric that the kind's own charts leave out. */
-export function otherCharts(kind, names) {
-  const drawn = new Set(KINDS[kind].charts.flatMap(({ lines }) => lines.map(({ name }) => name)));
+/** A chart for each metric that `charts` leave out. */
+export function otherCharts(charts, names) {
+  const drawn = new Set(charts.flatMap(({ lines }) => lines.map(({ name }) => name)));
   const others = names.filter((name) => !drawn.has(name) && !/_(low|high)$/.test(name));
   const metrics = new Set(others.map((name) => name.slice(name.indexOf("/") + 1)));
   return [...metrics].sort().map((name) => ({ title: name, lines: both(name) }));

@@ -1,17 +1,18 @@
 // The datasets that a job reads, and what it made of them.
 
 import { getIfThere, path } from "../api.js";
-import { h, region, sentence } from "../dom.js";
-import { datasetLink } from "../links.js";
-import { card } from "../parts/basics.js";
+import { fill, h, region, sentence } from "../dom.js";
+import { count, percent } from "../format.js";
+import { card, table } from "../parts/basics.js";
 import { datasetReport } from "../parts/dataset-report.js";
+import { named } from "../parts/names.js";
 import { isMapping } from "../yaml.js";
+import { renderingCard } from "./rendering.js";
 
 const ABOUT_DATA = [
   "data_unpaired",
   "data_split",
   "split_not_stable",
-  "data_mixed",
   "data_prepared",
   "prompts_prepared",
   "class_weights",
@@ -21,51 +22,76 @@ const ABOUT_DATA = [
 // Two evaluation sets may also be named `feedback` and `snapshot`.
 const isFeedback = ({ feedback }) => typeof feedback === "string" && !/^ds_[0-9A-Za-z]+$/.test(feedback);
 
-/** Pairs of a spec's field and the id or hub data set that it names. */
+/** Each source as `{field, id, hub, feedback}`, where `id` is an uploaded dataset's or a snapshot's. */
 function sources({ train, eval: heldOut }) {
   const isNamed = isMapping(heldOut) && !("hub" in heldOut) && !isFeedback(heldOut);
   const others = isNamed
     ? Object.entries(heldOut).map(([name, source]) => [`data.eval.${name}`, source])
     : [["data.eval", heldOut]];
-  const mixed = train?.mix?.map((source, place) => [`data.train.mix.${place}`, source.dataset ?? source]);
-  const all = [...(mixed ?? [["data.train", train]]), ...others].filter(([, source]) => source);
-  return all.map(([field, source]) => [field, source.snapshot ?? source]);
+  const mixed = train?.mix?.map((source, place) => [`data.train.mix.${place}`, source]);
+  return [...(mixed ?? [["data.train", train]]), ...others]
+    .filter(([, source]) => source)
+    .map(([field, source]) => {
+      const { dataset, snapshot, hub, feedback } = isMapping(source) ? source : { dataset: source };
+      return { field, id: dataset ?? snapshot, hub, feedback };
+    });
 }
 
-function sourceCard({ field, source, report }) {
-  if (source.hub)
-    return card(source.hub, field, report ? datasetReport(report) : h("p.hint", "It is read when the job starts."));
-  if (!report) return card(source, field, h("p.hint", "This dataset has been deleted."));
-  return card(h("a", { href: datasetLink(source) }, report.name), field, datasetReport(report));
+const sourceName = ({ id, hub }) => hub ?? named(id);
+
+function sourceCard(source) {
+  const { field, hub, feedback, report } = source;
+  const about = [
+    field.startsWith("data.train") ? "Trained on" : "Held out",
+    " · ",
+    h("span.mono", field),
+    feedback && [" · a snapshot of the feedback in ", named(`feedback:${feedback}`), ", taken at submission"],
+  ];
+  const absent = hub ? "It is read when the job starts." : "This dataset has been deleted.";
+  return card(sourceName(source), about, report ? datasetReport(report) : h("p.hint", absent));
+}
+
+function mixCard(mixed) {
+  const figure = (title, name, style = "") => ({ title, style: `.number${style}`, cell: ({ counts }) => count(counts[name]) });
+  const columns = [
+    { title: "Source", cell: sourceName },
+    figure("Read", "read", ".wide-only"),
+    figure("Held out", "held_out"),
+    figure("Trained on", "trained"),
+    { title: "Repeats", style: ".number", cell: ({ counts }) => `${counts.repeat}×` },
+    { title: "Share", style: ".number", cell: ({ counts }) => percent(counts.share ?? 0) },
+  ];
+  return card("The mix", `In ${mixed[0].counts.unit}. A share is of one epoch, with repeats.`, table(columns, mixed));
+}
+
+/** Of the last attempt that read the data. One that only publishes or compares reads none. */
+function notesOf(events) {
+  const last = events.findLast(({ code }) => code === "data_prepared")?.attempt;
+  return events.filter(({ code, attempt }) => ABOUT_DATA.includes(code) && attempt >= last);
 }
 
 export function dataPanel() {
   const uploaded = new Map();
-  const element = region(".stack", ({ notes, datasets }) => [
-    notes.length > 0 &&
-      card(
-        "In this job",
-        null,
-        h(
-          "ul.notes",
-          notes.map(({ level, message }) => h(`li.${level}`, sentence(message))),
-        ),
-      ),
-    datasets.map(sourceCard),
+  const note = ({ level, message }) => h(`li.${level}`, sentence(message));
+  const made = region(".stack", ({ notes, mixed }) => [
+    notes.length > 0 && card("In this job", null, h("ul.notes", notes.map(note))),
+    mixed.length > 0 && mixCard(mixed),
   ]);
-
-  async function reportOf(field, source, events) {
-    if (source.hub)
-      return events.findLast(({ code, data }) => code === "data_read" && data.field === field)?.data.report;
-    if (!uploaded.has(source)) uploaded.set(source, await getIfThere(path`v1/datasets/${source}`));
-    return uploaded.get(source);
-  }
+  const [rendered, read] = [h("div"), region(".stack", (datasets) => datasets.map(sourceCard))];
 
   async function refresh(job, events) {
-    const described = async ([field, source]) => ({ field, source, report: await reportOf(field, source, events) });
-    const notes = events.filter(({ code, attempt }) => ABOUT_DATA.includes(code) && attempt === job.attempt);
-    element.show({ notes, datasets: await Promise.all(sources(job.spec.data).map(described)) });
+    const told = (wanted, { field }) => events.findLast(({ code, data }) => code === wanted && data.field === field)?.data;
+    const withReport = async (source) => {
+      if (source.hub) return { ...source, report: told("data_read", source)?.report };
+      if (!uploaded.has(source.id)) uploaded.set(source.id, await getIfThere(path`v1/datasets/${source.id}`));
+      return { ...source, report: uploaded.get(source.id) };
+    };
+    const all = sources(job.spec.data);
+    const mixed = all.map((source) => ({ ...source, counts: told("data_mixed", source) })).filter(({ counts }) => counts);
+    read.show(await Promise.all(all.map(withReport)));
+    made.show({ notes: notesOf(events), mixed });
+    if (!rendered.hasChildNodes() && [...uploaded.values()].some(Boolean)) fill(rendered, renderingCard(job));
   }
 
-  return { title: "Data", element, refresh };
+  return { title: "Data", element: h(".stack", made, rendered, read), refresh };
 }

@@ -5,20 +5,35 @@ import { counted } from "../format.js";
 import { notice } from "../parts/basics.js";
 
 const WARNINGS_SHOWN = 4;
+// The server names commands, for which this page has controls.
+const CONTROLS = [
+  [/`prefloop jobs publish --step` publishes/g, "The Checkpoints tab publishes"],
+  [/ with `prefloop jobs publish --step`/g, " on the Checkpoints tab"],
+  [/`prefloop jobs resume`/g, "Resume"],
+  [/with `prefloop jobs resume \S+ --from-step 0`/g, "with Resume"],
+  [/`prefloop jobs resume \S+ --from-step 0`/g, "Resume, from the start,"],
+  [/`prefloop jobs resume \S+ --from-step (\d+)`/g, "Resume, from step $1,"],
+  [/with `--from-step`/g, "from the start"],
+  [/`prefloop jobs cancel`/g, "Cancel"],
+  [/`prefloop models alias` moves/g, "the model's page moves"],
+];
+
+export const inPageWords = (message) => CONTROLS.reduce((text, [command, words]) => text.replace(command, words), message);
 
 export function warnings(standing) {
-  const messages = standing.map(({ message }) => message);
-  const earlier = messages.length - WARNINGS_SHOWN;
+  const notices = standing.map(({ message }) => notice("warning", inPageWords(message)));
+  const earlier = notices.slice(0, -WARNINGS_SHOWN);
   return [
-    messages.slice(-WARNINGS_SHOWN).map((message) => notice("warning", message)),
-    earlier > 0 && h("p.hint", `${counted(earlier, "earlier warning")} under Events.`),
+    earlier.length > 0 && h("details", h("summary", counted(earlier.length, "earlier warning")), h(".stack", earlier)),
+    notices.slice(-WARNINGS_SHOWN),
   ];
 }
 
 function entry({ level, created_at: time, message }) {
   const moment = new Date(time);
   const when = h("time.hint", { datetime: time, title: moment.toLocaleString() }, moment.toLocaleTimeString());
-  return h(`li.${level}`, when, h("p", level !== "info" && h("span.unseen", `${level}: `), sentence(message)));
+  const text = h("p", level !== "info" && h("span.unseen", `${level}: `), sentence(inPageWords(message)));
+  return h(`li.${level}`, when, text);
 }
 
 export function eventsPanel() {

@@ -1,4 +1,4 @@
-// A job's headline figures, curves and plots.
+// A job's comparison, headline figures, curves, rewards and plots.
 
 import { get } from "../api.js";
 import { fill, h, region } from "../dom.js";
@@ -10,7 +10,9 @@ import { headlineStats } from "../parts/headlines.js";
 import { isActive } from "../parts/job-state.js";
 import { resultTable } from "../parts/metric-table.js";
 import { artifactViewer } from "./artifacts.js";
+import { comparisonReport, hasReport } from "./comparison.js";
 import { otherCharts, seriesOf } from "./curves.js";
+import { rewardCharts, rewardsCard, rewardValues } from "./rewards.js";
 
 /** A grid that keeps each chart's element, so that a curve grows in place. */
 function chartGrid(selector, signal) {
@@ -66,30 +68,39 @@ function nothingYet(job) {
 }
 
 export function overviewPanel(url, signal) {
-  const [top, empty] = [region("div", headlines), region("div", (job) => job && nothingYet(job))];
+  const [top, empty] = [region("div", (shown) => shown && headlines(shown)), region("div", (job) => job && nothingYet(job))];
   const [main, others] = [chartGrid(".charts", signal), chartGrid(".charts.small", signal)];
+  const [report, rewards] = [h("div"), region("div", rewardsCard)];
+  const byReward = chartGrid(".charts.small", signal);
   const plots = artifactViewer(url, ["calibration", "gaps", "scores", "subsets"], ".charts");
   const results = region("div", (metrics) => metrics && card("All figures", null, resultTable(metrics)));
   const more = h("details.more", { ontoggle: drawOthers }, h("summary", "All other metrics"), others);
   let [job, curves, fetchedAt] = [null, new Map(), null];
 
   function drawOthers() {
-    if (more.open) others.show(otherCharts(job.kind, [...curves.keys()]), curves, axisEnd(job));
+    const drawn = [...KINDS[job.kind].charts, ...rewardCharts(job.spec)];
+    if (more.open) others.show(otherCharts(drawn, [...curves.keys()]), curves, axisEnd(job));
   }
 
   async function refresh(latest, events) {
     job = latest;
     const moment = `${job.status} ${events.length}`;
-    if (moment === fetchedAt && !isActive(job)) return;
-    const [metrics] = await Promise.all([get(`${url}/metrics`), plots.refresh()]);
+    if (moment === fetchedAt && !isActive(job)) return plots.refresh(job, events);
+    // While a job is trained further, its last decision is about an earlier version.
+    const compared = !isActive(job) && comparisonReport(job);
+    const [metrics, comparison] = await Promise.all([get(`${url}/metrics`), compared, plots.refresh(job, events)]);
     [curves, fetchedAt] = [new Map(metrics.data.map((series) => [series.name, series])), moment];
-    top.show({ ...figures(job, curves), kind: job.kind });
+    fill(report, comparison);
+    top.show(trains(job.kind) || !hasReport(job) ? { ...figures(job, curves), kind: job.kind } : null);
+    rewards.show({ spec: job.spec, pins: job.pins, last: rewardValues(curves) });
+    byReward.show(rewardCharts(job.spec), curves, axisEnd(job));
     main.show(KINDS[job.kind].charts, curves, axisEnd(job));
-    empty.show(!curves.size && { status: job.status });
+    empty.show(!curves.size && !comparison && { status: job.status });
     results.show(!trains(job.kind) && job.result?.metrics);
     more.hidden = !curves.size || !trains(job.kind);
     drawOthers();
   }
 
-  return { title: "Overview", element: h(".stack", top, empty, main, plots.element, results, more), refresh };
+  const element = h(".stack", report, top, empty, main, rewards, byReward, plots.element, results, more);
+  return { title: "Overview", element, refresh };
 }

@@ -8,6 +8,6 @@ export function samplesPanel(url) {
   const viewer = artifactViewer(url, ["regressions", "comparison", "replies", "samples", "rollouts"], ".stack");
   const advice = "Each evaluation saves some. A job needs held-out data for that, and `evaluation.samples` above 0.";
   const empty = region("div", (hasAny) => !hasAny && emptyState("No samples yet", advice));
-  const refresh = async () => empty.show(await viewer.refresh());
+  const refresh = async (job, events) => empty.show(await viewer.refresh(job, events));
   return { title: "Samples", element: h("div", empty, viewer.element), refresh };
 }

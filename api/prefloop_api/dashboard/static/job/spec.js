@@ -3,11 +3,12 @@
 import { get, path } from "../api.js";
 import { h, region } from "../dom.js";
 import { card, facts } from "../parts/basics.js";
+import { named } from "../parts/names.js";
 import { toYaml } from "../yaml.js";
 
 function draw({ short, full, pins }) {
   const code = (spec) => h("pre.code", toYaml(spec));
-  const pinned = Object.entries(pins);
+  const pinned = Object.entries(pins).map(([field, version]) => [field, named(version)]);
   return [
     h(
       ".stack",

@@ -3,32 +3,36 @@
 import { get, list } from "../api.js";
 import { h, region, sentence } from "../dom.js";
 import { ago, shortId, words } from "../format.js";
+import { inPageWords } from "../job/events.js";
 import { KINDS } from "../kinds.js";
 import { compareLink, jobLink, remember } from "../links.js";
 import { keepFresh } from "../live.js";
 import { emptyState, pageHead, select, table } from "../parts/basics.js";
 import { headline } from "../parts/headlines.js";
-import { progressBar, statusBadge, stepsDone, timeLeft, timeTaken } from "../parts/job-state.js";
+import { progressBar, progressLine, statusBadge, timeLeft, timeTaken } from "../parts/job-state.js";
+import { named } from "../parts/names.js";
 import { workerList } from "../parts/workers.js";
 import { isAdmin } from "../session.js";
 
 const PAGE_SIZE = 30;
 const STATUSES = ["running", "queued", "succeeded", "failed", "cancelled"];
 
+const promotion = ({ result }) => result?.promotion && (result.promotion.moved ? " · promoted" : " · not promoted");
+
 function progressCell(job) {
   if (job.status === "running") {
     return [
       progressBar(job),
-      h(".spread.hint", h("span", stepsDone(job) ?? "Getting ready"), h("span", timeLeft(job))),
+      h(".spread.hint", h("span", progressLine(job) ?? "Getting ready"), h("span", timeLeft(job))),
     ];
   }
   if (job.status === "succeeded") {
     const taken = timeTaken(job) ? `Took ${timeTaken(job)}` : `After ${job.attempt} attempts`;
-    return [headline(job.result?.metrics ?? {}, job.kind), h(".hint", taken)];
+    return [headline(job.result?.metrics ?? {}, job.kind), h(".hint", taken, promotion(job))];
   }
-  const message = job.waiting?.message ?? job.error?.message ?? stepsDone(job) ?? "";
-  const published = job.result?.model && h(".hint", `Published ${job.result.model}`);
-  return [h(".hint.clamped", { title: message }, sentence(message)), published];
+  const message = job.waiting?.message ?? job.error?.message ?? progressLine(job) ?? "";
+  const published = job.result?.model && h(".hint", "Published ", named(job.result.model));
+  return [h(".hint.clamped", { title: message }, sentence(inPageWords(message))), published];
 }
 
 function jobTable(jobs, tick) {
@@ -67,31 +71,39 @@ function filterBar(filters, onChange) {
   );
 }
 
-/** A link to the comparison, and the tick box that adds a job to it. */
-function comparison() {
-  const ticked = new Set();
-  const link = h("a.button", { hidden: true });
+/** A link to the comparison, and the tick box that adds a job to it. A filter may hide a job that is ticked. */
+function comparison(ticked, onChange) {
+  const link = h("a.button");
+  const clear = h("button.quiet", { onclick: () => change(() => ticked.clear()) }, "Clear the ticks");
+  const element = h(".actions", clear, link);
+  function draw() {
+    Object.assign(link, { href: compareLink([...ticked]), textContent: `Compare ${ticked.size}` });
+    element.hidden = !ticked.size;
+    for (const box of document.querySelectorAll(".tick input")) box.checked = ticked.has(box.dataset.key);
+  }
+  function change(edit) {
+    edit();
+    draw();
+    onChange();
+  }
   function tick({ id, name }) {
-    const onchange = () => {
-      if (!ticked.delete(id)) ticked.add(id);
-      Object.assign(link, {
-        href: compareLink([...ticked]),
-        hidden: !ticked.size,
-        textContent: `Compare ${ticked.size}`,
-      });
-    };
+    const onchange = () => change(() => ticked.delete(id) || ticked.add(id));
     const label = `Compare ${name} ${shortId(id)}`;
     return h("input", { type: "checkbox", checked: ticked.has(id), onchange, "data-key": id, "aria-label": label });
   }
-  return { link, tick };
+  draw();
+  return { element, tick };
 }
 
 export async function jobsPage({ query, signal }) {
   const filters = Object.fromEntries(["search", "status", "kind"].map((name) => [name, query.get(name) ?? ""]));
-  const { link, tick } = comparison();
-  let most = PAGE_SIZE;
+  const ticked = new Set(query.getAll("tick"));
+  let most = Math.max(PAGE_SIZE, Number.parseInt(query.get("shown")) || 0);
+  const keepChoices = () => remember({ ...filters, tick: [...ticked], shown: most > PAGE_SIZE ? most : null });
+  const { element: link, tick } = comparison(ticked, keepChoices);
   const showMore = () => {
     most += PAGE_SIZE;
+    keepChoices();
     refresh();
   };
   const workers = region("div", workerList);
@@ -113,7 +125,7 @@ export async function jobsPage({ query, signal }) {
   const refresh = await keepFresh(signal, load, () => (filters.search ? 10 : 2));
   let typing;
   const onChange = () => {
-    remember(filters);
+    keepChoices();
     clearTimeout(typing);
     typing = setTimeout(refresh, 150);
   };

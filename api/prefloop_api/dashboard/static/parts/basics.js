@@ -68,7 +68,7 @@ export async function attempt(button, outlet, action) {
 }
 
 /** A dialog that stays open until `action` has succeeded, or the person has backed out. */
-export function ask({ title, body, confirm, decline = "Back", action }) {
+export function ask({ title, body, confirm, decline = "Back", destroys = false, action }) {
   const outlet = h("div");
   const onsubmit = (event) => {
     event.preventDefault();
@@ -81,7 +81,7 @@ export function ask({ title, body, confirm, decline = "Back", action }) {
     h("h2", title),
     body,
     outlet,
-    h(".actions", back, h("button.primary", confirm)),
+    h(".actions", back, h(`button.primary${destroys ? ".danger" : ""}`, confirm)),
   );
   const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
   document.body.append(dialog);

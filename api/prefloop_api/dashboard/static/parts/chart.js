@@ -52,7 +52,7 @@ function traces({ steps, values, band, dashed, name }, colour) {
   return [...under, { ...base, line, mode: dotted ? "lines+markers" : "lines", marker: { color: colour, size: 6 } }];
 }
 
-function layout(plot, series, lastStep) {
+function layout(plot, series, lastStep, zoom) {
   const { color, borderTopColor: grid, fontFamily } = getComputedStyle(plot);
   const last = Math.max(1, lastStep ?? 0, ...series.map(({ steps }) => steps.at(-1)));
   const spike = { showspikes: true, spikemode: "across", spikethickness: -1, spikedash: "solid", spikecolor: color };
@@ -66,13 +66,12 @@ function layout(plot, series, lastStep) {
     showlegend: false,
     hovermode: "x",
     hoverdistance: -1,
-    uirevision: "kept",
     xaxis: {
-      range: [-0.015 * last, 1.015 * last],
+      range: zoom ? [...zoom] : [-0.015 * last, 1.015 * last],
       showgrid: false,
       zeroline: false,
       nticks: 7,
-      dtick: last < 7 ? 1 : null,
+      dtick: (zoom ? zoom[1] - zoom[0] : last) < 7 ? 1 : null,
       ...spike,
     },
     yaxis: {
@@ -92,6 +91,8 @@ function nearest(steps, step) {
   return distances.indexOf(Math.min(...distances));
 }
 
+export const swatch = ({ colour, dashed }) => h(`span.swatch.colour-${colour}${dashed ? ".dashed" : ""}`);
+
 const allSteps = (series) => [...new Set(series.flatMap(({ steps }) => steps))].sort((a, b) => a - b);
 
 /** A curve's value at the step nearest to this one, or its last. */
@@ -108,6 +109,7 @@ function valueAt({ steps, values }, step) {
 export function chart(title, hint, signal) {
   const legend = h("ul.legend");
   const position = h("span.hint.position");
+  const unzoom = h("button.quiet.unzoom", { hidden: true, onclick: () => zoomTo(null) }, "Reset the zoom");
   const plot = h(".plot", {
     tabindex: 0,
     role: "img",
@@ -116,19 +118,29 @@ export function chart(title, hint, signal) {
   });
   const figure = h(
     "figure.card.chart",
-    h("figcaption", h("h2", title), position, hint && h("p.hint", hint)),
+    h("figcaption", h("h2", title), position, unzoom, hint && h("p.hint", hint)),
     legend,
     plot,
   );
-  let [series, lastStep, step, signature] = [[], null, null, ""];
+  let [series, lastStep, step, signature, zoom] = [[], null, null, "", null];
+
+  /** The range is kept here, since Plotly gives up its own when the axis is told to grow. */
+  function zoomTo(range) {
+    zoom = range;
+    if (!range && document.activeElement === unzoom) plot.focus();
+    unzoom.hidden = !range;
+    draw();
+  }
+
+  function onRelayout(change) {
+    if ("xaxis.range[0]" in change) zoomTo([change["xaxis.range[0]"], change["xaxis.range[1]"]]);
+    else if (change["xaxis.autorange"]) zoomTo(null);
+  }
 
   function read(at) {
     step = at;
     position.textContent = at === null ? "" : `step ${count(at)}`;
-    const entry = (each) => {
-      const swatch = h(`span.swatch.colour-${each.colour}${each.dashed ? ".dashed" : ""}`);
-      return h("li", swatch, h("span", each.label), h("b", metric(each.name, valueAt(each, at))));
-    };
+    const entry = (each) => h("li", swatch(each), h("span", each.label), h("b", metric(each.name, valueAt(each, at))));
     fill(legend, series.map(entry));
   }
 
@@ -143,19 +155,22 @@ export function chart(title, hint, signal) {
   async function draw() {
     const plotly = await loadPlotly().catch((error) => void (position.textContent = error.message));
     if (!plotly || signal.aborted || !plot.clientWidth || !series.length) return;
-    const colours = [...legend.querySelectorAll(".swatch")].map((swatch) => getComputedStyle(swatch).color);
+    const colours = [...legend.querySelectorAll(".swatch")].map((each) => getComputedStyle(each).color);
     const isNew = !plot.on;
     const data = series.flatMap((each, index) => traces(each, colours[index]));
     // Dragging zooms, except where it is how a finger scrolls the page.
     const dragmode = matchMedia("(pointer: coarse)").matches ? false : "zoom";
-    plotly.react(plot, data, { ...layout(plot, series, lastStep), dragmode }, CONFIG);
-    if (isNew) plot.on("plotly_hover", ({ xvals }) => read(allSteps(series)[nearest(allSteps(series), xvals[0])]));
+    plotly.react(plot, data, { ...layout(plot, series, lastStep, zoom), dragmode }, CONFIG);
+    if (!isNew) return;
+    read(step); // in place of any word that the library did not load
+    plot.on("plotly_hover", ({ xvals }) => read(allSteps(series)[nearest(allSteps(series), xvals[0])]));
+    plot.on("plotly_relayout", onRelayout);
   }
 
   const sizes = new ResizeObserver(draw);
   sizes.observe(plot);
   for (const leaving of ["pointerleave", "blur"]) plot.addEventListener(leaving, () => read(null));
-  addEventListener("themechange", draw, { signal });
+  for (const change of ["themechange", "serverback"]) addEventListener(change, draw, { signal });
   signal.addEventListener("abort", () => {
     sizes.disconnect();
     window.Plotly?.purge(plot);

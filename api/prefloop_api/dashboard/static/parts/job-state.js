@@ -1,7 +1,7 @@
 // How a job is doing, wherever one is shown.
 
 import { h } from "../dom.js";
-import { count, duration, words } from "../format.js";
+import { count, duration, number, words } from "../format.js";
 import { trains } from "../kinds.js";
 
 export const isActive = (job) => job.status === "queued" || job.status === "running";
@@ -12,9 +12,16 @@ export function statusBadge(job) {
 }
 
 /** An evaluation has no steps, and counts its rows instead. */
-export function stepsDone({ kind, progress }) {
+function stepsDone({ kind, progress }) {
   if (!progress.total_steps) return null;
   return `${trains(kind) ? "Step" : "Row"} ${count(progress.step)} of ${count(progress.total_steps)}`;
+}
+
+/** The steps, with the reward where there is one: the loss of a job that learns from rewards says nothing. */
+export function progressLine(job) {
+  const { loss, reward } = job.progress;
+  const figure = reward != null ? `reward ${number(reward)}` : loss != null && `loss ${number(loss)}`;
+  return stepsDone(job) && [stepsDone(job), figure].filter(Boolean).join(" · ");
 }
 
 export function timeLeft({ status, progress }) {

@@ -1,9 +1,9 @@
 // The workers, with their devices and jobs.
 
 import { h } from "../dom.js";
-import { ago, shortId, words } from "../format.js";
-import { jobLink } from "../links.js";
+import { ago, words } from "../format.js";
 import { emptyState } from "./basics.js";
+import { named } from "./names.js";
 
 function deviceLine({ id, name, memory_bytes: bytes }) {
   return h("li", h("code", id), " ", name, bytes && h("span.hint", ` · ${Math.round(bytes / 2 ** 30)} GiB`));
@@ -15,7 +15,7 @@ function workerCard(worker) {
     h(".spread", h("strong", worker.host), h(`span.status.${worker.status}`, words(worker.status))),
     h("ul", worker.devices.map(deviceLine)),
     worker.vllm && h("p.hint", "Can sample with vLLM."),
-    worker.jobs.map((id) => h("a", { href: jobLink(id) }, `Running job ${shortId(id)}`)),
+    worker.jobs.map((id) => h("div", "Running ", named(id))),
     worker.status === "lost" && h("p.hint", `Last heard from ${ago(worker.seen_at)}.`),
   );
 }
