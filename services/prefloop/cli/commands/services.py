@@ -64,6 +64,7 @@ def worker(home: Home = None) -> None:
 
 
 def reward_server(
+    home: Home = None,
     model: Annotated[
         str | None, typer.Option(help="The default model, loaded at the start: published, a hub id or any folder.")
     ] = None,
@@ -73,6 +74,7 @@ def reward_server(
     port: Annotated[int, typer.Option(help="The port to listen on.")] = 8001,
 ) -> None:
     """Run the reward server. It needs no database and no broker."""
+    _use_home(home)
     import_module("prefloop_reward_server.__main__").run(host, port, model)
 
 
