@@ -5,7 +5,7 @@ FLOORS := .venv-floors
 
 .PHONY: demo up test test-slow test-floors test-compose lint format constraints
 
-demo: $(INSTALLED)  ## a reward model, PPO and KTO, end to end
+demo: $(INSTALLED)  ## the whole loop, from thumbs to a promoted model
 	$(BIN)/prefloop demo
 
 up: $(INSTALLED)  ## the API, a worker and the reward server

@@ -1,6 +1,7 @@
 """Prefloop as people install it, run from outside the checkout."""
 
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -11,6 +12,7 @@ import pytest
 from tests.deployment.support.installs import PROJECT, Install, checked, commit_sources
 from tests.deployment.support.jobs import PAIRS, REPLIES, tiny_spec
 from tests.support.servers import free_port
+from tests.support.stand_ins import stand_in_models
 from tests.support.tiny import tiny_model
 
 pytestmark = pytest.mark.slow
@@ -106,13 +108,25 @@ def test_the_wheel_runs_a_job_with_each_service_on_its_own_extra(tmp_path, wheel
     assert good > bad
 
 
-def test_an_install_from_git_runs_a_job(tmp_path, sources, files, ports, variables):
+def test_an_install_from_git_runs_the_demo_and_leaves_nothing_behind(tmp_path, sources):
     # The pip that comes with Python 3.11 refuses such a URL unless it has a host.
     install = Install(tmp_path / "all", f"git+{sources.as_uri().replace('://', '://localhost')}", "all")
     assert Path(install.location("prefloop_worker")).is_relative_to(install.folder)
-    servers = [variables["PREFLOOP_URL"], variables["PREFLOOP_REWARD_URL"]]
-    with install.serving(
-        "up", f"--port={ports['api']}", f"--reward-port={ports['reward']}", ready=servers, **variables
-    ):
-        good, bad = train_and_score(install, files, variables)
-    assert good > bad
+    (scratch := tmp_path / "scratch").mkdir()
+
+    printed = install.run(
+        "prefloop",
+        "demo",
+        TMPDIR=scratch,
+        COLUMNS=1000,
+        PREFLOOP_MODEL_DIRS=stand_in_models(tmp_path / "models"),
+        PREFLOOP_DATABASE_URL=f"sqlite:///{tmp_path / 'deployment.db'}",
+    )
+
+    assert len(re.findall(r"^[+-]\d+\.\d\d +I thought this film was", printed, re.MULTILINE)) == 2
+    assert len(re.findall(r"^before .*\nafter ", printed, re.MULTILINE)) == 6
+    table = re.findall(r"^(\S+) .* \d+% +\d+% *$", printed, re.MULTILINE)
+    assert table == ["demo-bot@1", "demo-reward@1", "demo-bot@2"]
+    assert re.search(r"Asked as demo-bot@prod, demo-bot@[12] replies:\nI thought this film was", printed)
+    assert not list(scratch.glob("prefloop-demo-*"))
+    assert not (tmp_path / "deployment.db").exists()

@@ -1,4 +1,4 @@
-"""`prefloop demo`: a reward model, PPO and KTO, on a platform that it starts itself."""
+"""`prefloop demo`: the whole loop, on a platform that it starts itself."""
 
 import json
 import signal
@@ -18,12 +18,12 @@ from prefloop.client.uploads import replace_local_data
 from prefloop.errors import PrefloopError
 from prefloop.settings import Settings
 from prefloop.spec.documents import read_document
-from prefloop.spec.records import ENDED, Job, JobResult
+from prefloop.spec.records import Job, JobResult
 from prefloop.terminal import duration, plain
 
 _PROMPT = "I thought this film was"
 _REPLIES = [" a joy to watch, with a wonderful cast.", " a dull mess, and a waste of an evening."]
-_REPLIES_SHOWN = 4
+_REPLIES_SHOWN = 3
 _LOG_LINES_SHOWN = 20
 
 Home = Annotated[
@@ -38,9 +38,14 @@ _SPECS = Path(__file__).parents[2] / "demo" / "specs"
 
 
 class DemoSpecs(NamedTuple):
+    kto: dict[str, Any]
     reward_model: dict[str, Any]
     ppo: dict[str, Any]
-    kto: dict[str, Any]
+
+
+class _Trained(NamedTuple):
+    job: Job
+    result: JobResult
 
 
 def read_specs() -> DemoSpecs:
@@ -50,44 +55,40 @@ def read_specs() -> DemoSpecs:
 
 
 def demo(home: Home = None) -> None:
-    """Train a reward model on film reviews, then tune distilgpt2 with PPO and with KTO."""
+    """Ship a model tuned on thumbs, tune it further against a reward model, and promote that if it proves better."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    run_demo(read_specs(), home)
-
-
-def run_demo(specs: DemoSpecs, home: Path | None) -> None:
-    started = time.monotonic()
+    specs, started = read_specs(), time.monotonic()
+    live = specs.ppo["model"]["base"]
     out.print("Starting the API, a worker and the reward server. A first run downloads about 700 MB of models.")
-    with _platform(home) as client, ExitStack() as submitted:
-        _heading("1/3  A reward model, from pairs")
-        reward_job = submitted.enter_context(_job(client, client.submit(specs.reward_model)))
-        ppo_job = submitted.enter_context(_job(client, client.submit(specs.ppo | {"after": [reward_job.id]})))
-        reward = _result(client, reward_job)
-        _show_scores(client, reward)
+    with _platform(home) as client:
+        _heading("1/4  A first version, by KTO on thumbs up and down")
+        kto = _train(client, specs.kto)
+        _show_replies(client, kto)
 
-        _heading("2/3  PPO, against that reward model")
-        ppo = _result(client, ppo_job)
-        _show_replies(client, ppo_job, ppo)
+        _heading("2/4  A reward model, from pairs")
+        reward = _train(client, specs.reward_model)
+        _show_scores(client, reward.result)
 
-        _heading("3/3  KTO, from thumbs up and down")
-        kto_job = submitted.enter_context(_job(client, client.submit(specs.kto)))
-        kto = _result(client, kto_job)
-        _show_replies(client, kto_job, kto)
+        _heading(f"3/4  A second version, by PPO from {live} against that reward model")
+        ppo = _train(client, specs.ppo)
+        _show_replies(client, ppo)
+
+        _heading("4/4  The gate")
+        print_table(
+            ["Model", "On held-out prompts", "Before", "After"],
+            [
+                [kto.result.model, "replies judged positive", *_shares(kto.result, "judge_positive_share")],
+                [reward.result.model, "pairs ranked right", *_shares(reward.result, "accuracy")],
+                [ppo.result.model, "replies judged positive", *_shares(ppo.result, "judge_positive_share")],
+            ],
+        )
+        _show_release(client, ppo.result, live)
 
     _heading(f"Done in {duration(time.monotonic() - started)}")
     if home is None:
         out.print("To keep the models next time, run: prefloop demo --home DIR")
     else:
         out.print(plain(f"To go on with these models, run: prefloop up --home {home}"), soft_wrap=True)
-    out.print()
-    print_table(
-        ["Model", "On held-out prompts", "Before", "After"],
-        [
-            [reward.model, "pairs ranked right", *_shares(reward, "accuracy")],
-            [ppo.model, "replies judged positive", *_shares(ppo, "judge_positive_share")],
-            [kto.model, "replies judged positive", *_shares(kto, "judge_positive_share")],
-        ],
-    )
 
 
 @contextmanager
@@ -104,18 +105,8 @@ def _platform(home: Path | None) -> Iterator[Client]:
         yield stack.enter_context(Client(platform.url, platform.reward_url, Settings(home=home).api_key_text))
 
 
-@contextmanager
-def _job(client: Client, job: Job) -> Iterator[Job]:
-    """An interrupted demo cancels its jobs, which would otherwise run at the next start on the same home."""
-    try:
-        yield job
-    finally:
-        with suppress(PrefloopError):
-            if client.get_job(job).status not in ENDED:
-                client.cancel(job)
-
-
-def _result(client: Client, job: Job) -> JobResult:
+def _train(client: Client, spec: dict[str, Any]) -> _Trained:
+    job = client.submit(spec)
     try:
         result = client.wait(job).result
     except JobFailed:
@@ -123,8 +114,12 @@ def _result(client: Client, job: Job) -> JobResult:
         for line in client.logs(job).splitlines()[-_LOG_LINES_SHOWN:]:
             err.print(plain(line), style="dim", soft_wrap=True)
         raise
+    except KeyboardInterrupt:
+        with suppress(PrefloopError):
+            client.cancel(job)  # or it would run at the next start on the same home
+        raise
     assert result is not None
-    return result
+    return _Trained(job, result)
 
 
 def _show_scores(client: Client, reward: JobResult) -> None:
@@ -134,18 +129,31 @@ def _show_scores(client: Client, reward: JobResult) -> None:
     print_table(["Score", "Text"], [[f"{score:+.2f}", _PROMPT + reply] for score, reply in rows])
 
 
-def _show_replies(client: Client, job: Job, result: JobResult) -> None:
+def _show_replies(client: Client, trained: _Trained) -> None:
+    job, result = trained
     step = int(result.metrics["published_step"])
     table = json.loads(client.read_artifact(job, f"replies-eval-step-{step}.json"))
     for values in table["rows"][:_REPLIES_SHOWN]:
         row = dict(zip(table["columns"], values, strict=True))
         out.print()
-        print_fields({when: " ".join((row["prompt"] + row[when]).split()) for when in ("before", "after")})
+        print_fields({when: _one_line(row["prompt"] + row[when]) for when in ("before", "after")})
     before, after = _shares(result, "judge_positive_share")
     out.print(
         f"\nThe judge calls {before} of the replies positive before and {after} after, "
         f"at {result.metrics['kl']:.1f} nats from the starting model."
     )
+
+
+def _show_release(client: Client, result: JobResult, live: str) -> None:
+    assert result.promotion is not None
+    out.print(plain(f"\n{result.promotion.message}"))
+    answer = client.chat(live, _PROMPT, max_tokens=16, seed=0)
+    out.print(f"\nAsked as {live}, {answer.model} replies:")
+    out.print(plain(_one_line(_PROMPT + (answer.choices[0].message.content or ""))))
+
+
+def _one_line(text: str) -> str:
+    return " ".join("".join(each for each in text if each.isprintable() or each.isspace()).split())
 
 
 def _shares(result: JobResult, metric: str) -> tuple[str, str]:
