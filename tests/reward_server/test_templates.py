@@ -1,4 +1,4 @@
-"""Every chat template that TRL ships, through every route. Stock transformers renders and scores the expected value."""
+"""Each model's chat template in TRL, through every route. Stock transformers renders and scores the expected value."""
 
 import re
 import shutil
@@ -20,7 +20,7 @@ from tests.support.datasets import chat, pair, store_rows
 from tests.support.published import publish, tiny_network
 from tests.support.reward_server import reward_server_settings, running_app
 from tests.support.scoring import evaluated, rewarded
-from tests.support.templates import CONTROL_TOKEN, TEMPLATES, VISION_ONLY, every_template, template_tokenizer
+from tests.support.templates import CONTROL_TOKEN, TEMPLATES, VISION_ONLY, every_models_template, template_tokenizer
 from tests.support.tiny import tiny_model
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -76,7 +76,7 @@ def answered(reply):
     return [*PROMPT, {"role": "assistant", "content": reply}]
 
 
-@every_template
+@every_models_template
 def test_a_row_gets_one_score_from_every_route(server, models, name):
     model = models.publish(name)
     whole, asked = models.render(answered(REPLY)), models.render(PROMPT, add_generation_prompt=True)

@@ -19,14 +19,17 @@ _QUICK = (
     *("cohere2", "deepseek_r1_distill", "deepseekv4_1_flash", "gemma3", "gemma4_v10", "glm4_7", "gptoss", "laguna"),
     *("inkling", "llama3", "llama3_1_v2", "mistral", "olmo3_think", "phi3", "qwen3", "qwen3_5_think", "smollm2"),
 )
-every_template = pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=[] if name in _QUICK else pytest.mark.slow)
-        for name in TEMPLATES
-        if name not in VISION_ONLY
-    ],
-)
+
+
+def _each_of(names):
+    cases = [pytest.param(name, marks=[] if name in _QUICK else pytest.mark.slow) for name in names]
+    return pytest.mark.parametrize("name", cases)
+
+
+_TEXT = [name for name in TEMPLATES if name not in VISION_ONLY]
+every_template = _each_of(_TEXT)
+# Without the twins that TRL makes of them for training.
+every_models_template = _each_of(name for name in _TEXT if not name.endswith("_training"))
 
 CONTROL_TOKEN = re.compile(
     r"</?s>|<[|｜][\w▁:]+[|｜]?>|<\w+\|>|〈\|EOS\|〉|<(?:start|end)_of_\w+>|</?(?:think|system|user|assistant|tool_call)>"
