@@ -40,7 +40,9 @@ def write_yaml(page, text, base):
 
 
 def submit(page, api):
-    press(page, "Submit")
+    with page.expect_response("**/v1/jobs") as answer:
+        press(page, "Submit")
+    assert answer.value.ok, answer.value.text()
     page.wait_for_url(re.compile("#/jobs/job_"))
     return api.http.get(f"/v1/jobs/{page.url.rpartition('/')[2]}").json()
 

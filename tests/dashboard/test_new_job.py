@@ -85,6 +85,7 @@ def test_each_kind_of_reward_shows_only_its_fields_and_keeps_what_was_typed(page
             page.get_by_label("Kind of reward").nth(place).select_option(kind)
             for name, value in values.items():
                 field(page, f"rewards.{place}.{name}").fill(value)
+        field(page, "rewards.5.trl").select_option("think_format_reward")
         names = page.locator("[data-field='rewards.1'] .field-name")
         expect(names).to_have_text(["Kind of reward", "pattern", "weight", "name", "normalize", "reads"])
         for kind in ("math", "regex"):
@@ -100,12 +101,13 @@ def test_each_kind_of_reward_shows_only_its_fields_and_keeps_what_was_typed(page
         spec = submit(page, api)["spec"]
     model, rule, llm, outside, python, trl = spec["rewards"]
     assert (model["model"], rule["pattern"], llm["rubric"], outside["url"]) == (scorer, "yes", "Is it kind?", url)
-    assert (python["python"]["source"], trl["trl"]) == (source, "accuracy_reward")
+    assert (python["python"]["source"], trl["trl"]) == (source, "think_format_reward")
     assert (spec["judge"]["target_length"], spec["promote"]) == (9, {"alias": "prod", "when": "better"})
 
 
 def test_links_start_from_a_model_or_compare_two_and_names_are_offered(page, api):
-    scorer, old, new = api.publish(), api.publish("writer", "policy"), api.publish("writer", "policy")
+    scorer, old = api.publish(), api.publish("writer", "policy")
+    new = api.start(name="writer", kind="dpo", generation={"max_new_tokens": 8}).succeed("policy")
     api.http.put("/v1/models/writer/aliases/prod", json={"version": 1}).raise_for_status()
     page.goto(f"{api.url}/#/new?base={new}")
     expect(page.locator(".example[aria-pressed=true] strong")).to_have_text("SFT")
@@ -120,6 +122,7 @@ def test_links_start_from_a_model_or_compare_two_and_names_are_offered(page, api
     page.get_by_label("Evaluate on").select_option(api.http.get("/v1/datasets").json()["data"][0]["id"])
     spec = submit(page, api)["spec"]
     assert (spec["kind"], spec["model"]["base"], spec["judge"]["model"]) == ("evaluate", new, scorer)
+    assert spec["generation"]["max_new_tokens"] == 8
 
 
 def test_check_shows_the_tokens_that_count_in_a_row_with_tools_and_the_memory(page, api, tmp_path):

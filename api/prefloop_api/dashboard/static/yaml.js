@@ -17,12 +17,22 @@ function inline(value) {
 
 const isBlock = (value) => isMapping(value) && Object.keys(value).length > 0;
 
+/** Several lines that YAML reads back exactly: plain ASCII, with no blank at either end but one line break. */
+const isLiteral = (value) => typeof value === "string" && /^[!-~][ -~\n]*[!-~]\n?$/.test(value) && value.includes("\n");
+
+function literal(key, text) {
+  const body = text.trimEnd().split("\n");
+  return [`${key}: ${text.endsWith("\n") ? "|" : "|-"}`, ...body.map((line) => `  ${line}`)];
+}
+
 function lines(mapping) {
   return Object.entries(mapping).flatMap(([name, value]) => {
     const key = inline(name);
     if (isBlock(value)) return [`${key}:`, ...lines(value).map((line) => `  ${line}`)];
-    if (!Array.isArray(value) || !value.length || !value.every(isBlock)) return [`${key}: ${inline(value)}`];
-    return [`${key}:`, ...value.flatMap((item) => lines(item).map((line, at) => (at ? "    " : "  - ") + line))];
+    if (isLiteral(value)) return literal(key, value);
+    if (!Array.isArray(value) || !value.some(isBlock)) return [`${key}: ${inline(value)}`];
+    const itemLines = (item) => (isBlock(item) ? lines(item) : [inline(item)]);
+    return [`${key}:`, ...value.flatMap((item) => itemLines(item).map((line, at) => (at ? "    " : "  - ") + line))];
   });
 }
 

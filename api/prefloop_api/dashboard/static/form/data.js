@@ -32,6 +32,8 @@ export function recordOf(source, { datasets, collections }) {
 
 export const recordsOf = (draft, known) => sourcesOf(draft).flatMap((source) => recordOf(source, known) ?? []);
 
+export const repeatOf = (source) => (isMapping(source) ? source.repeat : undefined);
+
 export function withRepeat(source, repeat) {
   const { repeat: _, ...rest } = isMapping(source) ? source : { dataset: source };
   return repeat === undefined ? (rest.dataset ?? rest) : { ...rest, repeat };

@@ -1,4 +1,4 @@
-// One draft as a form and as YAML. The YAML is what is submitted, and the form may change it only once it has been read.
+// One draft as a form and as YAML. The YAML is what is submitted, and the form changes it only once it is read.
 
 import { post, randomId } from "../api.js";
 import { fill, h, sentence } from "../dom.js";

@@ -49,13 +49,15 @@ export function asKind(known, kind, old) {
   });
 }
 
-/** A comparison is made on the held-out data and with the judge of the model's own job, where it had them. */
+/** A comparison is made with the held-out data, the judge and the sampling of the model's own job. */
 async function comparison(known, base, baseline, data) {
   const job = published(known, base)?.lineage.job_id;
   const spec = job && (await getIfThere(path`dashboard/specs/${job}`));
   const kind = kindsInOrder(known).find((each) => !trains(each));
   const draft = fromExample(known, kind, { base, data: data ?? spec?.data.eval });
-  return { ...draft, ...(baseline && { baseline }), ...(draft.judge && spec?.judge && { judge: spec.judge }) };
+  const { engine, devices, ...generation } = spec?.generation ?? {}; // only training samples with another engine
+  const sampling = draft.judge && { judge: spec?.judge ?? draft.judge, generation };
+  return { ...draft, ...(baseline && { baseline }), ...sampling };
 }
 
 /**

@@ -2,9 +2,10 @@
 
 import { h, sentence } from "../dom.js";
 import { bytes, count, counted, words } from "../format.js";
+import { KINDS } from "../kinds.js";
 import { facts, notice } from "../parts/basics.js";
 
-function rendered({ part, prompt, reply, stretches, tokens, prompt_cut: promptCut, reply_cut: replyCut }) {
+function rendered({ part, prompt, reply, stretches, tokens, prompt_cut: promptCut, reply_cut: replyCut }, learnsReply) {
   const marked = stretches.length
     ? stretches.map(({ text, counts }) => (counts ? h("mark", text) : text))
     : h("mark", reply);
@@ -13,19 +14,22 @@ function rendered({ part, prompt, reply, stretches, tokens, prompt_cut: promptCu
     counted(tokens, "token"),
     promptCut && `${count(promptCut)} cut from the prompt's start`,
     replyCut && `${count(replyCut)} cut from the reply's end`,
-    stretches.length ? "the loss falls on what is marked" : reply && "the reply is marked",
+    reply && (learnsReply ? "the loss falls on what is marked" : "the reply is marked"),
   ];
   return h("div", h("p.hint", remarks.filter(Boolean).join(" · ")), h("pre.code", prompt, marked));
 }
 
 /** The server sends the first rows, and one each that is cut, calls a tool or reasons. */
-function datasetPreview({ field, summary, report, examples }) {
+function datasetPreview({ field, summary, report, examples }, learnsReply) {
   const example = ({ line, texts }, place) =>
     h(
       "details",
       { open: place === 0 },
       h("summary", `${words(report.position)} ${line}`),
-      h(".stack", texts.map(rendered)),
+      h(
+        ".stack",
+        texts.map((text) => rendered(text, learnsReply)),
+      ),
     );
   return [h("p", h("code", field), " ", sentence(summary)), examples.map(example)];
 }
@@ -53,16 +57,20 @@ function memory({ parts, needed_bytes: needed, memory_bytes: tensors, device, de
   );
 }
 
-export function dryRunResult({ preview, estimate, warnings, unchecked }) {
-  const limits = preview?.max_length
-    ? ` The model reads ${preview.format === "model" ? "its own format," : `${preview.format} text of`} up to ${count(preview.max_length)} tokens.`
-    : "";
+export function dryRunResult({ spec, preview, estimate, warnings, unchecked }) {
+  const text = preview?.format === "model" ? "text in its own format," : `${preview?.format} text of`;
+  const limits = preview?.max_length ? ` The model reads ${text} up to ${count(preview.max_length)} tokens.` : "";
   return h(
     ".stack.dry-run",
     notice("good", `${unchecked.length ? "No fault was found." : "The spec is valid."}${limits}`),
     warnings.map((warning) => notice("warning", warning)),
     unchecked.map(({ field, reason }) => notice("info", `Not checked: \`${field}\`. ${reason}`)),
-    preview && h(".stack", h("h3", "What the model will see"), preview.datasets.map(datasetPreview)),
+    preview &&
+      h(
+        ".stack",
+        h("h3", "What the model will see"),
+        preview.datasets.map((each) => datasetPreview(each, KINDS[spec.kind].makes === "policy")),
+      ),
     estimate && memory(estimate),
   );
 }

@@ -35,8 +35,11 @@ export function draftShelf(onRestore) {
     return h(
       "li",
       h("span", title, h("span.hint", ` · ${ago(item.at)}`)),
-      h("button", { "aria-label": `Bring back ${title}`, onclick: restore }, "Bring back"),
-      h("button.quiet", { "aria-label": `Discard ${title}`, "data-key": item.id, onclick: discard }, "Discard"),
+      h(
+        ".actions",
+        h("button", { "aria-label": `Bring back ${title}`, onclick: restore }, "Bring back"),
+        h("button.quiet", { "aria-label": `Discard ${title}`, "data-key": item.id, onclick: discard }, "Discard"),
+      ),
     );
   }
 

@@ -1,11 +1,11 @@
 // Choosing a draft's data: one source, a mix to train on, or several named sets to evaluate on.
 
 import { fill, h } from "../dom.js";
-import { count, percent } from "../format.js";
+import { counted, percent } from "../format.js";
 import { datasetLink, feedbackLink } from "../links.js";
 import { datasetOption, holdings } from "../parts/dataset-label.js";
 import { control } from "./controls.js";
-import { isFeedback, isHub, isMix, isNamed, recordOf, withNamedSet, withRepeat } from "./data.js";
+import { isFeedback, isHub, isMix, isNamed, recordOf, repeatOf, withNamedSet, withRepeat } from "./data.js";
 import { valueAt } from "./draft.js";
 import { fieldGrid, formButton, labelled, listButtons, members } from "./fields.js";
 
@@ -47,7 +47,7 @@ function source(form, field, { label, blank = "Choose…", empty, description })
   };
   const onchange = ({ target }) => {
     if (isHub(value)) form.kept.set(`hub ${field}`, value);
-    form.choose(field, (old) => (target.value ? withRepeat(picked(target.value), old?.repeat) : empty));
+    form.choose(field, (old) => (target.value ? withRepeat(picked(target.value), repeatOf(old)) : empty));
   };
   const attributes = { id: `field-${field}`, value: optionFor(value), "aria-describedby": `about-${field}`, onchange };
   const list = h("select", attributes, sourceOptions(form.known, value, blank));
@@ -66,11 +66,11 @@ function pageOf(source, known) {
 function share(form, field, index) {
   const element = h("span.hint");
   form.watch(() => {
-    const sizes = valueAt(form.draft, field).map((each) => recordOf(each, form.known)?.rows * (each?.repeat ?? 1));
+    const sizes = valueAt(form.draft, field).map((each) => recordOf(each, form.known)?.rows * (repeatOf(each) ?? 1));
     const part = sizes[index] / sizes.reduce((sum, size) => sum + size);
     fill(
       element,
-      sizes[index] > 0 && [`${count(sizes[index])} rows an epoch`, part > 0 && `, ${percent(part)} of the mix`],
+      sizes[index] > 0 && [`${counted(sizes[index], "row")} an epoch`, part > 0 && `, ${percent(part)} of the mix`],
     );
   });
   return element;
@@ -83,7 +83,7 @@ function mix(form, field) {
     const at = `${field}.${index}`;
     const { list, more } = source(form, at, { label: `Source ${index + 1}`, empty: "" });
     const onChange = (repeat) => form.change(at, (old) => withRepeat(old, repeat));
-    const repeat = labelled(`${at}.repeat`, "repeat", control(`${at}.repeat`, schema, value?.repeat, null, onChange));
+    const repeat = labelled(`${at}.repeat`, "repeat", control(`${at}.repeat`, schema, repeatOf(value), null, onChange));
     const foot = h(".actions", remover(index), pageOf(value, form.known), share(form, field, index));
     return h(".group.nested", h(".source-head", list, repeat), more, foot);
   };

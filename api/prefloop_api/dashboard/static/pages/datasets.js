@@ -65,7 +65,7 @@ export async function datasetPage({ id, signal }) {
   const [rows, { items }] = await Promise.all([datasetRows(dataset, 20), list("v1/datasets")]);
   const label = datasetLabel(dataset, items);
   const actions = [
-    isAdmin() && h("button", { onclick: () => askToDelete(dataset, label) }, "Delete"),
+    isAdmin() && h("button.danger", { onclick: () => askToDelete(dataset, label) }, "Delete"),
     dataset.kind !== "prompts" && h("a.button", { href: auditLink({ dataset: id }) }, "Audit its labels"),
     isAdmin() && h("a.button.primary", { href: newJobLink({ dataset: id }) }, "Train on it"),
   ];

@@ -115,7 +115,11 @@ export function uploadEntry({ file, reading = { options: {}, picks: null }, earl
   }
 
   async function send(replaces = false) {
-    const [askedAt, fields, { signal }] = [performance.now(), picker.fields(), (sending = new AbortController())];
+    const [askedAt, fields, { signal }] = [
+      performance.now(),
+      { ...reading.options },
+      (sending = new AbortController()),
+    ];
     const request = JSON.stringify(fields);
     if (!keys.has(request)) keys.set(request, randomId());
     let share = 0;

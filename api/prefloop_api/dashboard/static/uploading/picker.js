@@ -35,12 +35,13 @@ function optionField([name, schema], value = "", change) {
 }
 
 /**
- * `reading` is `{options, picks}`, and is edited in place. With no `picks`, the server finds the parts by itself.
- * Gives an element with `look(refusal)`, which fetches the preview, and `fields()` for the upload.
+ * Edits `reading` in place: the upload's `options`, and the `picks` that gave `columns`, if any were made.
+ * Gives an element with `look(refusal)`, which fetches the preview.
  */
 export function readingPicker(file, reading, signal) {
   const [rows, verdicts, options] = [h(".stack"), h(".stack"), h(".field-grid")];
-  const more = h("details", h("summary", "Reading options"), options);
+  const isSet = ABOUT_THE_FILE.some((name) => reading.options[name]);
+  const more = h("details", { open: isSet }, h("summary", "Reading options"), options);
   const element = h(".stack", rows, verdicts, more);
   let choices, preview, looking;
   const picks = () => reading.picks ?? Object.entries(preview?.parts ?? {});
@@ -68,6 +69,7 @@ export function readingPicker(file, reading, signal) {
       (part) => columnsOf(picks(), part).length && columnsOf(picks(), part)[0] !== columnsOf(next, part)[0],
     );
     reading.picks = next;
+    reading.options.columns = columnsOption(next, choices.parts, preview.parts);
     change(Object.fromEntries(moved.flatMap((part) => ABOUT_A_PART[part].map((name) => [name, ""]))));
   }
 
@@ -98,7 +100,7 @@ export function readingPicker(file, reading, signal) {
     }
     const kept = reading.picks?.filter(([, picked]) => preview.columns.some(({ name }) => name === picked));
     const isLost = kept?.length !== reading.picks?.length;
-    if (isLost) reading.picks = null;
+    if (isLost) [reading.picks, reading.options.columns] = [null, ""];
     fill(
       rows,
       isLost && notice("info", "The file has other columns now, so pick their parts again."),
@@ -114,10 +116,5 @@ export function readingPicker(file, reading, signal) {
     if (choices?.options[refusal?.param] && !hasList) more.open = true;
   }
 
-  function fields() {
-    if (!reading.picks || !choices) return { ...reading.options };
-    return { ...reading.options, columns: columnsOption(reading.picks, choices.parts, preview?.parts ?? {}) };
-  }
-
-  return Object.assign(element, { look: (refusal) => (preview ? point(refusal) : look(refusal)), fields });
+  return Object.assign(element, { look: (refusal) => (preview ? point(refusal) : look(refusal)) });
 }

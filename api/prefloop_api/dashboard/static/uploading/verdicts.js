@@ -1,7 +1,7 @@
 // Saying what a column of labels or winners means, by picking from the values that it holds.
 
 import { h } from "../dom.js";
-import { count, counted } from "../format.js";
+import { counted } from "../format.js";
 import { select } from "../parts/basics.js";
 
 const listed = (option = "") => option.split(",").map((value) => value.trim());
@@ -43,7 +43,7 @@ export function labelValues({ name, values }, records, options, change) {
     const attributes = { "aria-label": `Label ${value.text}`, "data-key": `label ${value.text}`, onchange };
     return h(
       "label.field",
-      h("span", h("code", value.text), h("span.hint", ` × ${count(value.count)}`)),
+      h("span", h("code", value.text), h("span.hint", ` in ${counted(value.count, "row")}`)),
       select({ ...attributes, value: meaning(value) }, choices.filter(Boolean)),
     );
   };
