@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import hmac
+import re
 from collections.abc import Callable
 from enum import IntEnum
 from urllib.parse import urlsplit
@@ -33,7 +34,7 @@ class Role(IntEnum):
 RequiredRole = Callable[[str, str], Role]
 
 _HEALTH_PATHS = ("/healthz", "/readyz")
-_DOCS_PATHS = ("/docs", "/openapi.json")
+_DOCS_PATH = re.compile(r"/docs(/.*)?|/openapi\.json")
 _KEY_NAMES = {Role.RATE: "rating", Role.SCORE: "score-only", Role.READ: "read-only", Role.ADMIN: "admin"}
 
 
@@ -57,7 +58,7 @@ class AccessMiddleware:
             response = error_response(error)
             if isinstance(error, Unauthorized):
                 # A browser answers a Basic challenge by asking for the key, which is how the OpenAPI page signs in.
-                scheme = "Basic" if scope["path"] in _DOCS_PATHS else "Bearer"
+                scheme = "Basic" if _DOCS_PATH.fullmatch(scope["path"]) else "Bearer"
                 response.headers["WWW-Authenticate"] = f'{scheme} realm="Prefloop"'
             return await response(scope, receive, send)
         return await self.app(scope, receive, send)

@@ -9,6 +9,7 @@ from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
 from prefloop.serving.access import AccessMiddleware, RequiredRole, key_digests
+from prefloop.serving.docs_page import add_docs_page
 from prefloop.serving.errors import ErrorBody, install_error_handlers
 from prefloop.serving.limits import LimitsMiddleware
 from prefloop.serving.metrics import MetricsMiddleware
@@ -36,7 +37,7 @@ def base_app(
     more_schemas: Callable[[], dict[str, Any]] = dict,
     **fastapi_options: Any,
 ) -> FastAPI:
-    """An application with access control, limits, the error envelope, /healthz, /readyz and /metrics.
+    """An application with access control, limits, the error envelope, /docs, /healthz, /readyz and /metrics.
 
     `check_ready` raises `Unavailable` while the server cannot do its work. `body_limits` gives single paths a limit
     other than `max_body_bytes`; a last segment of `*` stands for any.
@@ -47,6 +48,7 @@ def base_app(
     app = _Application(
         title=title,
         version=version("prefloop"),
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
         responses={"4XX": {"model": ErrorBody, "description": "The request was refused."}},
@@ -58,6 +60,7 @@ def base_app(
     app.state.registry = registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     install_error_handlers(app)
+    add_docs_page(app)
     # The last one added runs first.
     app.add_middleware(LimitsMiddleware, max_body_bytes=settings.max_body_bytes, path_limits=body_limits or {})
     app.add_middleware(AccessMiddleware, keys=key_digests(settings), required_role=required_role)

@@ -1,7 +1,7 @@
 """Every failure leaves as {"error": {"code", "message", "param"}}."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -11,16 +11,22 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from prefloop.errors import InvalidInput, PrefloopError
-from prefloop.spec.base import describe_errors
+from prefloop.errors import InvalidInput, PrefloopError, Problem
+from prefloop.spec.base import invalid_input
 
 _MAX_MESSAGE_CHARACTERS = 4000
+
+
+class FieldProblem(BaseModel):
+    param: str | None
+    message: str
 
 
 class ErrorDetail(BaseModel):
     code: str
     message: str
     param: str | None
+    problems: list[FieldProblem] = []
 
 
 class ErrorBody(BaseModel):
@@ -28,7 +34,7 @@ class ErrorBody(BaseModel):
 
 
 def error_response(error: PrefloopError) -> Response:
-    return _envelope(error.status, error.code, error.message, error.param)
+    return _envelope(error.status, error.code, error.message, error.param, error.problems)
 
 
 def install_error_handlers(app: FastAPI) -> None:
@@ -56,8 +62,7 @@ def _invalid_request(error: RequestValidationError) -> InvalidInput:
         if tuple(problem["loc"]) == ("body",) and isinstance(problem.get("input"), bytes | None):
             return InvalidInput("Send a JSON object as the body, with the header `Content-Type: application/json`.")
         problems.append({**problem, "loc": problem["loc"][1:]})  # without "body", "query" or "path"
-    message, param = describe_errors(problems)
-    return InvalidInput(message, param=param)
+    return invalid_input(problems)
 
 
 def _http_error(request: Request, error: HTTPException) -> Response:
@@ -71,8 +76,16 @@ def _http_error(request: Request, error: HTTPException) -> Response:
     return response
 
 
-def _envelope(status: int, code: str, message: str, param: str | None = None) -> Response:
-    detail = {"code": code, "message": message[:_MAX_MESSAGE_CHARACTERS], "param": param and param[:500]}
+def _bounded(param: str | None, message: str) -> dict[str, Any]:
+    return {"message": message[:_MAX_MESSAGE_CHARACTERS], "param": param and param[:500]}
+
+
+def _envelope(
+    status: int, code: str, message: str, param: str | None = None, problems: Sequence[Problem] = ()
+) -> Response:
+    detail = {"code": code, **_bounded(param, message)}
+    if len(problems) > 1:
+        detail["problems"] = [_bounded(each.param, each.message) for each in problems]
     headers = {"Retry-After": "1"} if status == 503 else None
     # json.dumps escapes to ASCII, so a message that quotes a lone surrogate can still be sent.
     return Response(json.dumps({"error": detail}), status, headers, media_type="application/json")
