@@ -4,7 +4,7 @@ import asyncio
 import json
 import threading
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import format_sse_event
@@ -13,13 +13,15 @@ from prefloop.errors import NotFound, Unavailable
 from prefloop.jobs.queue.events import list_events
 from prefloop.jobs.queue.queries import get_job
 from prefloop.jobs.store import Store
-from prefloop.spec.records import ENDED
+from prefloop.spec.records import ENDED, Job
 
 _POLL_SECONDS = 0.5
 _KEEP_ALIVE_SECONDS = 15
 
 
-async def stream_events(store: Store, job_id: str, after: int, draining: threading.Event) -> AsyncIterator[bytes]:
+async def stream_events(
+    store: Store, job_id: str, after: int, draining: threading.Event, seen: Callable[[Job], Job]
+) -> AsyncIterator[bytes]:
     """Each event as a message with its id, a `job` message when the job changes, and `end` once it has ended.
 
     If the server stops or the database is lost, the stream just closes: the client comes back with Last-Event-ID.
@@ -38,7 +40,7 @@ async def stream_events(store: Store, job_id: str, after: int, draining: threadi
         if page.has_more:
             continue
         if job != last_job:
-            yield format_sse_event(event="job", data_str=job.model_dump_json())
+            yield format_sse_event(event="job", data_str=seen(job).model_dump_json())
             last_job = job
         if job.status in ENDED:
             yield format_sse_event(event="end", data_str=json.dumps({"status": job.status}))

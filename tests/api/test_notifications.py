@@ -68,6 +68,22 @@ def test_the_api_sends_without_a_worker(settings):
         eventually(lambda: receiver.types() == ["job.cancelled"])
 
 
+def test_the_read_only_key_sees_only_the_host_of_a_url_wherever_a_spec_is_shown(settings):
+    keys = {"api_key": "the-admin-key", "read_key": "the-read-key"}
+    with (
+        receiving() as receiver,
+        running_api(settings, allowed_notify_urls=[receiver.url], notify_secret=SECRET, **keys) as api,
+    ):
+        host = "/".join(receiver.url.split("/")[:3])
+        job_id = api.submit(notify={"url": f"{receiver.url}/channelkey?sig=channelkey"})
+        api.http.post(f"/v1/jobs/{job_id}/cancel").raise_for_status()
+        reading, streaming = {"Authorization": "Bearer the-read-key"}, {"Accept": "text/event-stream"}
+        for route in ("/v1/jobs", f"/v1/jobs/{job_id}", f"/v1/jobs/{job_id}/events", f"/dashboard/specs/{job_id}"):
+            seen = api.http.get(route, headers=reading | streaming).text
+            assert f'"{host}/[redacted]"' in seen and "channelkey" not in seen, route
+            assert "channelkey?sig=channelkey" in api.http.get(route, headers=streaming).text, route
+
+
 @pytest.mark.parametrize(
     ("setting", "value"),
     [

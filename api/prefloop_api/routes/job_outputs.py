@@ -11,6 +11,7 @@ from prefloop.spec.records import Artifact, Checkpoint, JobEvent, MetricSeries, 
 from prefloop.spec.train import MOST_NODES
 from prefloop_api.dependencies import CurrentStore, Limit
 from prefloop_api.event_stream import stream_events
+from prefloop_api.visibility import SeenByCaller
 
 router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["job outputs"])
 
@@ -23,6 +24,7 @@ _SSE = "text/event-stream"
 def list_events(
     request: Request,
     store: CurrentStore,
+    seen: SeenByCaller,
     job_id: str,
     after: Annotated[int, Query(ge=0, description="The `id` of the last event seen.")] = 0,
     limit: Limit = 200,
@@ -33,7 +35,7 @@ def list_events(
     if _SSE not in request.headers.get("accept", ""):
         return events.list_events(store, job_id, after=after, limit=limit)
     queries.get_job(store, job_id)  # a 404 must come before the stream starts
-    stream = stream_events(store, job_id, after, request.app.state.draining)
+    stream = stream_events(store, job_id, after, request.app.state.draining, seen)
     return EventSourceResponse(stream, headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
 
 

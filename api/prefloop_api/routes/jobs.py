@@ -18,6 +18,7 @@ from prefloop_api.openapi import SPEC_BODY
 from prefloop_api.release_1 import KNOWN_KINDS, FromRelease1, known_jobs
 from prefloop_api.spec_schema import spec_schema
 from prefloop_api.uploads import reporting_full_disk
+from prefloop_api.visibility import SeenByCaller
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
 
@@ -64,23 +65,29 @@ def list_jobs(
     request: Request,
     store: CurrentStore,
     release_1: FromRelease1,
+    seen: SeenByCaller,
     status: JobStatus | None = None,
     kind: JobKind | None = None,
     name: str | None = None,
+    compares: Annotated[
+        str | None, Query(description="Only comparisons and gates' decisions with this `name@version` on either side.")
+    ] = None,
     after: After = None,
     limit: Limit = 50,
 ) -> Page[Job]:
     """Newest first."""
-    read_page = partial(queries.list_jobs, store, status=status, kind=kind, name=name)
+    read_page = partial(queries.list_jobs, store, status=status, kind=kind, name=name, compares=compares)
     # That client always sends a limit, and a caller that asks for a later kind knows of it.
     if release_1 and "limit" in request.query_params and kind in (None, *KNOWN_KINDS):
-        return known_jobs(read_page, after, limit)
-    return read_page(after=after, limit=limit)
+        page = known_jobs(read_page, after, limit)
+    else:
+        page = read_page(after=after, limit=limit)
+    return Page(data=list(map(seen, page.data)), has_more=page.has_more)
 
 
 @router.get("/jobs/{job_id}")
-def get_job(store: CurrentStore, job_id: str) -> Job:
-    return queries.get_job(store, job_id)
+def get_job(store: CurrentStore, seen: SeenByCaller, job_id: str) -> Job:
+    return seen(queries.get_job(store, job_id))
 
 
 @router.post("/jobs/{job_id}/cancel")

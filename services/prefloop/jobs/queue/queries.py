@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from sqlalchemy import Connection, and_, exists, func, or_, select
+from sqlalchemy import ColumnElement, Connection, and_, exists, func, or_, select
 
 from prefloop.errors import NotFound
 from prefloop.jobs.db.database import AnyRow, Now, fetch_page
@@ -41,15 +41,30 @@ def list_jobs(
     status: JobStatus | None = None,
     kind: JobKind | None = None,
     name: str | None = None,
+    compares: str | None = None,
     after: str | None = None,
     limit: int = 50,
 ) -> Page[Job]:
     """Newest first."""
     filters = {"status": status, "kind": kind, "name": name}
     query = select(jobs).filter_by(**{key: value for key, value in filters.items() if value}).order_by(jobs.c.id.desc())
+    query = query.where(_compares(compares)) if compares else query
     with store.database.read() as connection:
         rows, has_more = fetch_page(connection, query.where(jobs.c.id < after) if after else query, limit)
         return Page(data=_jobs(store, connection, rows), has_more=has_more)
+
+
+def _compares(version: str) -> ColumnElement[bool]:
+    """The jobs that have `version` on either side of a comparison with a baseline, or of their gate's decision."""
+    spec, pins, result = jobs.c.spec, jobs.c.pins, jobs.c.result
+    baseline = func.coalesce(pins["baseline"].as_string(), spec["baseline"].as_string())
+    model = func.coalesce(pins["model.base"].as_string(), spec["model", "base"].as_string())
+    return or_(
+        baseline == version,
+        and_(baseline.is_not(None), model == version),
+        result["promotion", "holder"].as_string() == version,
+        and_(result["promotion", "alias"].as_string().is_not(None), result["model"].as_string() == version),
+    )
 
 
 def count_all(store: Store) -> Counts:
