@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from prefloop.errors import Forbidden, InvalidInput, ModelError, NotFound, PrefloopError
@@ -18,6 +19,7 @@ from prefloop.storage.sources import (
     find_published,
     folder_source,
     is_folder_name,
+    resolve_base,
     resolve_model,
 )
 from prefloop_reward_server.published import PublishedNames
@@ -27,8 +29,21 @@ _REMEMBERED_NAMES = 1024
 _REVISION = re.compile(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,199}")
 
 
+@dataclass(frozen=True)
+class StartingModel(ModelSource):
+    """The weights that `tuned`'s job started from. They are fed as `tuned` is, so only training tells the two apart."""
+
+    tuned: ModelSource = field(kw_only=True)
+
+
 def pinned_name(source: ModelSource) -> str:
+    if isinstance(source, StartingModel):
+        return f"{source.tuned.name}:start"
     return f"{source.name}@{source.ref.revision}" if source.ref.origin == "hub" else source.name
+
+
+def writes_replies(source: ModelSource) -> bool:
+    return isinstance(source, StartingModel) or is_published_policy(source)
 
 
 def is_published_policy(source: ModelSource) -> bool:
@@ -101,6 +116,18 @@ class Catalog:
         if not is_published_policy(source):
             raise ModelError(f"{source.name} is a reward model, and writes no replies. Name a policy.", param="model")
         return self._permitted(source)
+
+    async def starting_model(self, policy: ModelSource, *, restricted: bool) -> StartingModel:
+        """It need not be published, and may have to be downloaded, so a `restricted` caller does not reach it."""
+        if restricted:
+            raise Forbidden(
+                "starting_model: Only the admin key chats with a policy's starting model. Leave it out.",
+                param="starting_model",
+            )
+        assert policy.manifest is not None
+        loop = asyncio.get_running_loop()
+        base = await loop.run_in_executor(self._lookups, resolve_base, policy.manifest.base, self._settings)
+        return StartingModel(base.ref, base.folder, base.manifest, base.cache, stored=base.stored, tuned=policy)
 
     def is_public(self, source: ModelSource) -> bool:
         return source.ref.origin == "published" or pinned_name(source) in self._public

@@ -21,7 +21,7 @@ from prefloop.storage.heads import require_reward_model
 from prefloop.storage.model_source import ModelSource
 from prefloop.storage.sources import unless_deleted, weights_source
 from prefloop_reward_server.batcher import Batcher
-from prefloop_reward_server.catalog import is_published_policy, pinned_name
+from prefloop_reward_server.catalog import StartingModel, pinned_name, writes_replies
 from prefloop_reward_server.chat.sampling import SamplingThread
 from prefloop_reward_server.loaded import LoadedModel, LoadedPolicy, LoadedScorer
 from prefloop_reward_server.memory import device_limits, estimate, trim_heap, unusable_gpus
@@ -52,7 +52,7 @@ class Loader:
             return estimate(source, self._settings, on_gpu="cpu" not in self.limits)
 
     def load(self, source: ModelSource, need: Need, devices: DeviceGroup) -> LoadedModel:
-        name, load = pinned_name(source), self._load_policy if is_published_policy(source) else self._load_scorer
+        name, load = pinned_name(source), self._load_policy if writes_replies(source) else self._load_scorer
         try:
             self._download(source)
             with self._nothing_compiling():
@@ -78,10 +78,11 @@ class Loader:
 
     def _load_policy(self, source: ModelSource, need: Need, devices: DeviceGroup) -> LoadedPolicy:
         settings, cache_tokens = self._settings, self._settings.chat_cache_tokens
-        with unless_deleted(source):
+        tuned = source.tuned if isinstance(source, StartingModel) else source
+        with unless_deleted(source), unless_deleted(tuned):
             # A conversation may be longer than the texts that the policy was tuned on.
             window = pretrained.read_window(pretrained.load_config(weights_source(source, settings)))
-            renderer = load_renderer(source, settings, max_length=min(window or cache_tokens, cache_tokens))
+            renderer = load_renderer(tuned, settings, max_length=min(window or cache_tokens, cache_tokens))
             policy = load_policy(source, renderer, settings, LoadOptions(devices, settings.reward_dtype), self._bases)
         decoding, parser = choose_decoding(policy), ReplyParser(renderer)
         parser.prepare()
@@ -90,7 +91,7 @@ class Loader:
             logger.warning("%s: %s", source.name, decoding.fallback)
         warnings = [*self._warnings, *policy.fallbacks, *filter(None, [decoding.fallback])]
         return LoadedPolicy(
-            source.name,
+            pinned_name(source),
             policy,
             storages(policy),
             devices,
@@ -98,7 +99,7 @@ class Loader:
             warnings,
             parser=parser,
             sampler=self._sampler_for(devices),
-            system_prompt=source.manifest.system_prompt if source.manifest else None,
+            system_prompt=tuned.manifest.system_prompt if tuned.manifest else None,
             cache_bytes=decoding.bytes_per_token * cache_tokens,
         )
 
@@ -106,7 +107,7 @@ class Loader:
         """On a GPU a load holds requests up, and none is to wait for a download."""
         if "cpu" not in self.limits:
             with unless_deleted(source):
-                if not is_published_policy(source):
+                if not writes_replies(source):
                     require_reward_model(source, self._settings)
                 weights_source(source, self._settings).weight_files()
 
@@ -165,7 +166,7 @@ def _load_failure(source: ModelSource, error: Exception) -> PrefloopError:
             "operator can lower PREFLOOP_REWARD_MEMORY_LIMIT, so that idle models are evicted sooner.",
             code="out_of_memory",
         )
-    kind = "" if is_published_policy(source) else "that it is a reward model or a classifier, and "
+    kind = "" if writes_replies(source) else "that it is a reward model or a classifier, and "
     return ModelError(
         f"{name} could not be loaded ({type(error).__name__}). Check {kind}that its files are whole. The server's "
         "log has the details.",

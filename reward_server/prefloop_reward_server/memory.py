@@ -14,7 +14,7 @@ from prefloop.errors import InvalidInput, Unavailable
 from prefloop.machine import host_memory_bytes, list_gpus, visible_names
 from prefloop.storage.model_source import ADAPTER_FILE, ModelSource
 from prefloop.storage.sources import weights_source
-from prefloop_reward_server.catalog import is_published_policy
+from prefloop_reward_server.catalog import writes_replies
 from prefloop_reward_server.placement import Need
 from prefloop_reward_server.settings import RewardServerSettings
 
@@ -63,14 +63,14 @@ def estimate(source: ModelSource, settings: RewardServerSettings, *, on_gpu: boo
     quantization = source.manifest.quantization if source.manifest else None
     full_width = settings.reward_dtype == "float32" or (settings.reward_dtype == "auto" and not on_gpu)
     width = _QUANTISED_BYTES[quantization] if quantization else 4 if full_width else 2
-    is_policy = is_published_policy(source)
+    is_policy = writes_replies(source)
     parameters, cached_per_token = _count_numbers(weights, is_policy=is_policy)
     size, cache = int(parameters * width), cached_per_token * settings.chat_cache_tokens * (4 if full_width else 2)
     if weights is source:
         return Need(source.name, size + cache, cache_bytes=cache)
     adapters = 4 * sum(map(math.prod, source.shapes(ADAPTER_FILE).values()))
     if source.manifest is None:  # another trainer's adapter may change its base, so it gets a copy
-        return Need(source.name, adapters + size)
+        return Need(source.name, adapters + size + cache, cache_bytes=cache)
     base = (weights.name, weights.ref.revision, quantization, is_policy)
     return Need(source.name, adapters + cache, size, base, cache)
 

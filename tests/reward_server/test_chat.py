@@ -209,6 +209,23 @@ def test_an_error_in_mid_stream_reaches_both_clients_and_the_next_request_is_ser
     assert chat(temperature=0).usage.completion_tokens == 16
 
 
+def test_only_the_admin_key_chats_with_a_starting_model_which_is_fed_as_its_policy_is(start_server, policies):
+    base = policies.model_dirs[0] / "chat"
+    model, tokenizer = (auto.from_pretrained(base) for auto in (AutoModelForCausalLM, AutoTokenizer))
+    seen = [{"role": "system", "content": "Be brief."}, *HI]
+    inputs = tokenizer.apply_chat_template(seen, add_generation_prompt=True, return_tensors="pt")
+    ids = model.generate(**inputs, do_sample=False, max_new_tokens=12)[0, inputs["input_ids"].shape[1] :]
+
+    server = start_server(policies, api_key="admin-key", read_key="read-key")
+    asked = {"model": "full", "messages": HI, "temperature": 0, "max_tokens": 12}
+    with server.openai("admin-key") as admin, server.openai("read-key") as reader:
+        start = admin.chat.completions.create(**asked, extra_body={"starting_model": True})
+        assert (start.model, texts(start)) == ("full@1:start", [tokenizer.decode(ids, skip_special_tokens=True)])
+        assert texts(admin.chat.completions.create(**asked)) != texts(start)
+        with pytest.raises(openai.PermissionDeniedError):
+            reader.chat.completions.create(**asked, extra_body={"starting_model": True})
+
+
 def test_every_key_lists_and_reaches_the_published_policies_and_no_other_model(start_server, policies):
     server = start_server(policies, api_key="admin-key", score_key="score-key", reward_model="rm")
     with server.openai("score-key") as client, server.openai("wrong") as stranger:

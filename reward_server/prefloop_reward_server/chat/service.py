@@ -15,6 +15,7 @@ from prefloop.spec.chat import BestOf, ChatRequest
 from prefloop.spec.rows import Message, as_completion
 from prefloop.spec.scoring import ScoreResponse
 from prefloop_reward_server.admission import Admission
+from prefloop_reward_server.catalog import pinned_name
 from prefloop_reward_server.chat.prompts import encode_prompt, reply_limit
 from prefloop_reward_server.inputs import Pair, encode
 from prefloop_reward_server.loaded import LoadedPolicy, LoadedScorer
@@ -39,9 +40,11 @@ class ChatService:
     async def complete(self, request: ChatRequest, *, restricted: bool) -> AsyncIterator[Completion]:
         """All that can be refused is refused on entering. The models stay loaded inside, and leaving ends sampling."""
         source = await self._scoring.catalog.resolve_policy(request.model)
+        if request.starting_model:
+            source = await self._scoring.catalog.starting_model(source, restricted=restricted)
         asked = [Pair(request.messages, "", request.variables)] * request.sampled_replies
         async with AsyncExitStack() as held:
-            held.enter_context(self._admission.admit(source.name, asked, "messages"))
+            held.enter_context(self._admission.admit(pinned_name(source), asked, "messages"))
             judge = await self._judge(request, request.best_of, held, restricted) if request.best_of else None
             model = cast(LoadedPolicy, await held.enter_async_context(self._scoring.pool.use(source, for_chat=True)))
             prompt = await asyncio.get_running_loop().run_in_executor(self._encoders, encode_prompt, model, request)

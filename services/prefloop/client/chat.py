@@ -28,6 +28,7 @@ class ChatOptions(TypedDict, total=False):
     tools: Sequence[Mapping[str, Any]] | None
     chat_template_kwargs: Mapping[str, Any] | None
     best_of: BestOf | Mapping[str, Any] | None
+    starting_model: bool | None
 
 
 class ChatMethods:

@@ -118,6 +118,8 @@ class ChatRequest(Strict, TemplateInputs):
     """`none` keeps the tools from the model."""
     best_of: BestOf | None = None
     """Sample more replies, and return the `n` that a reward model prefers, best first."""
+    starting_model: bool = False
+    """Sample from the model that the policy's job started from, fed as the policy is. It needs the admin key."""
 
     @model_validator(mode="before")
     @classmethod
@@ -204,7 +206,7 @@ class _Envelope(Answer):
     id: str
     created: int
     model: str
-    """The pinned name of the policy: `name@version`."""
+    """The pinned name of the policy: `name@version`, or `name@version:start` for its starting model."""
     best_of: BestOfResult | None = optional()
 
 
