@@ -23,6 +23,15 @@ def test_an_alias_is_set_read_rolled_back_and_removed(api):
     assert [api.http.delete(route).status_code for route in (PROD, PROD, "/v1/models/rm@1")] == [204, 404, 204]
 
 
+def test_a_rollback_that_names_its_version_cannot_go_back_twice(api):
+    for version in (1, 2, 3):
+        api.publish()
+        alias = api.http.put(PROD, json={"version": version}).json()
+        assert alias["rollback_version"] == (version - 1 or None)
+    assert [api.http.post(f"{PROD}/rollback", json={"version": 2}).status_code for _ in range(2)] == [200, 409]
+    assert api.http.get(PROD).json()["version"] == 2
+
+
 @pytest.mark.parametrize(
     ("route", "body", "status", "said"),
     [

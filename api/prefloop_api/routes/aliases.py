@@ -30,7 +30,8 @@ def set_alias(store: CurrentStore, name: BareName, alias: AliasName, body: Alias
 @router.post("/rollback")
 def roll_back(store: CurrentStore, name: BareName, alias: AliasName, body: RollbackRequest | None = None) -> Alias:
     """Back to the version before. Each call goes one further back."""
-    return aliases.roll_back(store, name, alias, body.reason if body else None)
+    body = body or RollbackRequest()
+    return aliases.roll_back(store, name, alias, body.reason, body.version)
 
 
 @router.delete("", status_code=204)

@@ -28,20 +28,27 @@ class Alias(Described):
     version: int
     history: list[AliasMove]
     """Newest first."""
+    rollback_version: int | None = None
+    """Where the next rollback goes, unless that version has been deleted. Null where there is none before."""
 
     @property
     def model(self) -> str:
         return f"{self.name}@{self.version}"
 
 
-class RollbackRequest(Strict):
-    model_config = ConfigDict(json_schema_extra={"examples": [{}]})
-
+class _MoveRequest(Strict):
     reason: str | None = Field(None, max_length=2000)
     """Kept in the alias's history."""
 
 
-class AliasRequest(RollbackRequest):
+class RollbackRequest(_MoveRequest):
+    model_config = ConfigDict(json_schema_extra={"examples": [{}]})
+
+    version: Count | None = Field(None, strict=True)
+    """Refuse the rollback unless it goes to this version, so that it can be sent again safely."""
+
+
+class AliasRequest(_MoveRequest):
     model_config = ConfigDict(json_schema_extra={"examples": [{"version": 2}]})
 
     version: Count = Field(strict=True)

@@ -37,17 +37,20 @@ def set_alias(store: Store, name: str, alias: str, version: int, reason: str | N
     return answer
 
 
-def roll_back(store: Store, name: str, alias: str, reason: str | None = None) -> Alias:
-    """Undo the last move that has not been undone, so that each call goes one further back."""
+def roll_back(store: Store, name: str, alias: str, reason: str | None = None, version: int | None = None) -> Alias:
+    """Undo the last move that has not been undone, so that each call goes one further back: to `version`, if given."""
     with store.database.write() as connection:
         held = _held(_alias(connection, name, alias).history)
+        if version is not None and held[-2:-1] != [version]:
+            message = f"{name}@{alias} is now {name}@{held[-1]}, and a rollback would not go to {name}@{version}."
+            raise Conflict(f"{message} Nothing was changed.", param="version", code="alias_moved")
         instead = f"Choose a version with `prefloop models alias {name}@VERSION {alias}`."
         if len(held) < 2:
             raise Conflict(f"{name}@{alias} had no version before {held[-1]}. {instead}", code="no_earlier_version")
         if "published" not in version_statuses(connection, f"{name}@{held[-2]}"):
             message = f"The version before, {name}@{held[-2]}, has been deleted. {instead}"
             raise Conflict(message, code="no_earlier_version")
-        target, holder = (version_rows(connection, f"{name}@{version}")[0] for version in held[-2:])
+        target, holder = (version_rows(connection, f"{name}@{each}")[0] for each in held[-2:])
         if holder.kind != target.kind:  # the alias was removed in between
             raise Conflict(other_kind(alias, holder, target), code="no_earlier_version")
         move_alias(connection, name, alias, held[-2], "rollback", reason)
@@ -127,7 +130,8 @@ def _alias(connection: Connection, name: str, alias: str) -> Alias:
     version = version_rows(connection, f"{name}@{alias}")[0].version
     moves = select(alias_moves).filter_by(name=name, alias=alias).order_by(alias_moves.c.id.desc())
     history = [AliasMove.model_validate(row._asdict()) for row in connection.execute(moves)]
-    return Alias(name=name, alias=alias, version=version, history=history)
+    before = _held(history)[-2:-1]
+    return Alias(name=name, alias=alias, version=version, history=history, rollback_version=next(iter(before), None))
 
 
 def _held(history: list[AliasMove]) -> list[int]:
