@@ -16,6 +16,7 @@ from prefloop.serving.app import base_app
 from prefloop.spec.documents import MAX_SPEC_BYTES
 from prefloop.spec.feedback import MAX_FEEDBACK_BYTES
 from prefloop.storage.opening import open_storage
+from prefloop_api.dashboard import streams
 from prefloop_api.dashboard.routes import add_dashboard, dashboard_role
 from prefloop_api.openapi import DESCRIPTION, spec_components
 from prefloop_api.posting import Posting
@@ -26,7 +27,7 @@ from prefloop_api.settings import ApiSettings
 
 # Room for the multipart headers and the options, around a file that is exactly at the limit.
 _FORM_BYTES = 64 * 2**10
-_SCORING_PATH = re.compile(r"/v1/models/[^/]+/rank|/v1/datasets/[^/]+/audit")
+_SCORING_PATH = re.compile(r"/v1/models/[^/]+/rank|/v1/datasets/[^/]+/audit|/dashboard/(chat|audit)/[^/]+")
 
 
 def create_app(settings: ApiSettings) -> FastAPI:
@@ -42,6 +43,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
         check_ready=lambda: _check_ready(store),
         body_limits={
             "/v1/datasets": settings.max_upload_bytes + _FORM_BYTES,
+            "/dashboard/previews": settings.max_upload_bytes + _FORM_BYTES,
             "/v1/jobs": MAX_SPEC_BYTES,
             "/v1/feedback/*": MAX_FEEDBACK_BYTES,
         },
@@ -53,7 +55,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
     app.state.rewards = RewardClient(settings.reward_url, settings.api_key_text, retries=1)
     app.state.registry.register(StoreCollector(store))
     # Routes are tried in order, and feedback gets the most requests.
-    for module in (feedback, datasets, jobs, job_outputs, models, aliases, rounds, operations):
+    for module in (feedback, datasets, jobs, job_outputs, models, aliases, rounds, operations, streams):
         app.include_router(module.router)
     add_dashboard(app)
     return app

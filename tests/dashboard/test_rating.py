@@ -90,6 +90,35 @@ def test_an_admin_opens_a_round_a_colleague_votes_by_keyboard_and_a_reader_sees_
     assert page.errors == []
 
 
+def test_the_form_of_a_round_survives_back_a_reload_and_signing_in_again(page, api):
+    dataset = api.upload()
+    page.goto(f"{api.url}/#/rounds")
+    sign_in(page, "api_key")
+    page.get_by_text("Sampling").click()
+    typed = {"Collection": "votes", "Seed": "7"}
+    chosen = {"Model": "bot@2", "Baseline": "bot@1", "Prompts": dataset, "Reward model": "rm@1"}
+    for label, value in typed.items():
+        page.get_by_label(label).fill(value)
+    for label, value in chosen.items():
+        page.get_by_label(label, exact=True).select_option(value)
+    page.get_by_role("link", name="Models").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Models")
+    page.go_back()
+    page.get_by_role("button", name="Sign out").click()
+    api.http.delete("/v1/models/rm").raise_for_status()
+    page.reload()
+    sign_in(page, "api_key")
+    for label, value in (typed | chosen).items():
+        expect(page.get_by_label(label, exact=True)).to_have_value(value)
+    expect(page.get_by_label("Reward model").locator(":checked")).to_have_text("rm@1 (deleted)")
+
+    page.get_by_label("Reward model").select_option("")
+    page.get_by_role("button", name="Open the round").click()
+    expect(page.get_by_role("link", name="votes")).to_have_attribute("href", "#/feedback/votes")
+    page.go_back()
+    expect(page.get_by_label("Collection")).to_have_value("")
+
+
 def test_a_failed_request_loses_no_vote_and_doubles_none(page, api):
     def lose_the_answer(route):
         route.fetch()

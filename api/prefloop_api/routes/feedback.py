@@ -43,9 +43,10 @@ def list_feedback(
     line: Annotated[int | None, Query(ge=1, le=10**15, description="Only the row with this `line`.")] = None,
     after: After = None,
     limit: Limit = 50,
+    newest_first: bool = False,
 ) -> Page[FeedbackRow]:
-    """Oldest first, without those that were taken back."""
-    return queries.list_rows(store, collection, after=after, line=line, limit=limit)
+    """Without those that were taken back. Oldest first, unless `newest_first` is set."""
+    return queries.list_rows(store, collection, after=after, line=line, limit=limit, newest_first=newest_first)
 
 
 @router.delete("/feedback/{collection}/{row_id}", status_code=204)

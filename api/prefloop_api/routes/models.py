@@ -71,9 +71,8 @@ def try_reward_model(request: Request, store: CurrentStore, name: Reference, bod
     if version.kind != "reward_model":
         raise ModelError(f"{version.id} is a policy, and gives no scores. Name a reward model.", param="name")
     with explaining_refused_key():
-        return request.app.state.rewards.rank(
-            version.id, body.prompt, body.responses, tools=body.tools, chat_template_kwargs=body.chat_template_kwargs
-        )
+        options = body.model_dump(exclude={"prompt", "responses"})
+        return request.app.state.rewards.rank(version.id, body.prompt, body.responses, **options)
 
 
 @router.delete("/{name}", status_code=204)

@@ -2,6 +2,7 @@
 
 import heapq
 from array import array
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
@@ -10,6 +11,8 @@ from prefloop.client.transport import Transport, path
 from prefloop.spec.audit import Audit, AuditPage, Contradiction, ScoredRow
 from prefloop.spec.report import Finding
 from prefloop.spec.rows import LabelRow
+
+_SHOWN_LINES = 20
 
 
 def audit_pages(api: Transport, dataset_id: str, model: str) -> Iterator[AuditPage]:
@@ -46,36 +49,71 @@ class _Side:
                 yield Contradiction(**dict(row), strength=strength)
 
 
-def summarize(pages: Iterable[AuditPage], limit: int | None, on_page: Callable[[AuditPage], None] | None) -> Audit:
-    above, below = _Side(1, limit), _Side(-1, limit)
-    unscored, reason = Finding(), None
-    trained_on = prompts_cut = responses_cut = 0
-    for page in pages:
-        prompts_cut, responses_cut = prompts_cut + page.prompts_cut, responses_cut + page.responses_cut
+class AuditTally:
+    """Pages, added in order. Its result is the audit of the rows so far."""
+
+    def __init__(self, limit: int | None) -> None:
+        self._limit = limit
+        self._above, self._below = _Side(1, limit), _Side(-1, limit)
+        self._counts = Counter[str]()
+        self._unscored = Finding()
+        self._reason: str | None = None
+
+    def add(self, page: AuditPage) -> None:
+        self._last = page
+        self._counts.update(rows=len(page.data), prompts_cut=page.prompts_cut, responses_cut=page.responses_cut)
+        self._counts.update(trained_on=sum(each.trained_on for each in page.data))
         for each in page.data:
-            trained_on += each.trained_on
             if not each.scores:
-                unscored.add(each.line)
-                reason = reason or each.error
+                self._unscored.add(each.line)
+                self._reason = self._reason or each.error
             elif isinstance(each.row, LabelRow):
-                (above if each.row.label else below).add(each, each.scores[0])
+                (self._above if each.row.label else self._below).add(each, each.scores[0])
             else:
-                above.add(each, each.scores[0] - each.scores[1])
+                self._above.add(each, each.scores[0] - each.scores[1])
+
+    def result(self) -> Audit:
+        page, above, below = self._last, self._above, self._below
+        threshold = 0.0 if page.kind == "pairs" or page.has_zero else _dividing_score(above, below)
+        findings = chain(above.findings(threshold), below.findings(threshold))
+        return Audit(
+            **page.model_dump(include={"model", "kind", "position", "unknown_training"}) | self._counts,
+            findings=sorted(findings, key=lambda each: (-each.strength, each.id))[: self._limit],
+            contradicted=above.count(threshold) + below.count(threshold),
+            threshold=threshold if page.kind == "labels" else None,
+            unscored=self._unscored,
+            unscored_reason=self._reason,
+        )
+
+
+def summarize(pages: Iterable[AuditPage], limit: int | None, on_page: Callable[[AuditPage], None] | None) -> Audit:
+    tally = AuditTally(limit)
+    for page in pages:
+        tally.add(page)
         if on_page:
             on_page(page)
-    threshold = 0.0 if page.kind == "pairs" or page.has_zero else _dividing_score(above, below)
-    findings = chain(above.findings(threshold), below.findings(threshold))
-    return Audit(
-        **page.model_dump(include={"model", "kind", "position", "rows", "unknown_training"}),
-        findings=sorted(findings, key=lambda each: (-each.strength, each.id))[:limit],
-        contradicted=above.count(threshold) + below.count(threshold),
-        threshold=threshold if page.kind == "labels" else None,
-        trained_on=trained_on,
-        prompts_cut=prompts_cut,
-        responses_cut=responses_cut,
-        unscored=unscored,
-        unscored_reason=reason,
-    )
+    return tally.result()
+
+
+def audit_caveats(audit: Audit) -> Iterator[str]:
+    if audit.trained_on:
+        yield (
+            f"It was trained on the prompts of {audit.trained_on:,} of the {audit.rows:,} rows, and hides any wrong "
+            "label that it has memorised. Audit with a model trained for one epoch at most, or on other prompts."
+        )
+    if audit.unknown_training:
+        yield (
+            f"It was trained on data that cannot be read any more ({', '.join(audit.unknown_training)}), so it may "
+            "have seen rows that are not marked."
+        )
+    if audit.prompts_cut or audit.responses_cut:
+        yield (
+            f"To fit the model, {audit.prompts_cut:,} replies were scored without their prompt's start, and "
+            f"{audit.responses_cut:,} without their own end."
+        )
+    if count := audit.unscored.count:
+        lines = ", ".join(map(str, audit.unscored.lines[:_SHOWN_LINES])) + ", …" * (count > _SHOWN_LINES)
+        yield f"{count:,} could not be scored, at {audit.position} {lines}. The first: {audit.unscored_reason}"
 
 
 def _dividing_score(desirable: _Side, undesirable: _Side) -> float:

@@ -12,6 +12,6 @@ export const compareLink = (ids) => withQuery("#/compare", { job: ids });
 export const newJobLink = (query) => withQuery("#/new", query);
 
 /** Keep a page's choices in its address, for a reload or a colleague, without opening the page again. */
-export function remember(query) {
-  history.replaceState(null, "", withQuery(location.hash.split("?")[0] || "#/", query));
+export function remember(query, page = location.hash.split("?")[0] || "#/") {
+  history.replaceState(null, "", withQuery(page, query));
 }

@@ -3,8 +3,10 @@
 import { storeKey } from "./api.js";
 import { fill, h } from "./dom.js";
 import { readKinds } from "./kinds.js";
+import { auditPage } from "./pages/audit.js";
 import { comparePage } from "./pages/compare.js";
 import { datasetPage, datasetsPage } from "./pages/datasets.js";
+import { collectionPage, collectionsPage } from "./pages/feedback.js";
 import { jobPage } from "./pages/job.js";
 import { jobsPage } from "./pages/jobs.js";
 import { modelPage } from "./pages/model.js";
@@ -23,10 +25,19 @@ const PAGES = {
   models: (view) => (view.id ? modelPage(view) : modelsPage(view)),
   datasets: (view) => (view.id ? datasetPage(view) : datasetsPage(view)),
   rounds: (view) => (view.id ? roundPage(view) : roundsPage(view)),
+  feedback: (view) => (view.id ? collectionPage(view) : collectionsPage(view)),
+  audit: auditPage,
   compare: comparePage,
   new: newJobPage,
 };
-const SECTIONS = { jobs: "Jobs", compare: "Compare", models: "Models", datasets: "Datasets", rounds: "Rounds" };
+const SECTIONS = {
+  jobs: "Jobs",
+  compare: "Compare",
+  models: "Models",
+  datasets: "Datasets",
+  feedback: "Feedback",
+  rounds: "Rounds",
+};
 
 const main = document.getElementById("page");
 let visit = null;
@@ -57,7 +68,7 @@ function signOut() {
 
 async function content(section, id, search, signal) {
   if (!session.role) await readSession();
-  if (!signal.aborted) drawBar(section);
+  if (!signal.aborted) drawBar(section === "audit" ? "datasets" : section);
   if (!session.role) return signInPage(show);
   await readKinds();
   if (!Object.hasOwn(PAGES, section)) return problem("There is no such page.");
@@ -72,15 +83,16 @@ function problem(message) {
 async function show() {
   const isFirst = visit === null;
   visit?.abort();
+  for (const dialog of document.querySelectorAll("dialog[open]")) dialog.close();
   const { signal } = (visit = new AbortController());
   const [, section, id, search] = /^#?\/?([^/?]*)\/?([^?]*)\??(.*)/.exec(location.hash);
   main.ariaBusy = "true";
   const elements = await content(section || "jobs", id, search, signal).catch((error) => {
     if (error.status === undefined) reportError(error);
+    if (error.status === 0) addEventListener("serverback", show, { signal });
     return problem(error.message);
   });
   if (signal.aborted) return;
-  document.getElementById("offline").textContent = "";
   main.replaceChildren();
   fill(main, elements);
   main.ariaBusy = "false";

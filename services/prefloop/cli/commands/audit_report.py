@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from rich.progress import MofNCompleteColumn, Progress
 
 from prefloop.cli.output import err, out, print_table
+from prefloop.client.audit import audit_caveats
 from prefloop.spec.audit import Audit, AuditPage, Contradiction
 from prefloop.spec.rows import LabelRow, message_text, replies_of, reply_text
 from prefloop.terminal import clipped, plain
 
 _SHOWN_CHARACTERS = 100
-_SHOWN_LINES = 20
 _LINE_EVERY_SECONDS = 15
 
 
@@ -45,7 +45,7 @@ def print_audit(audit: Audit) -> None:
         out.print(f"A score above {audit.threshold:.4g} counts as desirable.", soft_wrap=True)
     if not audit.trained_on and not audit.unknown_training:
         out.print("It was trained on none of their prompts.")
-    for caveat in _caveats(audit):
+    for caveat in audit_caveats(audit):
         out.print(plain(caveat), style="yellow", soft_wrap=True)
 
 
@@ -60,24 +60,3 @@ def _table_rows(finding: Contradiction) -> Iterator[tuple[object, ...]]:
 
 def _shortened(text: str) -> str:
     return clipped(" ".join(text.split()), _SHOWN_CHARACTERS)
-
-
-def _caveats(audit: Audit) -> Iterator[str]:
-    if audit.trained_on:
-        yield (
-            f"It was trained on the prompts of {audit.trained_on:,} of the {audit.rows:,} rows, and hides any wrong "
-            "label that it has memorised. Audit with a model trained for one epoch at most, or on other prompts."
-        )
-    if audit.unknown_training:
-        yield (
-            f"It was trained on data that cannot be read any more ({', '.join(audit.unknown_training)}), so it may "
-            "have seen rows that are not marked."
-        )
-    if audit.prompts_cut or audit.responses_cut:
-        yield (
-            f"To fit the model, {audit.prompts_cut:,} replies were scored without their prompt's start, and "
-            f"{audit.responses_cut:,} without their own end."
-        )
-    if count := audit.unscored.count:
-        lines = ", ".join(map(str, audit.unscored.lines[:_SHOWN_LINES])) + ", …" * (count > _SHOWN_LINES)
-        yield f"{count:,} could not be scored, at {audit.position} {lines}. The first: {audit.unscored_reason}"

@@ -35,16 +35,24 @@ def get_collection(connection: Connection, name: str) -> Collection:
 
 
 def list_rows(
-    store: Store, collection: str, *, after: str | None = None, line: int | None = None, limit: int = 50
+    store: Store,
+    collection: str,
+    *,
+    after: str | None = None,
+    line: int | None = None,
+    limit: int = 50,
+    newest_first: bool = False,
 ) -> Page[FeedbackRow]:
-    """Oldest first. A page of long rows ends early."""
+    """A page of long rows ends early."""
     rows: list[FeedbackRow] = []
     characters = 0
     with store.database.read() as connection:
         get_collection(connection, collection)
         which = [] if line is None else [feedback_rows.c.line == line]
-        which += [feedback_rows.c.line > _line_of(connection, collection, after)] if after else []
-        for stored in kept_rows(connection, collection, *which, limit=limit + 1):
+        if after:
+            last = _line_of(connection, collection, after)
+            which.append(feedback_rows.c.line < last if newest_first else feedback_rows.c.line > last)
+        for stored in kept_rows(connection, collection, *which, limit=limit + 1, newest_first=newest_first):
             if len(rows) == limit or characters > _PAGE_CHARACTERS:
                 return Page(data=rows, has_more=True)
             rows.append(feedback_row(stored, stored.content))
@@ -53,11 +61,16 @@ def list_rows(
 
 
 def kept_rows(
-    connection: Connection, collection: str, *which: ColumnElement[bool], limit: int | None = None
+    connection: Connection,
+    collection: str,
+    *which: ColumnElement[bool],
+    limit: int | None = None,
+    newest_first: bool = False,
 ) -> Iterator[AnyRow]:
     """As they were when the first was read, since it is one statement. Few are held in memory at a time."""
     query = select(feedback_rows).filter_by(collection=collection).where(IS_KEPT, *which)
-    query = query.order_by(feedback_rows.c.line).limit(limit).execution_options(yield_per=_ROWS_AT_ONCE)
+    order = feedback_rows.c.line.desc() if newest_first else feedback_rows.c.line.asc()
+    query = query.order_by(order).limit(limit).execution_options(yield_per=_ROWS_AT_ONCE)
     with closing(connection.execute(query)) as rows:
         yield from rows
 

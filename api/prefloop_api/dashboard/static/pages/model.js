@@ -1,17 +1,22 @@
-// One version of a model: its figures, where it came from, and a playground.
+// One version of a model, live.
 
-import { ApiError, get, getIfThere, list, path, post } from "../api.js";
-import { h } from "../dom.js";
-import { ago, count, shortId } from "../format.js";
+import { ApiError, list, path, post } from "../api.js";
+import { h, region } from "../dom.js";
+import { ago } from "../format.js";
 import { MODEL_KINDS } from "../kinds.js";
-import { datasetLink, jobLink, modelLink, newJobLink } from "../links.js";
-import { attempt, card, notice, pageHead, table } from "../parts/basics.js";
-import { headline, headlineStats } from "../parts/headlines.js";
-import { resultTable } from "../parts/metric-table.js";
-import { playground } from "../parts/playground.js";
+import { auditLink, modelLink, newJobLink, remember } from "../links.js";
+import { keepFresh } from "../live.js";
+import { promote } from "../model/aliases.js";
+import { chatPanel } from "../model/chat.js";
+import { compareWithLink, comparisonsPanel } from "../model/comparisons.js";
+import { hubPanel, isPushing } from "../model/hub.js";
+import { aliasTags } from "../model/names.js";
+import { overviewPanel } from "../model/overview.js";
+import { playgroundPanel } from "../model/playground.js";
+import { versionsPanel } from "../model/versions.js";
+import { attempt } from "../parts/basics.js";
+import { tabs } from "../parts/tabs.js";
 import { isAdmin } from "../session.js";
-
-const PUBLISHED = /^[^/]+@\d+$/;
 
 /** The browser follows a link, and so streams the archive to disk. The first call gives it a ticket for that. */
 async function download({ id }) {
@@ -20,74 +25,88 @@ async function download({ id }) {
   h("a", { href: url, download: true }).click();
 }
 
-const node = (role, name, href) =>
-  h("li.node", h("span.stat-label", role), href ? h("a", { href }, name) : h("span", name));
-const modelNode = (role, name) => node(role, name, PUBLISHED.test(name) && modelLink(name));
-
-async function datasetNode(source) {
-  const dataset = source.startsWith("ds_") && (await getIfThere(path`v1/datasets/${source}`));
-  return dataset ? node("Dataset", dataset.name, datasetLink(source)) : node("Dataset", source);
+/** `id` is a name, `name@version` or `name@alias`. */
+async function read(id) {
+  const [name, which] = id.split("@");
+  const { items: all } = await list("v1/models");
+  const versions = all.filter((each) => each.name === name);
+  const version = versions.find((each) => !which || each.id === id || each.aliases.includes(which));
+  if (!version) throw new ApiError(404, { message: `There is no model ${id}. It may have been deleted.` });
+  return { version, versions, all };
 }
 
-async function lineage({ id, kind, lineage: from }, tuned) {
-  const inputs = [
-    modelNode("Starting model", from.base),
-    await Promise.all(from.datasets.map(datasetNode)),
-    from.reward_models.map((name) => modelNode("Reward model", name)),
+function subtitle({ kind, weights, published, newer, hasFailedPush }) {
+  const parts = [
+    MODEL_KINDS[kind],
+    weights === "lora" ? "LoRA adapters" : "full weights",
+    `published ${published}`,
+    newer && [h("a", { href: modelLink(newer) }, newer), " is newer"],
+    hasFailedPush && "its last push to the Hub failed",
   ];
-  const job = node("Job", `${shortId(from.job_id)}, step ${count(from.step)}`, jobLink(from.job_id));
-  const stages = [h("ul", inputs), h("ul", job), h("ul.here", node(MODEL_KINDS[kind], id))];
-  if (tuned.length)
-    stages.push(
-      h(
-        "ul",
-        tuned.map((each) => modelNode(MODEL_KINDS[each.kind], each.id)),
-      ),
-    );
-  return card("Lineage", null, h(".lineage", stages));
+  return parts.filter(Boolean).map((part, index) => [index > 0 && " · ", part]);
 }
 
-function versionTable(versions, current) {
-  const name = ({ id }) => (id === current.id ? h("strong", id) : h("a", { href: modelLink(id) }, id));
-  const columns = [
-    { title: "Version", cell: (version) => [name(version), version.aliases.map((each) => [" ", h("span.tag", each)])] },
-    { title: "Result", cell: ({ metrics }) => headline(metrics) ?? "–" },
-    { title: "Published", style: ".number.hint", cell: (version) => ago(version.created_at) },
-  ];
-  return card("Versions", null, table(columns, versions));
-}
-
-function hubNotice({ repo, status, error }) {
-  if (status === "failed") return notice("warning", `The push to ${repo} failed. ${error}`);
-  return notice("info", `${status === "succeeded" ? "Pushed" : "Being pushed"} to the Hugging Face Hub as ${repo}.`);
-}
-
-export async function modelPage({ id }) {
-  const [{ versions }, all] = await Promise.all([get(path`v1/models/${id.split("@")[0]}`), list("v1/models")]);
-  const isNamed = (each) => each.id === id || each.aliases.includes(id.split("@")[1]);
-  const version = id.includes("@") ? versions.find(isNamed) : versions[0];
-  if (!version) throw new ApiError(404, { message: `There is no version ${id}.` });
-  const tuned = all.items.filter(({ lineage: from }) => [from.base, ...from.reward_models].includes(version.id));
-  const [isReward, stats, outlet] = [version.kind === "reward_model", headlineStats(version.metrics), h("div")];
+function actionsFor({ version, versions }, refresh, outlet) {
+  const { id, kind } = version;
+  const link = (href, label) => h("a.button", { href }, label);
   const save = h("button", { onclick: () => attempt(save, outlet, () => download(version)) }, "Download");
-  const tune =
-    isReward && isAdmin() && h("a.button", { href: newJobLink({ reward: version.id }) }, "Tune a policy with it");
-  const about = [
-    MODEL_KINDS[version.kind],
-    version.weights === "lora" ? "LoRA adapters" : "full weights",
-    `published ${ago(version.created_at)}`,
-  ];
-  const figures = stats.length > 0 && card("All figures", null, resultTable(version.metrics));
   return [
-    pageHead(version.id, about.join(" · "), tune, save),
+    save,
+    kind === "reward_model" && link(auditLink({ model: id }), "Audit labels"),
+    isAdmin() && [
+      link(compareWithLink(version, versions), "Compare with…"),
+      link(newJobLink({ base: id }), "Train from it"),
+      kind === "reward_model" && link(newJobLink({ reward: id }), "Tune a policy with it"),
+      h("button.primary", { onclick: () => promote(version, versions, refresh) }, "Promote"),
+    ],
+  ];
+}
+
+export async function modelPage({ id, query, signal }) {
+  let state = await read(id);
+  const { version } = state;
+  const choices = { tab: query.get("tab"), report: query.get("report") };
+  const refresh = () => refreshNow();
+  const choose = (choice) => {
+    remember(Object.assign(choices, choice));
+    refresh();
+  };
+  // Each panel is {title, element, refresh?(state)}, and only the open one is refreshed.
+  const panels = {
+    overview: overviewPanel(version),
+    try: version.kind === "policy" ? chatPanel(version, state.all, signal) : playgroundPanel(version),
+    versions: versionsPanel(version, refresh, signal),
+    comparisons: comparisonsPanel(version, choices.report, (report) => choose({ report })),
+    hub: hubPanel(version, refresh),
+  };
+  const open = () => (Object.hasOwn(panels, choices.tab) ? choices.tab : "overview");
+  const outlet = h("div");
+  const title = region(".title", (aliases) => [h("h1", version.id), aliasTags(aliases)]);
+  const about = region("p.subtitle", subtitle);
+  const actions = region(".actions", (now) => actionsFor(now, refresh, outlet));
+  let isRead = true;
+
+  async function load() {
+    if (!isRead) state = await read(version.id);
+    isRead = false;
+    const { version: now, versions } = state;
+    const newer = versions[0].id !== now.id && versions[0].id;
+    title.show(now.aliases);
+    about.show({ ...now, published: ago(now.created_at), newer, hasFailedPush: now.hub_push?.status === "failed" });
+    actions.show({ version: now, versions });
+    await panels[open()].refresh?.(state);
+  }
+
+  const subject = { noun: "version", url: path`v1/models/${version.id}`, back: ["#/models", "Go to the models"] };
+  const refreshNow = await keepFresh(signal, load, () => (isPushing(state.version) ? 1 : 10), subject);
+  // A name or an alias may come to mean another version, and a reload must bring back this one with its drafts.
+  if (!signal.aborted) remember(choices, modelLink(version.id));
+  return [
+    h(".page-head.model-head", h("div", title, about), actions),
     h(
-      ".stack",
+      ".stack.model-tabs",
       outlet,
-      version.hub_push && hubNotice(version.hub_push),
-      stats.length > 0 && h(".card.stats", stats),
-      isReward && playground(version.id),
-      await lineage(version, tuned),
-      h(".halves", versionTable(versions, version), figures),
+      tabs(panels, open(), (tab) => choose({ tab })),
     ),
   ];
 }

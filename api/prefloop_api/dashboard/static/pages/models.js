@@ -6,9 +6,16 @@ import { ago, counted } from "../format.js";
 import { MODEL_KINDS } from "../kinds.js";
 import { modelLink } from "../links.js";
 import { keepFresh } from "../live.js";
+import { modelName } from "../model/names.js";
 import { emptyState, pageHead, table } from "../parts/basics.js";
 import { headline } from "../parts/headlines.js";
 import { isAdmin } from "../session.js";
+
+function aliasLinks(versions) {
+  const link = ({ id, version }, alias) => h("a.tag.alias", { href: modelLink(id) }, `${alias} → ${version}`);
+  const links = versions.flatMap((each) => each.aliases.map((alias) => link(each, alias)));
+  return links.length ? h(".actions", links) : h("span.hint", "–");
+}
 
 // A row is one model's versions, newest first.
 const COLUMNS = [
@@ -19,8 +26,9 @@ const COLUMNS = [
       h(".hint", `${MODEL_KINDS[kind]} · ${counted(older.length + 1, "version")}`),
     ],
   },
+  { title: "Aliases", cell: aliasLinks },
   { title: "Newest version", cell: ([newest]) => headline(newest.metrics) ?? h("span.hint", "Not evaluated") },
-  { title: "Started from", style: ".hint.wide-only", cell: ([newest]) => newest.lineage.base },
+  { title: "Started from", style: ".hint.wide-only", cell: ([newest]) => modelName(newest.lineage.base) },
   { title: "Published", style: ".number.hint.wide-only", cell: ([newest]) => ago(newest.created_at) },
 ];
 

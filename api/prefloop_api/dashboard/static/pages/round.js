@@ -1,11 +1,11 @@
 // One rating round: its progress, the link for raters, and what they found.
 
-import { get, path, post, request } from "../api.js";
+import { get, path, post, remove } from "../api.js";
 import { h, region } from "../dom.js";
 import { ago, count, counted, percent, words } from "../format.js";
-import { datasetLink, modelLink } from "../links.js";
 import { keepFresh } from "../live.js";
 import { ask, attempt, card, facts, notice, pageHead, stat } from "../parts/basics.js";
+import { named } from "../parts/names.js";
 import { isAdmin, session } from "../session.js";
 
 const TONES = { preparing: "running", open: "succeeded", closed: "cancelled", failed: "failed" };
@@ -16,22 +16,26 @@ export const interval = ({ low, high }) => `${percent(low)} to ${percent(high)}`
 
 const shareStat = (label, share) =>
   stat(label, share ? percent(share.value) : "–", share && `95% interval ${interval(share)}`);
-const model = (id) => id && h("a", { href: modelLink(id) }, id);
+const model = (id) => id && named(id);
 
 function actions({ id, status }, refresh, outlet) {
   const change = (verb, label) => {
     const action = () => post(path`v1/rounds/${id}/${verb}`).then(refresh);
     return h("button", { onclick: ({ target }) => attempt(target, outlet, action) }, label);
   };
-  const remove = () =>
+  const askToDelete = () =>
     ask({
       title: "Delete this round?",
       body: h("p", "Its replies and votes go. The pairs that it added stay in their collection."),
       confirm: "Delete the round",
-      action: () => request(path`v1/rounds/${id}`, { method: "DELETE" }).then(() => location.assign("#/rounds")),
+      destroys: true,
+      action: () => remove(path`v1/rounds/${id}`).then(() => location.assign("#/rounds")),
     });
   const reopen = { closed: "Reopen", failed: "Try again" }[status];
-  return [reopen ? change("reopen", reopen) : change("close", "Close"), h("button", { onclick: remove }, "Delete")];
+  return [
+    reopen ? change("reopen", reopen) : change("close", "Close"),
+    h("button", { onclick: askToDelete }, "Delete"),
+  ];
 }
 
 function preparation({ status, error, counts: { used, pending } }) {
@@ -68,14 +72,14 @@ function voteFacts({ votes, ...round }) {
     [["For ", model(round.baseline)], count(votes.baseline)],
     ["Ties", count(votes.tie)],
     ["Skips", count(votes.skip)],
-    ["Collection", round.collection],
+    ["Collection", named(`feedback:${round.collection}`)],
     ["Reward model", model(round.reward_model)],
   ]);
 }
 
 function promptFacts({ counts, ...round }) {
   const some = (number) => number > 0 && count(number);
-  const dataset = h("a", { href: datasetLink(round.prompts) }, counted(counts.used + counts.unused, "row"));
+  const dataset = named(round.prompts, counted(counts.used + counts.unused, "row"));
   const empty = `${round.model}: ${count(counts.empty_model)}, ${round.baseline}: ${count(counts.empty_baseline)}`;
   return facts([
     ["Used", [`${count(counts.used)} of `, dataset]],
@@ -135,9 +139,13 @@ export async function roundPage({ id, signal }) {
     return pageHead(roundTitle(round), about, isAdmin() && actions(round, () => refresh(), outlet));
   });
   const [top, rest] = [region(".stack", (round) => [preparation(round), results(round)]), region(".stack", details)];
-  const refresh = await keepFresh(signal, async () => {
-    const round = await get(path`v1/rounds/${id}`);
+  const subject = { noun: "round", url: path`v1/rounds/${id}`, back: ["#/rounds", "Go to the rounds"] };
+
+  async function load() {
+    const round = await get(subject.url);
     for (const part of [head, top, rest]) part.show(round);
-  });
+  }
+
+  const refresh = await keepFresh(signal, load, () => 2, subject);
   return [head, h(".stack", outlet, top, isAdmin() && (await linkCard(id, outlet)), rest)];
 }

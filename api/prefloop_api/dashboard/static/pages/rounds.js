@@ -1,19 +1,26 @@
 // The rating rounds, and the form that opens one.
 
-import { PATIENT, list, post, randomId } from "../api.js";
+import { PATIENT, list, post } from "../api.js";
 import { fill, h, region } from "../dom.js";
 import { clearProblems, showProblems } from "../form/problems.js";
 import { ago, count, percent } from "../format.js";
 import { roundLink } from "../links.js";
 import { keepFresh } from "../live.js";
+import { modelOption } from "../model/names.js";
 import { attempt, card, emptyState, notice, pageHead, select, table } from "../parts/basics.js";
+import { datasetOption } from "../parts/dataset-label.js";
+import { named } from "../parts/names.js";
+import { keepTyped } from "../parts/typed.js";
 import { isAdmin } from "../session.js";
 import { interval, roundBadge, roundTitle } from "./round.js";
 
 const COLUMNS = [
   {
     title: "Round",
-    cell: (round) => [h("a.name", { href: roundLink(round.id) }, roundTitle(round)), h(".hint", round.collection)],
+    cell: (round) => [
+      h("a.name", { href: roundLink(round.id) }, roundTitle(round)),
+      h(".hint", named(`feedback:${round.collection}`)),
+    ],
   },
   { title: "Status", cell: roundBadge },
   {
@@ -41,17 +48,16 @@ function field(name, label, control, hint) {
 }
 
 function fields(datasets, versions) {
-  const option = ({ id, aliases }) => [id, [id, ...aliases].join(" · ")];
-  const named = (kind) => versions.filter((each) => each.kind === kind).map(option);
+  const ofKind = (kind) => versions.filter((each) => each.kind === kind).map(modelOption);
   const choose = (options) => select({ required: true }, [["", "Choose…"], ...options]);
   const number = (attributes) => h("input", { type: "number", min: 0, ...attributes });
-  const sources = datasets.map(({ id, name, prompts }) => [id, `${name} · ${count(prompts)} prompts`]);
-  const rewardModel = select({}, [["", "None"], ...named("reward_model")]);
+  const sources = datasets.map((each) => [each.id, datasetOption(each, datasets)]);
+  const rewardModel = select({}, [["", "None"], ...ofKind("reward_model")]);
   return [
     h(
       ".field-grid",
-      field("model", "Model", choose(named("policy")), "The policy whose win rate is shown."),
-      field("baseline", "Baseline", choose(named("policy")), "The one that it is compared with."),
+      field("model", "Model", choose(ofKind("policy")), "The policy whose win rate is shown."),
+      field("baseline", "Baseline", choose(ofKind("policy")), "The one that it is compared with."),
       field("prompts", "Prompts", choose(sources), ["One of the ", h("a", { href: "#/datasets" }, "datasets"), "."]),
       field("collection", "Collection", h("input", { required: true }), "It gets a pair for each vote for one side."),
       field("reward_model", "Reward model", rewardModel, "Its least sure pairs come first."),
@@ -84,12 +90,13 @@ function requestFrom(form) {
 async function openingForm(signal) {
   const [datasets, models] = await Promise.all([list("v1/datasets"), list("v1/models")]);
   const [button, outlet] = [h("button.primary", "Open the round"), h("div")];
-  let key = randomId(); // the same request again, after a lost answer, opens no second round
 
   async function open() {
     clearProblems(form);
     try {
-      const round = await post("v1/rounds", requestFrom(form), { ...PATIENT, headers: { "Idempotency-Key": key } });
+      const headers = { "Idempotency-Key": draft.requestKey };
+      const round = await post("v1/rounds", requestFrom(form), { ...PATIENT, headers });
+      draft.clear(headers["Idempotency-Key"]);
       if (!signal.aborted) location.assign(roundLink(round.id));
     } catch (error) {
       if (!error.status) throw error;
@@ -103,9 +110,9 @@ async function openingForm(signal) {
     attempt(button, outlet, open);
   }
 
-  const oninput = () => (key = randomId());
   const controls = fields(datasets.items, models.items);
-  const form = h("form.stack", { onsubmit, oninput }, controls, outlet, h(".actions", button));
+  const form = h("form.stack", { onsubmit }, controls, outlet, h(".actions", button));
+  const draft = keepTyped(form, "round");
   return card("New round", null, form);
 }
 
