@@ -67,7 +67,7 @@ def test_each_reward_is_described_and_has_a_curve(page, api):
     run = api.start(kind="grpo", rewards=rewards, judge={"model": "owner/judge"})
     run.report(1, {"train/reward/regex": 0.25, "train/reward/form": 1, "train/reward/form/missing_share": 0.1})
     visit(page, api, run)
-    rows = [r"matches <b>10.2500.0%", r"think_format_reward0.500110.0%", r"Judge.*owner/judge"]
+    rows = [r"matches <b>10.2500.0%", r"think_format_reward0.5110.0%", r"Judge.*owner/judge"]
     expect(page.locator(".card", has_text="Source of scores").locator("tbody tr")).to_have_text(
         list(map(re.compile, rows))
     )

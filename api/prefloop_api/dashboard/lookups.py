@@ -33,7 +33,7 @@ def get_warnings(store: CurrentStore, job_id: str) -> dict[str, list[JobEvent]]:
 
 @router.get("/jobs/{job_id}/preview")
 def get_preview(store: CurrentStore, job_id: str) -> Preview:
-    """As a dry run gives it, but of the job's own snapshots and pinned models. Hub data and deleted data are left out."""
+    """As a dry run gives it, but of the job's own snapshots and pinned models. Hub and deleted data are left out."""
     job = get_job(store, job_id)
     spec, datasets = pinned_spec(job.spec, job.pins), {}
     for field, source in spec.datasets():

@@ -5,7 +5,7 @@ const SHARES =
 
 export const count = (value) => value.toLocaleString("en-US");
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
-export const percent = (value) => `${(100 * value).toFixed(1)}%`;
+export const percent = (value) => `${(100 * value).toFixed(1).replace("-", "−")}%`;
 export const bytes = (size) =>
   size >= 2 ** 30 ? `${(size / 2 ** 30).toFixed(1)} GiB` : `${(size / 2 ** 20).toFixed(1)} MiB`;
 export const isShare = (name) => SHARES.test(name) || name.includes("subset_accuracy/");

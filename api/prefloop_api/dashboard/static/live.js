@@ -37,7 +37,11 @@ async function isDeleted(subject, error) {
 function showDeleted({ noun, back: [href, label] }) {
   const main = document.getElementById("page");
   const name = main.querySelector("h1")?.textContent;
-  const state = emptyState(`This ${noun} has been deleted`, "It went while this page was open.", h("a.button", { href }, label));
+  const state = emptyState(
+    `This ${noun} has been deleted`,
+    "It went while this page was open.",
+    h("a.button", { href }, label),
+  );
   for (const dialog of document.querySelectorAll("dialog[open]")) dialog.close();
   fill(main, name && h(".page-head", h("h1", name)), h("div", { role: "alert" }, state));
   main.focus({ preventScroll: true });

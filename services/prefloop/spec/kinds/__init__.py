@@ -54,7 +54,7 @@ def both(metric: str) -> list[Curve]:
 
 def one_colour(metric: str, label: str, colour: int) -> list[Curve]:
     training = Curve(f"train/{metric}", label, colour)
-    return [training, replace(training, name=f"eval/{metric}", label="held out", dashed=True)]
+    return [training, replace(training, name=f"eval/{metric}", label=f"{label}, held out", dashed=True)]
 
 
 @dataclass(frozen=True)

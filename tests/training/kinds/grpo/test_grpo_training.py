@@ -37,6 +37,7 @@ def test_a_resumed_job_equals_an_unbroken_one(settings, model):
     assert same_tensors(whole.state(), resumed.state()) and whole.figures == resumed.figures
     assert whole.table("rollouts-step-4") == resumed.table("rollouts-step-4")
     assert max(whole.curve("train/updates").values()) == 4
+    assert whole.of("progress")[-1].reward == whole.curve("train/reward")[4]
     assert ("kl" in whole.result) == (not model)  # without a KL term, full tuning holds no second model
 
 

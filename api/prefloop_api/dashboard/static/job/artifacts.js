@@ -1,4 +1,4 @@
-// A job's plots and tables: one card for each kind and evaluation set, at its published step, its newest or a chosen one.
+// A job's plots and tables: a card for each kind and evaluation set, at the published, newest or a chosen step.
 
 import { get, path, request } from "../api.js";
 import { fill, h } from "../dom.js";

@@ -10,19 +10,25 @@ import { named } from "../parts/names.js";
 import { isAdmin } from "../session.js";
 import { inPageWords } from "./events.js";
 
-const NAME_RULE = "A name starts with a letter or a digit, and has up to 96 letters, digits, dots, dashes and underscores.";
+const NAME_RULE =
+  "A name starts with a letter or a digit, and has up to 96 letters, digits, dots, dashes and underscores.";
 
 function outcome(step, { id, name, is_new: isNew, newest }) {
   if (isNew) return notice("good", `The checkpoint of step ${count(step)} is published as ${id}.`);
   const bare = newest === id ? "" : ` The bare name \`${name}\` still means ${newest}.`;
-  return notice("info", `The checkpoint of step ${count(step)} was already published as ${id}, so nothing has changed.${bare}`);
+  return notice(
+    "info",
+    `The checkpoint of step ${count(step)} was already published as ${id}, so nothing has changed.${bare}`,
+  );
 }
 
 function publish(job, step, onDone) {
   const name = h("input", { value: job.name, required: true, autocomplete: "off", spellcheck: "false" });
   const reword = (error) => {
     const words = { name: NAME_RULE, step: "The job no longer keeps this checkpoint. Go back, and choose another." };
-    throw error instanceof ApiError ? new ApiError(error.status, { message: words[error.param] ?? inPageWords(error.message) }) : error;
+    throw error instanceof ApiError
+      ? new ApiError(error.status, { message: words[error.param] ?? inPageWords(error.message) })
+      : error;
   };
   ask({
     title: `Publish step ${count(step)}`,
@@ -31,7 +37,8 @@ function publish(job, step, onDone) {
       h("label.field", h("span", "Model name"), name),
     ],
     confirm: "Publish",
-    action: () => post(path`v1/jobs/${job.id}/publish`, { step, name: name.value.trim() }, PATIENT).then(onDone, reword),
+    action: () =>
+      post(path`v1/jobs/${job.id}/publish`, { step, name: name.value.trim() }, PATIENT).then(onDone, reword),
   });
 }
 
@@ -49,12 +56,22 @@ export function checkpointsPanel(url, refreshPage) {
         refreshPage();
       };
       const label = `Publish step ${count(step)}`;
-      return h("button", { onclick: () => publish(job, step, onDone), "aria-label": label, "data-key": label }, "Publish");
+      return h(
+        "button",
+        { onclick: () => publish(job, step, onDone), "aria-label": label, "data-key": label },
+        "Publish",
+      );
     };
     const columns = [
-      { title: "Step", cell: ({ step, best }) => [h("strong", count(step)), best && [" ", h("span.tag.good", "Best")]] },
+      {
+        title: "Step",
+        cell: ({ step, best }) => [h("strong", count(step)), best && [" ", h("span.tag.good", "Best")]],
+      },
       { title: "Held out", cell: ({ metrics }) => headline(metrics, job.kind) ?? h("span.hint", "Not evaluated") },
-      { title: "Published as", cell: ({ versions }) => (versions.length ? versions.map((id) => h("div", named(id))) : "–") },
+      {
+        title: "Published as",
+        cell: ({ versions }) => (versions.length ? versions.map((id) => h("div", named(id))) : "–"),
+      },
       { title: "Saved", style: ".hint.wide-only", cell: ({ saved }) => saved },
       isAdmin() && { title: h("span.unseen", "Publish"), style: ".number", cell: button },
     ];

@@ -39,7 +39,9 @@ const ends = (metrics, name) => [metrics[`${name}_low`], metrics[`${name}_high`]
 function verdictOf(metrics, { name, tie }) {
   const [low, high] = ends(metrics, name);
   if (low > tie) return [".good", "Better", " is better than "];
-  return high < tie ? [".bad", "Worse", " is worse than "] : ["", "No clear difference", " is not clearly different from "];
+  return high < tie
+    ? [".bad", "Worse", " is worse than "]
+    : ["", "No clear difference", " is not clearly different from "];
 }
 
 /** The interval beside a tie, which is always in the middle. */
@@ -50,14 +52,15 @@ function intervalBar(metrics, measure) {
   const bar = h(`.interval${verdictOf(metrics, measure)[0]}`, h("span.range"), h("span.estimate"));
   for (const [property, value] of Object.entries({ low, high, estimate: metrics[name] }))
     bar.style.setProperty(`--${property}`, `${50 + (50 * (value - tie)) / reach}%`);
-  const scale = [`${text(tie - reach)} worse`, "a tie", `better ${text(tie + reach)}`].map((each) => h("span", each));
+  const scale = ["← worse", tie ? `a tie, ${text(tie)}` : "a tie", "better →"].map((each) => h("span", each));
   return h("div", { "aria-hidden": true }, bar, h(".interval-scale.hint", scale));
 }
 
 function figures(metrics, { name, label, unit, text, ending }, level) {
   const interval = (name, level) => `${level ?? "Its"} interval ${ends(metrics, name).map(text).join(" to ")}`;
   const beside = (name, label, text) =>
-    `baseline_${name}` in metrics && stat(label, text(metrics[name]), `the baseline has ${text(metrics[`baseline_${name}`])}`);
+    `baseline_${name}` in metrics &&
+    stat(label, text(metrics[name]), `the baseline has ${text(metrics[`baseline_${name}`])}`);
   const controlled = "controlled_win_rate";
   return h(
     ".stats",
@@ -65,10 +68,15 @@ function figures(metrics, { name, label, unit, text, ending }, level) {
     controlled in metrics && stat("At equal length", text(metrics[controlled]), interval(controlled, "95%")),
     beside("accuracy", "Accuracy", percent),
     beside("auc", "AUC", number),
-    stat("Better / worse", `${count(metrics.improvements)} / ${count(metrics.regressions)}`, `of ${counted(metrics.compared, unit)}`),
+    stat(
+      "Better / worse",
+      `${count(metrics.improvements)} / ${count(metrics.regressions)}`,
+      `of ${counted(metrics.compared, unit)}`,
+    ),
     beside("judge", "Judge", number),
     beside("reply_length", "Reply length", number),
-    "judge_consistency" in metrics && stat("Judge's consistency", percent(metrics.judge_consistency), "with the replies swapped"),
+    "judge_consistency" in metrics &&
+      stat("Judge's consistency", percent(metrics.judge_consistency), "with the replies swapped"),
   );
 }
 
@@ -76,7 +84,10 @@ function figures(metrics, { name, label, unit, text, ending }, level) {
 function setsOf(metrics) {
   const names = Object.keys(metrics).flatMap((key) => /^(.+)\/compared$/.exec(key)?.[1] ?? []);
   const own = (name) => Object.entries(metrics).filter(([key]) => key.startsWith(`${name}/`));
-  return names.map((name) => [name, Object.fromEntries(own(name).map(([key, value]) => [key.slice(name.length + 1), value]))]);
+  return names.map((name) => [
+    name,
+    Object.fromEntries(own(name).map(([key, value]) => [key.slice(name.length + 1), value])),
+  ]);
 }
 
 function setTable(sets, measure) {
@@ -104,7 +115,7 @@ async function regressions(url, { metrics, step }, hasSets) {
     return h(
       "section.regressions",
       h("h3", hasSets ? `Largest regressions: ${set}` : "Largest regressions"),
-      h("p.hint", `The worst first. The job kept ${count(rows.length)} of ${count(total)}.`),
+      h("p.hint", rows.length < total ? `The worst ${count(rows.length)} of ${count(total)}.` : "The worst first."),
       drawTable({ columns, rows: first }),
       rest.length > 0 && h("details", h("summary", `${count(rest.length)} more`), drawTable({ columns, rows: rest })),
     );

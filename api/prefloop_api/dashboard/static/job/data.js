@@ -52,7 +52,11 @@ function sourceCard(source) {
 }
 
 function mixCard(mixed) {
-  const figure = (title, name, style = "") => ({ title, style: `.number${style}`, cell: ({ counts }) => count(counts[name]) });
+  const figure = (title, name, style = "") => ({
+    title,
+    style: `.number${style}`,
+    cell: ({ counts }) => count(counts[name]),
+  });
   const columns = [
     { title: "Source", cell: sourceName },
     figure("Read", "read", ".wide-only"),
@@ -70,9 +74,14 @@ function notesOf(events) {
   return events.filter(({ code, attempt }) => ABOUT_DATA.includes(code) && attempt >= last);
 }
 
+/** The server calls a source by its field, and this page by its name. */
+function note({ level, message, source }) {
+  const isAbout = source && message.startsWith(`${source.field}: `);
+  return h(`li.${level}`, isAbout && sourceName(source), sentence(message.slice(isAbout ? source.field.length : 0)));
+}
+
 export function dataPanel() {
   const uploaded = new Map();
-  const note = ({ level, message }) => h(`li.${level}`, sentence(message));
   const made = region(".stack", ({ notes, mixed }) => [
     notes.length > 0 && card("In this job", null, h("ul.notes", notes.map(note))),
     mixed.length > 0 && mixCard(mixed),
@@ -80,17 +89,25 @@ export function dataPanel() {
   const [rendered, read] = [h("div"), region(".stack", (datasets) => datasets.map(sourceCard))];
 
   async function refresh(job, events) {
-    const told = (wanted, { field }) => events.findLast(({ code, data }) => code === wanted && data.field === field)?.data;
+    const told = (wanted, { field }) =>
+      events.findLast(({ code, data }) => code === wanted && data.field === field)?.data;
     const withReport = async (source) => {
       if (source.hub) return { ...source, report: told("data_read", source)?.report };
       if (!uploaded.has(source.id)) uploaded.set(source.id, await getIfThere(path`v1/datasets/${source.id}`));
       return { ...source, report: uploaded.get(source.id) };
     };
     const all = sources(job.spec.data);
-    const mixed = all.map((source) => ({ ...source, counts: told("data_mixed", source) })).filter(({ counts }) => counts);
+    const mixed = all
+      .map((source) => ({ ...source, counts: told("data_mixed", source) }))
+      .filter(({ counts }) => counts);
     read.show(await Promise.all(all.map(withReport)));
-    made.show({ notes: notesOf(events), mixed });
-    if (!rendered.hasChildNodes() && [...uploaded.values()].some(Boolean)) fill(rendered, renderingCard(job));
+    const sourceAt = (field) => all.find((source) => source.field === field);
+    made.show({ notes: notesOf(events).map((event) => ({ ...event, source: sourceAt(event.data.field) })), mixed });
+    if (!rendered.hasChildNodes() && [...uploaded.values()].some(Boolean))
+      fill(
+        rendered,
+        renderingCard(job, (field) => sourceName(sourceAt(field))),
+      );
   }
 
   return { title: "Data", element: h(".stack", made, rendered, read), refresh };

@@ -18,7 +18,8 @@ const CONTROLS = [
   [/`prefloop models alias` moves/g, "the model's page moves"],
 ];
 
-export const inPageWords = (message) => CONTROLS.reduce((text, [command, words]) => text.replace(command, words), message);
+export const inPageWords = (message) =>
+  CONTROLS.reduce((text, [command, words]) => text.replace(command, words), message);
 
 export function warnings(standing) {
   const notices = standing.map(({ message }) => notice("warning", inPageWords(message)));

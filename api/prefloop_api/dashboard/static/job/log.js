@@ -56,9 +56,14 @@ export function logPanel(url, refreshPage) {
 
   const picker = region(
     "div",
-    (names) => names.length > 1 && select({ id: "node", "aria-label": "Node", value: node, onchange }, [...names.entries()]),
+    (names) =>
+      names.length > 1 && select({ id: "node", "aria-label": "Node", value: node, onchange }, [...names.entries()]),
   );
-  const save = h("button", { onclick: () => attempt(save, outlet, () => download(url, node, job)) }, "Download the log");
+  const save = h(
+    "button",
+    { onclick: () => attempt(save, outlet, () => download(url, node, job)) },
+    "Download the log",
+  );
   fill(shown, logs[0].element);
 
   async function refresh(latest, events) {

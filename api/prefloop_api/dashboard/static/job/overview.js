@@ -68,7 +68,10 @@ function nothingYet(job) {
 }
 
 export function overviewPanel(url, signal) {
-  const [top, empty] = [region("div", (shown) => shown && headlines(shown)), region("div", (job) => job && nothingYet(job))];
+  const [top, empty] = [
+    region("div", (shown) => shown && headlines(shown)),
+    region("div", (job) => job && nothingYet(job)),
+  ];
   const [main, others] = [chartGrid(".charts", signal), chartGrid(".charts.small", signal)];
   const [report, rewards] = [h("div"), region("div", rewardsCard)];
   const byReward = chartGrid(".charts.small", signal);

@@ -48,15 +48,23 @@ export function rewardsCard({ spec: { rewards = [], judge, combine }, pins, last
     const curve = `train/reward/${reward.name}`;
     return { reward, field: `rewards.${place}`, mean: last[curve], missing: last[`${curve}/missing_share`] };
   });
-  if (judge) rows.push({ reward: judge, field: "judge", mean: last["eval/judge"], missing: last["eval/judge_missing_share"] });
+  if (judge)
+    rows.push({ reward: judge, field: "judge", mean: last["eval/judge"], missing: last["eval/judge_missing_share"] });
   if (!rows.length) return null;
-  const name = (row) => [h("strong", row.field === "judge" ? "Judge" : row.reward.name), h("div", description(row, pins))];
-  const weight = ({ field, reward }) => (field === "judge" ? "–" : number(reward.weight));
+  const name = (row) => [
+    rewards.length > 0 && h("strong", row.field === "judge" ? "Judge" : row.reward.name),
+    h("div", description(row, pins)),
+  ];
+  const weight = ({ field, reward }) => (field === "judge" ? "–" : String(reward.weight));
   const columns = [
     { title: "Source of scores", cell: name },
     rewards.length > 0 && { title: "Weight", style: ".number", cell: weight },
     { title: "Last mean", style: ".number", cell: ({ mean }) => number(mean) },
-    { title: "No score", style: ".number", cell: ({ mean, missing }) => (mean == null && !missing ? "–" : percent(missing ?? 0)) },
+    {
+      title: "No score",
+      style: ".number",
+      cell: ({ mean, missing }) => (mean == null && !missing ? "–" : percent(missing ?? 0)),
+    },
   ];
   const hints = [
     rewards.length > 1 && `The policy learns from the ${combine === "min" ? "lowest" : "sum"} of the weighted scores.`,

@@ -5,7 +5,7 @@ import { emptyState } from "../parts/basics.js";
 import { artifactViewer } from "./artifacts.js";
 
 export function samplesPanel(url) {
-  const viewer = artifactViewer(url, ["regressions", "comparison", "replies", "samples", "rollouts"], ".stack");
+  const viewer = artifactViewer(url, ["regressions", "comparison", "rollouts", "replies", "samples"], ".stack");
   const advice = "Each evaluation saves some. A job needs held-out data for that, and `evaluation.samples` above 0.";
   const empty = region("div", (hasAny) => !hasAny && emptyState("No samples yet", advice));
   const refresh = async (job, events) => empty.show(await viewer.refresh(job, events));

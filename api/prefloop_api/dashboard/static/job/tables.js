@@ -83,7 +83,12 @@ function scoredReply(title, { prompt, reply, advantage, ...row }) {
     advantage === null && h("span.tag", "left out of the loss"),
     advantage != null && score("advantage", advantage, advantage),
   ];
-  return side(title, reply, tags, notes(row, (name) => !isPart(name) && name));
+  return side(
+    title,
+    reply,
+    tags,
+    notes(row, (name) => !isPart(name) && name),
+  );
 }
 
 function group(rows) {

@@ -4,7 +4,12 @@ import { h } from "../dom.js";
 import { quoted } from "../parts/basics.js";
 
 // Where the template opens the reasoning in the prompt, a reply only closes it. One that was cut off never does.
-const PART = /^(?<begun>(?:(?!<think>).)*?)<\/think>|<think>(?<thought>.*?)(?<end><\/think>|$)|<tool_call>(?<call>.*?)<\/tool_call>/gs;
+const PARTS = [
+  /^(?<begun>(?:(?!<think>).)*?)<\/think>/,
+  /<think>(?<thought>.*?)(?<end><\/think>|$)/,
+  /<tool_call>(?<call>.*?)<\/tool_call>/,
+];
+const PART = new RegExp(PARTS.map(({ source }) => source).join("|"), "gs");
 
 const aside = (style, title, body) => h(`.aside.${style}`, h("span.stat-label", title), body);
 

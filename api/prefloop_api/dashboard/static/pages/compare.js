@@ -77,7 +77,10 @@ function chooser({ jobs, deleted, beyond }, recent, { add, drop }) {
     deleted.length > 0 && notice("warning", `${gone} been deleted, and cannot be compared.`),
     beyond.length > 0 && [
       notice("warning", `A chart holds ${MOST_JOBS} jobs. Remove one above to make room for the next of these:`),
-      h(".actions", beyond.map((id) => chip(id, shortId(id), named(id)))),
+      h(
+        ".actions",
+        beyond.map((id) => chip(id, shortId(id), named(id))),
+      ),
     ],
   ];
 }
@@ -103,7 +106,9 @@ function comparedCurves(signal, wanted, onChoose) {
   element.show = (latest) => {
     runs = latest;
     const names = [...new Set(runs.flatMap(({ curves }) => curves.map(({ name }) => name)))].sort();
-    const usual = runs.flatMap(({ job }) => KINDS[job.kind].charts.flatMap(({ lines }) => lines.map(({ name }) => name)));
+    const usual = runs.flatMap(({ job }) =>
+      KINDS[job.kind].charts.flatMap(({ lines }) => lines.map(({ name }) => name)),
+    );
     const having = (name) => runs.filter(({ curves }) => curves.some((each) => each.name === name));
     const commonest = [...usual, ...names].toSorted((a, b) => having(b).length - having(a).length)[0];
     const name = [wanted, commonest].find((each) => names.includes(each));
@@ -157,7 +162,11 @@ export async function comparePage({ query, signal }) {
     jobs = runs.map(({ job }) => job);
     curves.show(runs);
     details.show(jobs.map(({ id, name, spec, pins, result }) => ({ id, name, spec, pins, result })));
-    chips.show({ jobs: jobs.map(({ id, name }) => ({ id, name })), deleted: asked.filter((id) => gone.has(id)), beyond });
+    chips.show({
+      jobs: jobs.map(({ id, name }) => ({ id, name })),
+      deleted: asked.filter((id) => gone.has(id)),
+      beyond,
+    });
   }
 
   const refresh = await keepFresh(signal, load, () => (jobs.some(isActive) ? 2 : 10));

@@ -33,7 +33,13 @@ function subtitle(job) {
   ];
   const ties = [
     [trains(job.kind) ? "Starts from " : "Evaluates ", withNames(job.pins["model.base"] ?? model.base)],
-    after.length > 0 && ["runs after ", joined(after.map((id) => named(id)), ", ")],
+    after.length > 0 && [
+      "runs after ",
+      joined(
+        after.map((id) => named(id)),
+        ", ",
+      ),
+    ],
     job.result?.model && ["published ", named(job.result.model)],
   ];
   return [h("p", joined(parts, " · ")), h("p", joined(ties, " · "))];
@@ -49,7 +55,8 @@ async function isUnblocked({ error, spec }) {
 function standing({ job, latest, unblocked }) {
   const doing = progressLine(job) ?? (latest?.level === "info" ? latest.message : "Getting ready");
   const hasStarted = job.status === "running" || (job.status !== "succeeded" && job.progress.step > 0);
-  const mended = "This job could not start while one that it runs after was stopped. That is over, so it can be resumed.";
+  const mended =
+    "This job could not start while one that it runs after was stopped. That is over, so it can be resumed.";
   return [
     hasStarted && h(".standing", h(".spread", h("strong", doing), h("span", timeLeft(job))), progressBar(job)),
     job.waiting && notice("info", job.waiting.message),

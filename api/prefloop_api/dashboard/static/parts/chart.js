@@ -1,6 +1,6 @@
 // A chart of curves over steps. Plotly is given numbers only: it reads names as markup, so the legend is ours.
 
-import { fill, h } from "../dom.js";
+import { fill, h, sentence } from "../dom.js";
 import { count, isShare, metric } from "../format.js";
 
 const SMOOTH_FROM_POINTS = 30;
@@ -118,7 +118,7 @@ export function chart(title, hint, signal) {
   });
   const figure = h(
     "figure.card.chart",
-    h("figcaption", h("h2", title), position, unzoom, hint && h("p.hint", hint)),
+    h("figcaption", h("h2", title), position, unzoom, hint && h("p.hint", sentence(hint))),
     legend,
     plot,
   );

@@ -6,7 +6,8 @@ import { shortId } from "../format.js";
 import { datasetLink, feedbackLink, jobLink, modelLink, roundLink } from "../links.js";
 
 // An id, or `name@version` or `name@alias` where that is no part of a path or an address. A full stop is no part of it.
-const NAME = /(?<![\w/@.-])((?:job|ds|round)_[0-9A-Z]{26}|[A-Za-z0-9][\w.-]{0,95}@(?:\d{1,9}|[A-Za-z](?:[\w.-]{0,62}\w)?))(?![\w/@-])/;
+const NAME =
+  /(?<![\w/@.-])((?:job|ds|round)_[0-9A-Z]{26}|[A-Za-z0-9][\w.-]{0,95}@(?:\d{1,9}|[A-Za-z](?:[\w.-]{0,62}\w)?))(?![\w/@-])/;
 const FEEDBACK = "feedback:";
 const NAMES_AT_ONCE = 40;
 const CHECK_SECONDS = 10;
