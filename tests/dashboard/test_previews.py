@@ -30,10 +30,16 @@ def test_a_preview_has_the_raw_rows_their_values_and_the_parts_that_would_be_det
     assert api.http.get("/v1/datasets").json()["data"] == []
 
 
+def test_a_gzipped_file_can_be_uploaded(api):
+    packed = gzip.compress(b"prompt,chosen,rejected\nHi,Hello,Go away\n")
+    assert api.http.post("/v1/datasets", files={"file": ("a.csv.gz", packed)}).json()["rows"] == 1
+
+
 def test_a_preview_reaches_into_records_and_needs_only_a_files_start(api):
     row = {"id": "\ud83d", "replies": [{"text": "A", "stars": 1}, {"text": "B", "stars": 2}]}
     columns = by_name(preview(api, "a.json", json.dumps([row, row, row])[:-20]))
     assert columns["replies.1.text"]["cells"] == ["B", "B"] and columns["replies.stars"]["cells"][0] == "[1, 2]"
+    assert preview(api, "a.jsonl", '{"a": 1}\n{"a": 2}\n{"a"\n').json()["unreadable"] == {"count": 1, "lines": [3]}
     assert preview(api, "a.jsonl", "").status_code == 422
 
 

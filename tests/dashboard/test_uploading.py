@@ -34,6 +34,7 @@ def test_labels_are_picked_from_their_values_and_do_not_reach_the_next_file_of_t
     expect(page.get_by_label("Label 1")).to_have_value("")  # beside a 5 it is not "true"
     for value, meaning in {"5": "Up", "4": "Up", "1": "Down", "3": "Leave out"}.items():
         page.get_by_label(f"Label {value}").select_option(label=meaning)
+    expect(page.get_by_label("Leave out the rows with a blank")).to_be_checked()
     press(page, "Read the file again")
     expect(page.locator("td .tag")).to_have_text(["Up", "Down", "Up"])
     choose(page, "<i>.csv", THUMBS)
@@ -160,6 +161,7 @@ ADVISED = [
     ("a.csv", "prompt,context,chosen,rejected\nHi,Some words,Hi you,Hi go\n", {}),
     ("a.csv", "prompt,a,b,pick\nHi,Hello,Go,B\n", {"columns": "chosen=a,rejected=b"}),
     ("a.jsonl", lines({"completions": ["a", "b"], "labels": [True, False]}), {}),
+    ("a.jsonl", lines({"replies": ["a", "b"]}), {}),
     ("a.jsonl", lines({"replies": ["a", "b"], "votes": [1, 2]}), {}),
     ("a.jsonl", lines({"replies": ["a", "b"], "best_reply_position": 1}), {}),
     ("a.jsonl", lines({"replies": ["a", "b"], "scores": [1, 2], "votes": [2, 1]}), {}),

@@ -41,7 +41,7 @@ def reward_choices(settings: Settings) -> dict[str, Any]:
 
 def _reward_kind(name: str) -> dict[str, Any]:
     source, named_by = "model" if name == "url" else name, name if name in _TITLES else "rule"
-    owners = BELONGS_TO | _READ_BY | {each: {each} for each in _TITLES if each != "url"} | {"rule": set()}
+    owners = {each: {each} for each in (*_TITLES, "rule")} | BELONGS_TO | _READ_BY
     fields = [
         field.alias or key
         for key, field in RewardSpec.model_fields.items()

@@ -19,7 +19,7 @@ from prefloop.data.shapes.signs import find_prompt, find_sides
 from prefloop.data.shapes.values import as_text, is_blank, keyword
 from prefloop.errors import DataError, TooLarge
 from prefloop.spec.intake import PARTS
-from prefloop.spec.report import Origin
+from prefloop.spec.report import Finding, Origin
 from prefloop.terminal import clipped, plain
 from prefloop_api.uploads import Upload
 
@@ -50,6 +50,8 @@ class FilePreview(BaseModel):
     """Where each of a column's cells lies in the file."""
     records: int
     """How many the values were counted in."""
+    unreadable: Finding
+    """Records among those that could not be split into columns."""
     columns: list[Column]
     columns_left_out: int
     parts: dict[str, str]
@@ -61,7 +63,7 @@ def preview_file(upload: Upload) -> FilePreview:
         open_seekable(upload.file) as file,
         open_source(file, upload.filename, upload.options, upload.limits) as source,
     ):
-        head = _first_records(source)
+        head, unreadable = _first_records(source)
     records = list(head.values())
     sample = records[:SAMPLE_RECORDS]
     names = Columns(sample, {}).names
@@ -77,19 +79,22 @@ def preview_file(upload: Upload) -> FilePreview:
         origin=source.origin,
         lines=list(head)[:_RECORDS_SHOWN],
         records=len(records),
+        unreadable=unreadable,
         columns=[_column(name, records if name in names else opened, name not in names) for name in kept],
         columns_left_out=len(every) - len(kept),
         parts={part: _encodable(column) for part, column in parts.items()},
     )
 
 
-def _first_records(source: Source) -> dict[int, Record]:
+def _first_records(source: Source) -> tuple[dict[int, Record], Finding]:
     """By line. What is wrong further on is for the upload to say, and a browser may send only a file's start."""
     head: dict[int, Record] = {}
-    size = 0
+    unreadable, size = Finding(), 0
     try:
         for count, (line, record) in enumerate(source.records, 1):
-            if not isinstance(record, BadRow):
+            if isinstance(record, BadRow):
+                unreadable.add(line)
+            else:
                 head[line] = record
                 size += len(str(record))
             if count == _RECORDS_READ or size > SAMPLE_CHARACTERS:
@@ -99,7 +104,7 @@ def _first_records(source: Source) -> dict[int, Record]:
             raise
     if not head:
         raise DataError("No row at the start of the file can be read.", param="file")
-    return head
+    return head, unreadable
 
 
 def _decoded(records: list[Record], names: list[str], upload: Upload) -> list[Record]:

@@ -77,8 +77,11 @@ export function columnTable(preview, groups, picks, onPick) {
 
   showPicks();
   draw();
+  const { count, lines } = preview.unreadable;
+  const first = `The first is ${preview.origin.position} ${lines[0]}.`;
   return [
     frame,
+    count > 0 && h("p.hint", `Not shown: ${counted(count, "row")} that cannot be split into columns. ${first}`),
     nested > 0 && h("label.check", showsNested, "Show the fields inside these columns"),
     preview.columns_left_out > 0 && h("p.hint", `${counted(preview.columns_left_out, "more column")} cannot be shown.`),
   ];

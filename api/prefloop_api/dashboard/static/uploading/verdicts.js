@@ -8,8 +8,16 @@ const listed = (option = "") => option.split(",").map((value) => value.trim());
 const isWhole = (text) => /^-?\d+$/.test(text);
 export const isSigned = (values) => values?.some(({ text }) => /^[-−]\d/.test(text));
 
-function valuesGroup(title, hint, fields) {
-  return h("fieldset.verdicts", h("legend", title), h("p.hint", hint), h(".verdict-grid", fields));
+function valuesGroup(title, hint, fields, options, change) {
+  const onchange = ({ target }) => change({ unknown_labels: target.checked ? "skip" : "" });
+  const skips = h("input", {
+    type: "checkbox",
+    "data-key": title,
+    checked: options.unknown_labels === "skip",
+    onchange,
+  });
+  const others = h("label.check", skips, "Leave out the rows with a blank, or with a value that has no meaning");
+  return h("fieldset.verdicts", h("legend", title), h("p.hint", hint), h(".verdict-grid", fields), others);
 }
 
 /** `options` are the reading options, and `change` takes those that are to change. */
@@ -48,7 +56,7 @@ export function labelValues({ name, values }, records, options, change) {
     );
   };
   const hint = `The values of '${name}' in the first ${counted(records, "row")}.`;
-  return valuesGroup("Which labels are up, and which down?", hint, values.map(field));
+  return valuesGroup("Which labels are up, and which down?", hint, values.map(field), options, change);
 }
 
 /** `columns` are those of all raters. */
@@ -75,5 +83,7 @@ export function winnerValues(columns, options, change) {
     "Which value says what?",
     hint,
     ["The first reply won", "The second reply won", "A tie"].map(field),
+    options,
+    change,
   );
 }

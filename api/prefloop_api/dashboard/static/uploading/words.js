@@ -12,7 +12,7 @@ const REWORDINGS = [
   [
     /Say which is which with the option `columns`: .* prompts alone\./,
     "Pick each column's part: `chosen` and `rejected` for pairs, `completion` and `label` for thumbs, `reply_a`, " +
-      "`reply_b` and `winner` for a vote, or `prompt` alone.",
+      "`reply_b` and `winner` for a vote, `replies` for a ranked list, or `prompt` alone.",
   ],
   [/Say which values are good and .* 1,2\./, "Say below which values are up and which are down."],
   [/Use true\/false, .*`unknown_labels=skip`\./, "Say below what it means, or leave such rows out."],
@@ -23,6 +23,7 @@ const REWORDINGS = [
   [/ In a table, prompt=.*? reaches into a cell's JSON\./, " It may be a field inside a column."],
   [/(If they are best first), set it to scores=/, "$1, pick `replies` for their column, and no scores."],
   [/, or to ranks=… if/, ", or `ranks` if"],
+  [/(To use its size too), set `columns` to margin=(.*)\./, "$1, pick `winner and margin` for '$2'."],
   [/set `columns` to `prompt=`/, "give `prompt` to no column"],
   [
     new RegExp(
@@ -34,7 +35,7 @@ const REWORDINGS = [
       return [asPicks(picks).join(", "), ...rest].join("; ") + end;
     },
   ],
-  [/map (it|its column) to (`\w+`(?: or `\w+`)?) in `columns`/g, "pick $2 for $1"],
+  [/map (it|its column) to (`\w+`(?: or `\w+`)?)(?: in `columns`)?/g, "pick $2 for $1"],
   [/map (?:it|that) in `columns`/g, "pick its part"],
   [/choose with `columns`|say what each row holds with the option `columns`/g, "pick the parts yourself"],
   [/`(\w+)=([^`]+)`/g, "`$1` set to `$2`"],
