@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, get_args
 
-from sqlalchemy import ColumnElement, Connection, and_, exists, func, or_, select
+from sqlalchemy import Connection, Select, Text, and_, cast, exists, func, or_, select
 
 from prefloop.errors import NotFound
 from prefloop.jobs.db.database import AnyRow, Now, fetch_page
@@ -48,23 +48,33 @@ def list_jobs(
     """Newest first."""
     filters = {"status": status, "kind": kind, "name": name}
     query = select(jobs).filter_by(**{key: value for key, value in filters.items() if value}).order_by(jobs.c.id.desc())
-    query = query.where(_compares(compares)) if compares else query
+    query = query.where(jobs.c.id < after) if after else query
     with store.database.read() as connection:
-        rows, has_more = fetch_page(connection, query.where(jobs.c.id < after) if after else query, limit)
+        if compares:
+            rows, has_more = _comparing_page(connection, query, compares, limit)
+        else:
+            rows, has_more = fetch_page(connection, query, limit)
         return Page(data=_jobs(store, connection, rows), has_more=has_more)
 
 
-def _compares(version: str) -> ColumnElement[bool]:
-    """The jobs that have `version` on either side of a comparison with a baseline, or of their gate's decision."""
-    spec, pins, result = jobs.c.spec, jobs.c.pins, jobs.c.result
-    baseline = func.coalesce(pins["baseline"].as_string(), spec["baseline"].as_string())
-    model = func.coalesce(pins["model.base"].as_string(), spec["model", "base"].as_string())
-    return or_(
-        baseline == version,
-        and_(baseline.is_not(None), model == version),
-        result["promotion", "holder"].as_string() == version,
-        and_(result["promotion", "alias"].as_string().is_not(None), result["model"].as_string() == version),
-    )
+def _comparing_page(
+    connection: Connection, query: Select[*tuple[Any, ...]], version: str, limit: int
+) -> tuple[Sequence[AnyRow], bool]:
+    """The documents are searched as text, since PostgreSQL reads no field of one that holds an escaped NUL."""
+    documents = (cast(column, Text) for column in (jobs.c.spec, jobs.c.pins, jobs.c.result))
+    naming = query.where(or_(*(text.contains(f'"{version}"', autoescape=True) for text in documents)))
+    rows = [row for row in connection.execute(naming) if version in _compared(row)]
+    return rows[:limit], len(rows) > limit
+
+
+def _compared(row: AnyRow) -> tuple[str | None, ...]:
+    """Both sides of the job's comparison with a baseline, or of its gate's decision."""
+    if promotion := (row.result or {}).get("promotion"):
+        return row.result["model"], promotion["holder"]
+    if baseline := row.spec.get("baseline"):
+        pins = row.pins or {}
+        return pins.get("model.base", row.spec["model"]["base"]), pins.get("baseline", baseline)
+    return ()
 
 
 def count_all(store: Store) -> Counts:
