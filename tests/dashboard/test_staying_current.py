@@ -16,8 +16,8 @@ class Freeze:
     """Holds each of the API's answers, as a stopped process would."""
 
     def __init__(self, page):
-        self.page, self.held = page, []
-        page.route(ANSWERS, lambda route: self.held.append(route))
+        self.page, self.held, self.is_over = page, [], False
+        page.route(ANSWERS, lambda route: route.continue_() if self.is_over else self.held.append(route))
 
     def outlast(self):
         """Let the page's clock run until its banner is up."""
@@ -25,9 +25,10 @@ class Freeze:
             self.page.clock.run_for(4000)
 
     def thaw(self):
-        self.page.unroute(ANSWERS)
-        while self.page.locator("#offline").text_content():
-            self.page.clock.run_for(4000)
+        self.is_over = True
+        for route in self.held:
+            route.continue_()
+        expect(self.page.locator("#offline")).to_be_empty()
 
 
 def test_a_frozen_server_raises_the_banner_at_first_load_and_later_and_its_return_lowers_it(page, api):
