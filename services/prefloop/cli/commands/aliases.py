@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from prefloop.cli.commands.remote import Yes, confirm_deletion, connect
 from prefloop.cli.output import JsonFlag, print_json, print_list
+from prefloop.cli.remote import Yes, confirm_deletion, connect
 from prefloop.spec.aliases import Alias
 
 BareName = Annotated[str, typer.Argument(metavar="NAME", help="The model's name, without a version.")]

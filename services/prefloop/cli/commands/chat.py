@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from prefloop.cli.commands import sampling_flags
-from prefloop.cli.commands.remote import connect_rewards
+from prefloop.cli.flags import sampling as sampling_flags
 from prefloop.cli.output import err
+from prefloop.cli.remote import connect_rewards
 from prefloop.client.chat import ChatOptions
 from prefloop.client.scoring import RewardClient
 from prefloop.errors import InvalidInput, PrefloopError

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prefloop.cli.commands.data_report import one_line, print_report, skipped_lines
-from prefloop.cli.commands.intake_flags import File, flag_name, intake_options, with_intake_flags
+from prefloop.cli.flags.intake import File, flag_name, intake_options, with_intake_flags
+from prefloop.cli.reports.dataset import one_line, print_report, skipped_lines
 from prefloop.errors import DataError
 from prefloop.spec.intake import IntakeOptions
 from prefloop.terminal import plain_json

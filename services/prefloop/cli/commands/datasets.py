@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 import typer
 
-from prefloop.cli.commands.audit_report import print_audit, scoring_progress
-from prefloop.cli.commands.data_report import print_report
-from prefloop.cli.commands.intake_flags import File, intake_options, with_intake_flags
-from prefloop.cli.commands.remote import Limit, Yes, confirm_deletion, connect
-from prefloop.cli.commands.submit_report import report_upload
+from prefloop.cli.flags.intake import File, intake_options, with_intake_flags
 from prefloop.cli.output import JsonFlag, print_json, print_list
+from prefloop.cli.remote import Limit, Yes, confirm_deletion, connect
+from prefloop.cli.reports.audit import print_audit, scoring_progress
+from prefloop.cli.reports.dataset import print_report
+from prefloop.cli.reports.submission import report_upload
 from prefloop.spec.records import Dataset
 from prefloop.terminal import plain
 

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from prefloop.cli.commands.estimate_report import print_estimate
 from prefloop.cli.output import JsonFlag, print_json
+from prefloop.cli.reports.estimate import print_estimate
 from prefloop.errors import InvalidInput
 from prefloop.machine import host_memory_bytes
 from prefloop.spec.estimate import GIB

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from prefloop.cli.commands.remote import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.output import JsonFlag, print_json, print_list
+from prefloop.cli.remote import Limit, Yes, confirm_deletion, connect
+from prefloop.cli.reports.excerpts import excerpt, last_turn
 from prefloop.errors import InvalidInput, NotFound
 from prefloop.spec.feedback import Collection, FeedbackRow
-from prefloop.spec.rows import Prompt, message_text
-from prefloop.terminal import clipped, plain
+from prefloop.terminal import plain
 
 app = typer.Typer(help="Pairs and thumbs that are posted one by one.", no_args_is_help=True)
 
@@ -108,12 +108,7 @@ def _thumbs(collection: Collection) -> tuple[int | None, int | None]:
 
 
 def _cells(row: FeedbackRow) -> tuple[object, ...]:
-    texts = [_short(text) for text in (row.prompt, row.chosen, row.rejected, row.completion) if text is not None]
+    parts = (row.prompt, row.chosen, row.rejected, row.completion)
+    texts = [excerpt(last_turn(part), _SHOWN_CHARACTERS) for part in parts if part is not None]
     thumb = [] if row.label is None else ["up" if row.label else "down"]
     return row.id, row.line, *texts, *thumb, row.created_at
-
-
-def _short(text: Prompt) -> str:
-    """Of a conversation, its last turn."""
-    line = " ".join((text if isinstance(text, str) else " ".join(map(message_text, text[-1:]))).split())
-    return clipped(line, _SHOWN_CHARACTERS)

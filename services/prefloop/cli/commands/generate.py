@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from prefloop.cli.commands import file_flags, sampling_flags
-from prefloop.cli.commands.intake_flags import intake_options
 from prefloop.cli.commands.local import compare
-from prefloop.cli.commands.remote import connect_rewards
+from prefloop.cli.flags import file as file_flags
+from prefloop.cli.flags import sampling as sampling_flags
+from prefloop.cli.flags.intake import intake_options
 from prefloop.cli.output import JsonFlag
+from prefloop.cli.remote import connect_rewards
 from prefloop.client.chat import ChatOptions
 from prefloop.errors import InvalidInput
 from prefloop.spec.chat import MAX_REPLIES

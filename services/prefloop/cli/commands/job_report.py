@@ -8,8 +8,8 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from prefloop.cli.commands.remote import connect
 from prefloop.cli.output import JsonFlag, out, print_fields, print_json
+from prefloop.cli.remote import connect
 from prefloop.client import Client
 from prefloop.errors import Conflict
 from prefloop.spec.records import COMPARISON_CAVEATS, Job

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from prefloop.cli.commands.comparison_report import print_comparison
 from prefloop.cli.commands.job_report import report
-from prefloop.cli.commands.remote import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.output import JsonFlag, err, out, print_fields, print_json, print_list
+from prefloop.cli.remote import Limit, Yes, confirm_deletion, connect
+from prefloop.cli.reports.comparison import print_comparison
 from prefloop.client import Client, JobFailed
 from prefloop.client.progress import describe_state
 from prefloop.spec.estimate import ESTIMATED, PEAK, PEAK_RESIDENT, memory_sentence

@@ -8,8 +8,8 @@ import typer
 
 from prefloop.cli.commands import aliases
 from prefloop.cli.commands.local import export
-from prefloop.cli.commands.remote import Limit, Yes, confirm_deletion, connect
 from prefloop.cli.output import JsonFlag, out, print_fields, print_json, print_list
+from prefloop.cli.remote import Limit, Yes, confirm_deletion, connect
 from prefloop.errors import PrefloopError
 from prefloop.spec.model import ModelKind
 from prefloop.spec.records import ModelVersion

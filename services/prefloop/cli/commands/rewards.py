@@ -35,7 +35,7 @@ def try_out(
     Python code that the spec names runs on this machine, as you. It needs no PREFLOOP_ALLOW_REWARD_CODE.
     """
     from prefloop.cli.bulk.replies import read_replies
-    from prefloop.cli.commands.rewards_report import print_trial
+    from prefloop.cli.reports.trial import print_trial
     from prefloop.trial import try_rewards
 
     given = [*(reply or ()), *(read_replies(replies) if replies else ())]

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from prefloop.cli.commands import sampling_flags
-from prefloop.cli.commands.remote import Limit, Yes, confirm_deletion, connect
+from prefloop.cli.flags import sampling as sampling_flags
 from prefloop.cli.output import JsonFlag, err, print_fields, print_json, print_list
+from prefloop.cli.remote import Limit, Yes, confirm_deletion, connect
 from prefloop.client import Client
 from prefloop.client.uploads import is_dataset_id
 from prefloop.errors import PrefloopError

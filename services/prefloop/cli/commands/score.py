@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from prefloop.cli.commands import file_flags
-from prefloop.cli.commands.intake_flags import File, intake_options
-from prefloop.cli.commands.remote import connect_rewards
+from prefloop.cli.flags import file as file_flags
+from prefloop.cli.flags.intake import File, intake_options
+from prefloop.cli.remote import connect_rewards
 
 
 def score(

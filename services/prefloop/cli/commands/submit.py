@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from prefloop.cli.commands.comparison_report import print_comparison
 from prefloop.cli.commands.jobs import watch_to_the_end
-from prefloop.cli.commands.remote import connect
-from prefloop.cli.commands.submit_report import print_dry_run, print_sweep_dry_run, report_upload
 from prefloop.cli.output import JsonFlag, err, print_json
+from prefloop.cli.remote import connect
+from prefloop.cli.reports.comparison import print_comparison
+from prefloop.cli.reports.submission import print_dry_run, print_sweep_dry_run, report_upload
 from prefloop.client import Client
 from prefloop.client.grid import MOST_POINTS, Point, describe_point, grid_points
 from prefloop.errors import PrefloopError, SpecError

@@ -7,7 +7,7 @@ from textwrap import indent
 from rich.text import Text
 
 from prefloop.cli.output import out, print_table
-from prefloop.spec.rows import message_text
+from prefloop.cli.reports.excerpts import last_turn
 from prefloop.terminal import plain
 from prefloop.trial import RewardTrial, TriedReply, TriedReward, TriedRow
 from prefloop.trial.report import TRICKS
@@ -33,7 +33,7 @@ def print_trial(trial: RewardTrial) -> None:
 
 
 def _print_row(row: TriedRow, rewards: list[TriedReward]) -> None:
-    prompt = row.prompt if isinstance(row.prompt, str) else "".join(map(message_text, row.prompt[-1:]))
+    prompt = last_turn(row.prompt)
     out.print(f"{row.place[0].upper()}{row.place[1:]}: {_short(prompt, 200)}", style="bold", soft_wrap=True)
     names = ["judge" if reward.field == "judge" else reward.name for reward in rewards]
     room = out.width - 22 - sum(max(len(name), 7) + 2 for name in names) if out.is_terminal else _WIDTH_IN_A_PIPE

@@ -2,8 +2,8 @@
 
 import yaml
 
-from prefloop.cli.commands.estimate_report import print_estimate
 from prefloop.cli.output import err, out, print_fields
+from prefloop.cli.reports.estimate import print_estimate
 from prefloop.client.grid import Point, describe_point
 from prefloop.spec.preview import DatasetPreview
 from prefloop.spec.records import Dataset, DryRun

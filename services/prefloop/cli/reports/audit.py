@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from rich.progress import MofNCompleteColumn, Progress
 
 from prefloop.cli.output import err, out, print_table
+from prefloop.cli.reports.excerpts import excerpt, last_turn
 from prefloop.client.audit import audit_caveats
 from prefloop.spec.audit import Audit, AuditPage, Contradiction
-from prefloop.spec.rows import LabelRow, message_text, replies_of, reply_text
-from prefloop.terminal import clipped, plain
+from prefloop.spec.rows import LabelRow, replies_of, reply_text
+from prefloop.terminal import plain
 
 _SHOWN_CHARACTERS = 100
 _LINE_EVERY_SECONDS = 15
@@ -51,12 +52,8 @@ def print_audit(audit: Audit) -> None:
 
 def _table_rows(finding: Contradiction) -> Iterator[tuple[object, ...]]:
     row = finding.row
-    prompt = row.prompt if isinstance(row.prompt, str) else "".join(map(message_text, row.prompt[-1:]))
-    yield finding.line, finding.strength, "yes" if finding.trained_on else "no", "prompt", "", _shortened(prompt)
+    prompt = excerpt(last_turn(row.prompt), _SHOWN_CHARACTERS)
+    yield finding.line, finding.strength, "yes" if finding.trained_on else "no", "prompt", "", prompt
     parts = ["desirable" if row.label else "undesirable"] if isinstance(row, LabelRow) else ["chosen", "rejected"]
     for part, score, reply in zip(parts, finding.scores, replies_of(row), strict=True):
-        yield "", "", "", part, score, _shortened(reply_text(reply))
-
-
-def _shortened(text: str) -> str:
-    return clipped(" ".join(text.split()), _SHOWN_CHARACTERS)
+        yield "", "", "", part, score, excerpt(reply_text(reply), _SHOWN_CHARACTERS)
