@@ -14,7 +14,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 from ulid import ULID
 
-from prefloop.errors import InvalidInput, Unavailable
+from prefloop.errors import Conflict, InvalidInput, Unavailable
 from prefloop.files import write_file
 from prefloop.jobs.settings import JobSettings
 from prefloop.logs import redact
@@ -153,3 +153,8 @@ def new_id(prefix: str) -> str:
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def reused_key(made: str, source: str, thing: str) -> Conflict:
+    message = f"This Idempotency-Key made {made}, from another {source}. Use a new key for a new {thing}."
+    return Conflict(message, param="Idempotency-Key", code="idempotency_conflict")

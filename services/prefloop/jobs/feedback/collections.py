@@ -11,8 +11,8 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, 
 from sqlalchemy.dialects import postgresql, sqlite
 
 from prefloop.data.intake import encode_row
-from prefloop.errors import Conflict, InvalidInput, NotFound, PrefloopError
-from prefloop.jobs.db.database import AnyRow, Now, digest, new_id
+from prefloop.errors import InvalidInput, NotFound, PrefloopError
+from prefloop.jobs.db.database import AnyRow, Now, digest, new_id, reused_key
 from prefloop.jobs.feedback.tables import feedback_collections, feedback_rows
 from prefloop.spec.data import is_collection_name
 from prefloop.spec.feedback import PARTS, FeedbackKind, FeedbackRow
@@ -60,7 +60,8 @@ def add_rows(
         # With the key in it, the digest of a row that was taken back confirms no guess at its text.
         key_digest, row_digest = (None, None) if key is None else (digest(key), digest([key, json.loads(content)]))
         if earlier := by_key.get(key_digest):
-            outcomes.append(feedback_row(earlier, content) if earlier.row_digest == row_digest else _reused(earlier))
+            is_repeat = earlier.row_digest == row_digest
+            outcomes.append(feedback_row(earlier, content) if is_repeat else reused_key(earlier.id, "row", "row"))
         elif _kind(row) != kind:
             outcomes.append(_wrong_kind(collection, kind))
         else:
@@ -151,11 +152,6 @@ def _posted(connection: Connection, collection: str, key_digests: list[str]) -> 
 
 def _kind(row: PairRow | LabelRow) -> FeedbackKind:
     return "pairs" if isinstance(row, PairRow) else "labels"
-
-
-def _reused(earlier: _Record) -> Conflict:
-    message = f"This Idempotency-Key made {earlier.id}, from another row. Use a new key for a new row."
-    return Conflict(message, param="Idempotency-Key", code="idempotency_conflict")
 
 
 def _check_name(collection: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, insert, select, update
 
 from prefloop.errors import Conflict, InvalidInput, SpecError
-from prefloop.jobs.db.database import AnyRow, Now, digest, new_id
+from prefloop.jobs.db.database import AnyRow, Now, digest, new_id, reused_key
 from prefloop.jobs.db.tables import datasets, jobs
 from prefloop.jobs.queue.checkpoints import checkpoint_rows, forget_after
 from prefloop.jobs.queue.endings import end_cancelled, fail_dependents
@@ -151,11 +151,7 @@ def _insert(connection: Connection, spec: JobSpec, key: str | None) -> str:
 def _submitted(store: Store, connection: Connection, spec: JobSpec, key: str) -> Job | None:
     row = connection.execute(select(jobs).filter_by(key_digest=digest(key))).first()
     if row and not _was_made_from(row, _as_asked(spec)):
-        raise Conflict(
-            f"This Idempotency-Key made {row.id}, from another spec. Use a new key for a new job.",
-            param="Idempotency-Key",
-            code="idempotency_conflict",
-        )
+        raise reused_key(row.id, "spec", "job")
     return read_job(store, connection, row.id) if row else None
 
 

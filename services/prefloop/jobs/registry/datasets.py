@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from sqlalchemy import Connection, delete, insert, select
 
-from prefloop.errors import Conflict, NotFound, Unavailable
-from prefloop.jobs.db.database import AnyRow, Now, digest, fetch_page
+from prefloop.errors import NotFound, Unavailable
+from prefloop.jobs.db.database import AnyRow, Now, digest, fetch_page, reused_key
 from prefloop.jobs.db.tables import datasets
 from prefloop.jobs.queue.needs import refuse_if_needed
 from prefloop.jobs.store import Store
@@ -44,11 +44,7 @@ def _record(store: Store, dataset_id: str, name: str, report: DatasetReport, key
             )
             return _dataset(connection.execute(new.returning(datasets)).one())
     if open_dataset(store.storage, earlier.id).digest != StoredDataset(store.layout.dataset(dataset_id)).digest:
-        raise Conflict(
-            f"This Idempotency-Key made {earlier.id}, from another file. Use a new key for a new upload.",
-            param="Idempotency-Key",
-            code="idempotency_conflict",
-        )
+        raise reused_key(earlier.id, "file", "upload")
     return _dataset(earlier)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection, delete, insert, select, update
 
-from prefloop.errors import Conflict, ModelError, NotFound, TooLarge
-from prefloop.jobs.db.database import Now, digest, new_id
+from prefloop.errors import ModelError, NotFound, TooLarge
+from prefloop.jobs.db.database import Now, digest, new_id, reused_key
 from prefloop.jobs.feedback.collections import claim_collection
 from prefloop.jobs.registry.datasets import get_dataset
 from prefloop.jobs.registry.versions import version_id, version_rows
@@ -84,11 +84,7 @@ def finish_if_sampled(connection: Connection, round_id: str) -> None:
 def _opened_before(connection: Connection, key_digest: str | None, request_digest: str | None) -> Round | None:
     earlier = connection.execute(select(rounds).filter_by(key_digest=key_digest)).first() if key_digest else None
     if earlier and earlier.request_digest != request_digest:
-        raise Conflict(
-            f"This Idempotency-Key made {earlier.id}, from another request. Use a new key for a new round.",
-            param="Idempotency-Key",
-            code="idempotency_conflict",
-        )
+        raise reused_key(earlier.id, "request", "round")
     return round_record(connection, earlier) if earlier else None
 
 
