@@ -125,6 +125,5 @@ def test_the_dashboard_shows_and_offers_it(page, platform, job):
     expect(page.locator(".stat")).to_contain_text("Distance flown")
     page.goto(f"{platform.url}/#/new")
     page.get_by_role("button", name="Say it again.").click()
-    page.locator("summary", has_text="Parrot").click()
     expect(page.get_by_label("scorn")).to_be_visible()
     assert page.errors == []

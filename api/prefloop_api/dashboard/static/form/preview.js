@@ -1,23 +1,10 @@
 // The answer to a dry run: what the model will see, and the memory that it needs.
 
 import { h, sentence } from "../dom.js";
-import { bytes, count, counted, words } from "../format.js";
+import { bytes, count, words } from "../format.js";
 import { KINDS } from "../kinds.js";
 import { facts, notice } from "../parts/basics.js";
-
-function rendered({ part, prompt, reply, stretches, tokens, prompt_cut: promptCut, reply_cut: replyCut }, learnsReply) {
-  const marked = stretches.length
-    ? stretches.map(({ text, counts }) => (counts ? h("mark", text) : text))
-    : h("mark", reply);
-  const remarks = [
-    words(part),
-    counted(tokens, "token"),
-    promptCut && `${count(promptCut)} cut from the prompt's start`,
-    replyCut && `${count(replyCut)} cut from the reply's end`,
-    reply && (learnsReply ? "the loss falls on what is marked" : "the reply is marked"),
-  ];
-  return h("div", h("p.hint", remarks.filter(Boolean).join(" · ")), h("pre.code", prompt, marked));
-}
+import { renderedText } from "../parts/rendered-text.js";
 
 /** The server sends the first rows, and one each that is cut, calls a tool or reasons. */
 function datasetPreview({ field, summary, report, examples }, learnsReply) {
@@ -28,7 +15,7 @@ function datasetPreview({ field, summary, report, examples }, learnsReply) {
       h("summary", `${words(report.position)} ${line}`),
       h(
         ".stack",
-        texts.map((text) => rendered(text, learnsReply)),
+        texts.map((text) => renderedText(text, learnsReply)),
       ),
     );
   return [h("p", h("code", field), " ", sentence(summary)), examples.map(example)];
