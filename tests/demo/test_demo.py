@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from prefloop.cli.commands.demo import read_specs
-from prefloop.client.uploads import replace_local_data
+from prefloop.client.specs import with_dataset_ids
 from prefloop.data.intake import ingest_file
 from prefloop.jobs.queue.queries import list_jobs
 from prefloop.jobs.settings import JobSettings
@@ -24,7 +24,7 @@ def test_the_shipped_specs_parse_and_their_data_is_read_whole(tmp_path):
             datasets[name] = ingest_file(local.data, tmp_path / name, IntakeOptions())
         return "ds_0"
 
-    kto, reward_model, ppo = (parse_spec(replace_local_data(spec, tmp_path, ingest)) for spec in read_specs())
+    kto, reward_model, ppo = (parse_spec(with_dataset_ids(spec, tmp_path, ingest)) for spec in read_specs())
 
     assert ppo.rewards[0].model == reward_model.name
     assert ppo.judge == kto.judge and ppo.judge.model != ppo.rewards[0].model

@@ -10,8 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from prefloop.client.specs import read_spec
-from prefloop.client.uploads import replace_local_data
+from prefloop.client.specs import read_spec, with_dataset_ids
 from prefloop.data.intake import ingest_file
 from prefloop.spec.intake import IntakeOptions
 from prefloop.spec.kinds import parse_spec
@@ -115,7 +114,7 @@ def run(settings, name, **sections):
         ingest_file(local.data, Layout(settings.artifact_dir).dataset(dataset_id), IntakeOptions(**local.options))
         return dataset_id
 
-    spec = replace_local_data(*read_spec(EXAMPLES / name), upload)
+    spec = with_dataset_ids(*read_spec(EXAMPLES / name), upload)
     return train(settings, spec | {section: spec.get(section, {}) | more for section, more in sections.items()})
 
 
@@ -125,7 +124,7 @@ def prepared(job, field="data.train"):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_each_example_parses_is_listed_and_is_run_below(name):
-    parse_spec(replace_local_data(*read_spec(EXAMPLES / name), lambda local: "ds_0"))
+    parse_spec(with_dataset_ids(*read_spec(EXAMPLES / name), lambda local: "ds_0"))
     assert f"]({name})" in (EXAMPLES / "README.md").read_text()
     assert f'"{name}"' in Path(__file__).read_text()
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from prefloop.client.uploads import is_dataset_id
 from prefloop.spec.base import Described
 from prefloop.spec.kinds import KINDS, Figure, headline
 from prefloop.spec.records import ENDED, Job
@@ -93,7 +94,7 @@ def _other_measures(jobs: list[Job], figure: Figure, same_rows: Callable[[set[st
     return [
         path
         for path, values in _differences(measures).items()
-        if path.rpartition(".")[2] not in _PLUMBING and not (all(map(_is_dataset, values)) and same_rows(set(values)))
+        if path.rpartition(".")[2] not in _PLUMBING and not (all(map(is_dataset_id, values)) and same_rows(set(values)))
     ]
 
 
@@ -113,10 +114,6 @@ def _defining(job: Job, figure: Figure) -> Iterator[str]:
         yield "baseline" if spec.get("baseline") else "model.base"
     if KINDS[job.kind].makes == "policy" and figure.name in (*_FOR_EACH_TOKEN, "reward_margin", "pass_at_k"):
         yield from (job.kind, *_TOKENS)  # the section of its loss, such as `dpo` with its beta
-
-
-def _is_dataset(value: Any) -> bool:
-    return isinstance(value, str) and value.startswith("ds_")
 
 
 def _fields(job: Job) -> Fields:

@@ -1,14 +1,14 @@
-"""A spec as a caller gives it: a file, a dict or a model."""
+"""A spec as a caller gives it: a file, a dict or a model, which may name local data and reward code."""
 
 import os
 import tokenize
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from prefloop.client.uploads import LocalData, find_local_data, replace_local_data
+from prefloop.client.uploads import LocalData, is_dataset_id
 from prefloop.errors import NotFound, SpecError
 from prefloop.spec.data import MixedFeedback, MixedHubDataset, is_collection_name
 from prefloop.spec.documents import MAX_SPEC_BYTES, read_document
@@ -20,26 +20,56 @@ SpecLike = str | os.PathLike[str] | Mapping[str, Any] | BaseModel
 def with_dataset_ids(
     spec: Mapping[str, Any], folder: Path, upload: Callable[[LocalData], str], *, must_exist: bool = True
 ) -> dict[str, Any]:
-    """The spec with an id from `upload` wherever it holds local data, in a mix too."""
-    data = spec.get("data")
-    if isinstance(data, Mapping) and (mix := _mix_of(data.get("train"))):
+    """The spec with an id from `upload` wherever it holds rows, a path relative to `folder`, or `{file: path, …}`."""
+    if not isinstance(spec.get("data"), Mapping):
+        return dict(spec)
 
-        def replace(place: int, source: Any) -> Any:
-            repeat = {}
-            if isinstance(source, Mapping) and "file" in source and "repeat" in source:
-                source = dict(source)
-                repeat = {"repeat": source.pop("repeat")}
-            if (local := find_local_data(f"data.train.mix.{place}", source, folder, must_exist)) is None:
-                return source
-            return {"dataset": upload(local), **repeat} if repeat else upload(local)
+    def replace(field: str, source: Any) -> Any:
+        local = _find_local_data(field, source, folder, must_exist)
+        return source if local is None else upload(local)
 
-        sources = [replace(place, source) for place, source in enumerate(mix["mix"])]
-        spec = {**spec, "data": {**data, "train": {**mix, "mix": sources}}}
-    if isinstance(data, Mapping) and _names_a_collection(data.get("eval"), folder):
-        rest = {**spec, "data": {**spec["data"], "eval": None}}
-        rest = replace_local_data(rest, folder, upload, must_exist=must_exist)
-        return rest | {"data": rest["data"] | {"eval": data["eval"]}}
-    return replace_local_data(spec, folder, upload, must_exist=must_exist)
+    def replace_in_mix(field: str, source: Any) -> Any:
+        if not (isinstance(source, Mapping) and {"file", "repeat"} <= source.keys()):
+            return replace(field, source)
+        file = {name: value for name, value in source.items() if name != "repeat"}
+        return {"dataset": replace(field, file), "repeat": source["repeat"]}
+
+    data = dict(spec["data"])
+    train, held_out = data.get("train"), data.get("eval")
+    if mix := _mix_of(train):
+        sources = [replace_in_mix(f"data.train.mix.{place}", each) for place, each in enumerate(mix["mix"])]
+        data["train"] = {**mix, "mix": sources}
+    elif train is not None:
+        data["train"] = replace("data.train", train)
+    if held_out is not None and not _names_a_collection(held_out, folder):
+        if isinstance(held_out, Mapping) and not held_out.keys() & {"file", "hub", "split"}:
+            data["eval"] = {name: replace(f"data.eval.{name}", each) for name, each in held_out.items()}
+        else:
+            data["eval"] = replace("data.eval", held_out)
+    return {**spec, "data": data}
+
+
+def _find_local_data(field: str, source: Any, folder: Path, must_exist: bool) -> LocalData | None:
+    options = {}
+    if isinstance(source, Mapping) and "file" in source:
+        options = dict(source)
+        source = options.pop("file")
+        if not isinstance(source, str | os.PathLike):
+            raise SpecError(f"{field}.file: Give a path.", param=f"{field}.file")
+    elif is_dataset_id(source):
+        return None
+    if not isinstance(source, str | os.PathLike):
+        return (
+            LocalData(source) if isinstance(source, Iterable) and not isinstance(source, Mapping | BaseModel) else None
+        )
+    path = folder / Path(source).expanduser()
+    if must_exist and not path.is_file():
+        raise SpecError(
+            f"{field}: There is no file {path}. Give a file, an uploaded dataset's id (ds_…), "
+            "or a hub data set as {hub: owner/name}.",
+            param=field,
+        )
+    return LocalData(path, options)
 
 
 def _names_a_collection(held_out: Any, folder: Path) -> bool:

@@ -1,10 +1,10 @@
-"""Local data: a file, a list of dicts or a `datasets.Dataset`, and the places where a spec names one."""
+"""Local data: a file, a list of dicts or a `datasets.Dataset`."""
 
 import json
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +15,7 @@ from pydantic_core import to_jsonable_python
 
 from prefloop.data.nulls import without_filling
 from prefloop.data.records import with_class_names
-from prefloop.errors import DataError, NotFound, SpecError
+from prefloop.errors import DataError, NotFound
 from prefloop.spec.base import validate
 from prefloop.spec.intake import IntakeOptions
 
@@ -58,50 +58,6 @@ def form_fields(options: Mapping[str, Any]) -> dict[str, str]:
 
 def _form_value(value: Any) -> str:
     return value if isinstance(value, str) else ",".join(value) if isinstance(value, list) else json.dumps(value)
-
-
-def replace_local_data(
-    spec: Mapping[str, Any], folder: Path, upload: Callable[[LocalData], str], *, must_exist: bool = True
-) -> dict[str, Any]:
-    """The spec with an id from `upload` wherever it holds rows, a path relative to `folder`, or `{file: path, …}`."""
-    if not isinstance(spec.get("data"), Mapping):
-        return dict(spec)
-
-    def replace(field: str, source: Any) -> Any:
-        local = find_local_data(field, source, folder, must_exist)
-        return source if local is None else upload(local)
-
-    data = dict(spec["data"])
-    for name in ("train", "eval"):
-        source = data.get(name)
-        if name == "eval" and isinstance(source, Mapping) and not source.keys() & {"file", "hub", "split"}:
-            data[name] = {key: replace(f"data.eval.{key}", one) for key, one in source.items()}
-        elif source is not None:
-            data[name] = replace(f"data.{name}", source)
-    return {**spec, "data": data}
-
-
-def find_local_data(field: str, source: Any, folder: Path, must_exist: bool) -> LocalData | None:
-    options = {}
-    if isinstance(source, Mapping) and "file" in source:
-        options = dict(source)
-        source = options.pop("file")
-        if not isinstance(source, str | os.PathLike):
-            raise SpecError(f"{field}.file: Give a path.", param=f"{field}.file")
-    elif is_dataset_id(source):
-        return None
-    if not isinstance(source, str | os.PathLike):
-        return (
-            LocalData(source) if isinstance(source, Iterable) and not isinstance(source, Mapping | BaseModel) else None
-        )
-    path = folder / Path(source).expanduser()
-    if must_exist and not path.is_file():
-        raise SpecError(
-            f"{field}: There is no file {path}. Give a file, an uploaded dataset's id (ds_…), "
-            "or a hub data set as {hub: owner/name}.",
-            param=field,
-        )
-    return LocalData(path, options)
 
 
 def _row_line(index: int, row: object) -> bytes:

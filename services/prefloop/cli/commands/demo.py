@@ -14,7 +14,7 @@ import typer
 from prefloop.cli.launcher import running_platform
 from prefloop.cli.output import err, out, print_fields, print_table
 from prefloop.client import Client, JobFailed
-from prefloop.client.uploads import replace_local_data
+from prefloop.client.specs import with_dataset_ids
 from prefloop.errors import PrefloopError
 from prefloop.settings import Settings
 from prefloop.spec.documents import read_document
@@ -51,7 +51,7 @@ class _Trained(NamedTuple):
 def read_specs() -> DemoSpecs:
     """The shipped specs, with absolute paths to their data."""
     documents = [read_document((_SPECS / f"{kind}.yaml").read_bytes()) for kind in DemoSpecs._fields]
-    return DemoSpecs(*(replace_local_data(each, _SPECS, lambda local: str(local.data)) for each in documents))
+    return DemoSpecs(*(with_dataset_ids(each, _SPECS, lambda local: str(local.data)) for each in documents))
 
 
 def demo(home: Home = None) -> None:
