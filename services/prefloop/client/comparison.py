@@ -5,7 +5,8 @@ from typing import Any
 
 from prefloop.client.uploads import is_dataset_id
 from prefloop.spec.base import Described
-from prefloop.spec.kinds import KINDS, Figure, headline
+from prefloop.spec.kinds import KINDS, headline
+from prefloop.spec.kinds.figures import Figure
 from prefloop.spec.records import ENDED, Job
 
 Fields = dict[str, Any]
