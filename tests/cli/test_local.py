@@ -4,8 +4,9 @@ import shutil
 from prefloop.cli.commands.generate import generate
 from prefloop.cli.commands.local import export
 from prefloop.storage.layout import Layout
-from prefloop.storage.manifest import BaseRef, read_manifest, write_manifest
+from prefloop.storage.manifest import BaseRef, read_manifest
 from tests.support.api import running_api
+from tests.support.manifests import write_manifest
 from tests.support.published import disturb, publish, publish_tiny_reward_model, tiny_network
 from tests.support.tiny import tiny_model
 

@@ -13,11 +13,12 @@ from prefloop.jobs.registry.versions import get_version
 from prefloop.jobs.store import Store
 from prefloop.spec.records import JobResult, Promotion
 from prefloop.storage.layout import checkpoint_model
-from prefloop.storage.manifest import read_manifest, write_manifest
+from prefloop.storage.manifest import read_manifest
 from prefloop_worker.service import WorkerService
 from prefloop_worker.settings import WorkerSettings
 from tests.support import jobs
 from tests.support.api import Run, running_api
+from tests.support.manifests import write_manifest
 
 pytestmark = pytest.mark.slow
 

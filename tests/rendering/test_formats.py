@@ -11,8 +11,9 @@ from prefloop.errors import ModelError, SpecError
 from prefloop.rendering.loading import load_renderer
 from prefloop.spec.model import ModelSpec
 from prefloop.spec.rows import Message
-from prefloop.storage.manifest import Manifest, write_manifest
+from prefloop.storage.manifest import Manifest
 from prefloop.storage.sources import folder_source
+from tests.support.manifests import write_manifest
 from tests.support.tiny import tiny_tokenizer
 
 EXCHANGE = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]

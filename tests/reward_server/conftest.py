@@ -10,10 +10,11 @@ from safetensors.torch import load_file
 
 from prefloop.settings import Settings
 from prefloop.storage.layout import Layout
-from prefloop.storage.manifest import read_manifest, write_manifest
+from prefloop.storage.manifest import read_manifest
 from prefloop_reward_server.app import create_app
 from tests.support.classifiers import classifier_giving, put_in_hub_cache
 from tests.support.conversations import template_model, user
+from tests.support.manifests import write_manifest
 from tests.support.published import disturb, publish, publish_tiny_reward_model, tiny_network
 from tests.support.reward_server import reward_server_settings, running_app
 from tests.support.tiny import tiny_model

@@ -5,8 +5,9 @@ from pytest import approx
 
 from prefloop.storage.aliases import write_aliases
 from prefloop.storage.layout import Layout
-from prefloop.storage.manifest import read_manifest, write_manifest
+from prefloop.storage.manifest import read_manifest
 from prefloop.storage.opening import open_storage
+from tests.support.manifests import write_manifest
 from tests.support.published import publish_tiny_reward_model
 
 INPUTS = [{"prompt": "Hi", "response": "Hello"}]

@@ -8,7 +8,8 @@ from pytest import approx
 
 from prefloop.modeling.loading import inference
 from prefloop.storage.layout import Layout
-from prefloop.storage.manifest import read_manifest, write_manifest
+from prefloop.storage.manifest import read_manifest
+from tests.support.manifests import write_manifest
 from tests.support.published import publish_tiny_reward_model
 from tests.support.reward_server import wait_until
 

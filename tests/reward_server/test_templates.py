@@ -13,10 +13,11 @@ from prefloop.client.trl import RewardFunction
 from prefloop.rendering.formats import pin_date
 from prefloop.settings import Settings
 from prefloop.storage.layout import Layout
-from prefloop.storage.manifest import TextFormat, read_manifest, write_manifest
+from prefloop.storage.manifest import TextFormat, read_manifest
 from prefloop_reward_server.app import create_app
 from tests.reward_server.conftest import Server
 from tests.support.datasets import chat, pair, store_rows
+from tests.support.manifests import write_manifest
 from tests.support.published import publish, tiny_network
 from tests.support.reward_server import reward_server_settings, running_app
 from tests.support.scoring import evaluated, rewarded

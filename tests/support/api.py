@@ -24,10 +24,11 @@ from prefloop.jobs.workers import WorkerIdentity, report_in
 from prefloop.serving.server import listen
 from prefloop.spec.records import Device, JobError, JobResult
 from prefloop.storage.layout import checkpoint_model
-from prefloop.storage.manifest import BaseRef, Manifest, TextFormat, write_manifest
+from prefloop.storage.manifest import BaseRef, Manifest, TextFormat
 from prefloop_api.app import create_app
 from prefloop_api.settings import ApiSettings
 from tests.support.databases import with_migrated_database
+from tests.support.manifests import write_manifest
 
 PAIRS = [{"prompt": f"Question {n}?", "chosen": f"A good answer, {n}.", "rejected": "No."} for n in range(6)]
 WEIGHTS = safetensors.numpy.save({"weight": np.arange(1_280_003).astype(np.uint8)})

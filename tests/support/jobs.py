@@ -17,8 +17,9 @@ from prefloop.spec.kinds import parse_spec
 from prefloop.spec.records import Device, JobError, JobResult
 from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.layout import checkpoint_model
-from prefloop.storage.manifest import BaseRef, Manifest, TextFormat, write_manifest
+from prefloop.storage.manifest import BaseRef, Manifest, TextFormat
 from tests.support.datasets import store_rows
+from tests.support.manifests import write_manifest
 
 PAIR = {"prompt": "Say hello.", "chosen": "Hello.", "rejected": "No."}
 

@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 
 from prefloop.errors import DataError, OutOfMemory, Unavailable
-from prefloop.files import staged_folder
+from prefloop.files import staged_folder, write_record
 from prefloop.storage.layout import Layout, checkpoint_model
-from prefloop.storage.manifest import BaseRef, Manifest, TextFormat, write_manifest
+from prefloop.storage.manifest import MANIFEST_FILE, BaseRef, Manifest, TextFormat
 from prefloop_worker.protocol import (
     ArtifactSaved,
     CheckpointSaved,
@@ -44,7 +44,7 @@ class Script:
         base, plain = BaseRef(origin="hub", name="a/b"), TextFormat(mode="plain")
         manifest = Manifest(kind="policy", weights="full", base=base, text_format=plain, max_length=8, dtype="float32")
         with staged_folder(self.folder.checkpoint(self.step)) as staging:
-            write_manifest(checkpoint_model(staging), manifest)
+            write_record(checkpoint_model(staging) / MANIFEST_FILE, manifest)
         if report:
             self.link.report(CheckpointSaved(step=self.step, best_step=None))
 

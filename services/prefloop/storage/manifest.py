@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from prefloop.files import parse_record, read_record, write_record
+from prefloop.files import parse_record, read_record
 from prefloop.spec.model import ModelKind
 from prefloop.spec.rows import Prompt
 from prefloop.spec.scoring import ScoreStatistics
@@ -104,7 +104,3 @@ def read_manifest(folder: Path) -> Manifest:
 
 def stored_manifest(folder: StoredFolder, name: str = MANIFEST_FILE) -> Manifest:
     return parse_record(folder.file(name).content().read(), MANIFEST_FILE, Manifest)
-
-
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    write_record(folder / MANIFEST_FILE, manifest)

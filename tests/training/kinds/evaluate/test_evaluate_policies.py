@@ -5,9 +5,10 @@ import shutil
 import pytest
 
 from prefloop.errors import ModelError
-from prefloop.storage.manifest import read_manifest, write_manifest
+from prefloop.storage.manifest import read_manifest
 from prefloop.storage.sources import resolve_model
 from tests.support.datasets import store_rows
+from tests.support.manifests import write_manifest
 from tests.support.published import disturb, publish, publish_tiny_reward_model, tiny_network
 from tests.support.ranks import run_on_ranks
 from tests.support.training import attempt, pair_rows, train
