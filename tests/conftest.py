@@ -3,8 +3,8 @@ import os
 
 import pytest
 
-from prefloop.importing import importing_libraries
 from prefloop.settings import Settings
+from prefloop_worker.importing import importing_libraries
 from tests.support.servers import S3
 
 pytest_plugins = ["tests.support.browser", "tests.support.hub", "tests.support.rendering"]

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from prefloop.errors import PrefloopError
-from prefloop.importing import importing_libraries
 from prefloop.rendering.pretrained import first_sentence
 from prefloop.settings import Settings
 from prefloop.storage.sources import resolve_model
+from prefloop_worker.importing import importing_libraries
 
 
 def _end_with_worker() -> None:

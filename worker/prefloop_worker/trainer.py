@@ -16,10 +16,10 @@ import time
 from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn
 
-from prefloop.importing import importing_libraries
 from prefloop.logs import configure_logging, job_context
 from prefloop.settings import Settings
 from prefloop_worker.failures import describe_failure
+from prefloop_worker.importing import importing_libraries
 from prefloop_worker.protocol import Link, Report, Task
 from prefloop_worker.watchdog import start_watchdog
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from prefloop.files import write_record
-from prefloop.importing import importing_libraries
 from prefloop_worker.doctor.checks import CHECKS
 from prefloop_worker.doctor.lab import Lab, find_function, rank, run_check
+from prefloop_worker.importing import importing_libraries
 
 LAB_FILE = "lab.json"
 START_SECONDS = 300
