@@ -11,7 +11,6 @@ from typing import Any
 
 from prefloop.errors import PrefloopError
 from prefloop.modeling.sampling.requests import Progress, Request
-from prefloop.rendering.streaming import MessageStream, Piece
 from prefloop.rendering.tokens import Tokens
 from prefloop.spec.chat import (
     AssistantMessage,
@@ -30,6 +29,7 @@ from prefloop.spec.chat import (
 from prefloop.spec.rows import Message
 from prefloop.spec.scoring import ScoreResponse
 from prefloop_reward_server.chat.sampling import News, Order
+from prefloop_reward_server.chat.streaming import MessageStream, Piece
 from prefloop_reward_server.loaded import LoadedPolicy
 
 Judge = Callable[[Sequence[Message]], Awaitable[ScoreResponse]]

@@ -7,9 +7,9 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from prefloop.rendering.parsing import ReplyParser
-from prefloop.rendering.streaming import MessageStream, Piece, TextStream
 from prefloop.rendering.styles import Exchange
 from prefloop.spec.rows import Message
+from prefloop_reward_server.chat.streaming import MessageStream, Piece, TextStream
 from tests.support.conversations import TOOLS, assistant, tool_call
 from tests.support.templates import every_template, renderer_of, template_tokenizer
 from tests.support.tiny import tiny_tokenizer
