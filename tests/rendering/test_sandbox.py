@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from prefloop.errors import InvalidInput, ModelError
-from prefloop.rendering.sandbox import plain_chat, run_template
+from prefloop.rendering.templates.sandbox import plain_chat, run_template
 from prefloop.spec.rows import Message
 
 CHAT = [plain_chat([("user", "Q")], True)]
@@ -61,7 +61,7 @@ def test_a_killed_template_process_is_replaced():
 
 
 def test_the_template_process_ends_with_a_killed_parent():
-    script = f"from prefloop.rendering.sandbox import *; print(run_template('', {{}}, {CHAT}), flush=True); input()"
+    script = f"from {run_template.__module__} import *; print(run_template('', {{}}, {CHAT}), flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
         parent.stdout.readline()
         (child,) = template_processes(psutil.Process(parent.pid))

@@ -1,1 +1,1 @@
-"""Text to token ids: templates and length limits."""
+"""Text to token ids and back: formats, chat templates, length limits, and the parsing of replies."""

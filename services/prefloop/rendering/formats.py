@@ -7,7 +7,7 @@ from typing import Any
 
 from prefloop.errors import ModelError, SpecError
 from prefloop.rendering.codec import check_text, read_frame
-from prefloop.rendering.sandbox_process import TEMPLATE_DATE
+from prefloop.rendering.templates.sandbox_process import TEMPLATE_DATE
 from prefloop.spec.model import ModelSpec
 from prefloop.storage.manifest import TextFormat
 

@@ -12,10 +12,10 @@ from pydantic import BaseModel
 from transformers.utils.chat_parsing import ResponseParser, parse_response
 from transformers.utils.chat_parsing.response_templates import load_response_template
 
-from prefloop.rendering.chat import opens_reasoning
-from prefloop.rendering.finishing import REASONING_TAG
 from prefloop.rendering.formats import pin_date
 from prefloop.rendering.renderer import Renderer
+from prefloop.rendering.templates.chat import opens_reasoning
+from prefloop.rendering.templates.finishing import REASONING_TAG
 from prefloop.spec.rows import Message
 
 Tools = list[dict[str, Any]] | None

@@ -9,13 +9,13 @@ from typing import Any
 
 from prefloop.rendering import pretrained
 from prefloop.rendering.abridging import Abridger, Gap, with_gaps
-from prefloop.rendering.chat import ChatStyle
 from prefloop.rendering.codec import Codec, read_frame
 from prefloop.rendering.cutting import fit_end, fit_replies, fit_turns
-from prefloop.rendering.dialect import Feature
-from prefloop.rendering.finishing import REASONING_TAG, Finisher
 from prefloop.rendering.limits import prompt_limit
 from prefloop.rendering.styles import Exchange, PairStyle, PlainStyle
+from prefloop.rendering.templates.chat import ChatStyle
+from prefloop.rendering.templates.dialect import Feature
+from prefloop.rendering.templates.finishing import REASONING_TAG, Finisher
 from prefloop.rendering.tokens import Tokens, common_prefix
 from prefloop.spec.rows import Completion, Prompt
 from prefloop.spec.train import GenerationSpec

@@ -9,8 +9,8 @@ from prefloop.client.scoring import RewardClient, ScoreOptions
 from prefloop.data.shapes.transcripts import as_written, is_transcript
 from prefloop.data.shapes.values import is_blank
 from prefloop.errors import InvalidInput
-from prefloop.rendering.sandbox import TemplateFailed
 from prefloop.rendering.styles import needs_transcript, prompt_text
+from prefloop.rendering.templates.sandbox import TemplateFailed
 from prefloop.rewards.base import Call, RawScores, Reply, Reward
 from prefloop.rewards.outside_scorer import OutsideScorer, other_columns
 from prefloop.rewards.servers import Server, require_pinned

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from prefloop.errors import PrefloopError
 from prefloop.estimate.local_spec import LocalSpec
-from prefloop.rendering.finishing import REASONING_TAG
+from prefloop.rendering.templates.finishing import REASONING_TAG
 from prefloop.rewards.base import Reply
 from prefloop.spec.rows import Completion, Message, Row, reply_text
 from prefloop.spec.train import GenerationSpec

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from prefloop.errors import ModelError
 from prefloop.rendering.codec import Codec
-from prefloop.rendering.dialect import PROBE_RESULT, Dialect, Feature, features, split_reasoning
-from prefloop.rendering.escaping import Escaper, find_turn_tokens
-from prefloop.rendering.finishing import PROBE_PROMPT, PROBE_REPLY, Finisher
-from prefloop.rendering.sandbox import Chat, TemplateFailed, plain_chat, run_template
 from prefloop.rendering.styles import Exchange, causal_tokens, own_turns, prompt_turns, with_system
+from prefloop.rendering.templates.dialect import PROBE_RESULT, Dialect, Feature, features, split_reasoning
+from prefloop.rendering.templates.escaping import Escaper, find_turn_tokens
+from prefloop.rendering.templates.finishing import PROBE_PROMPT, PROBE_REPLY, Finisher
+from prefloop.rendering.templates.sandbox import Chat, TemplateFailed, plain_chat, run_template
 from prefloop.rendering.tokens import Span, Tokens, common_prefix
 from prefloop.spec.rows import Completion, Message, reply_turns
 

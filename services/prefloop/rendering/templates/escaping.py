@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from prefloop.rendering.codec import Codec
-from prefloop.rendering.finishing import REASONING_TAG
+from prefloop.rendering.templates.finishing import REASONING_TAG
 from prefloop.rendering.tokens import common_prefix
 
 # Digits pass a template's filters unchanged, and no message can hold these. They never reach a model.

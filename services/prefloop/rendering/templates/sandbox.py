@@ -15,7 +15,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from prefloop.errors import InvalidInput, Unavailable
-from prefloop.rendering import sandbox_process
+from prefloop.rendering.templates import sandbox_process
 
 MAX_PROCESSES = 4
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal
 
-from prefloop.rendering.finishing import PROBE_PROMPT, PROBE_REPLY
-from prefloop.rendering.sandbox import Chat, TemplateFailed
+from prefloop.rendering.templates.finishing import PROBE_PROMPT, PROBE_REPLY
+from prefloop.rendering.templates.sandbox import Chat, TemplateFailed
 from prefloop.spec.rows import Message
 
 Feature = Literal["tools", "tool calls", "parallel tool calls", "tool results", "reasoning", "<think> blocks"]

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
-from prefloop.rendering.sandbox import Chat, TemplateFailed, plain_chat
+from prefloop.rendering.templates.sandbox import Chat, TemplateFailed, plain_chat
 
 PROBE_PROMPT = "Question7310"
 PROBE_REPLY = "Answer4592"
