@@ -8,12 +8,16 @@ from prefloop.jobs.queue.warnings import list_warnings
 from prefloop.spec.kinds import parse_spec
 from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.sources import find_published
+from tests.support.conversations import tool_call, user
 from tests.support.jobs import upload
 from tests.support.supervised import run_attempt
 from tests.support.tiny import tiny_model
+from tests.support.training import pair_rows
 
 RULE = {"rule": "regex", "pattern": "good"}
 PROMPTS = [f"Question {number}, about the film: " for number in range(48)]
+WORDS_ONLY = "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}"
+CALLS = [{"prompt": [user(each)], "chosen": [tool_call()], "rejected": "No."} for each in PROMPTS[:8]]
 
 
 @pytest.fixture
@@ -72,3 +76,39 @@ def test_a_reward_that_scores_only_one_side_gives_no_verdict_and_no_zero(store, 
 
     assert not job.result.promotion.moved and "got no verdict" in job.result.promotion.message
     assert "verdicts_missing" in [warning.code for warning in list_warnings(store, job.id)]
+
+
+@pytest.fixture
+def challenge(store, tmp_path, no_plots):
+    """Gate a reward model that reads tool calls, against a holder whose template writes none."""
+    base, pairs = str(tiny_model(tmp_path / "base")), upload(store, pair_rows()).id
+
+    def run(model, data):
+        spec = {"kind": "reward_model", "name": "rm", "model": {"base": base, **model}, "data": data}
+        submit_job(store, parse_spec(spec | {"train": {"max_steps": 1}, "promote": {"alias": "prod"}}))
+        return run_attempt(store)
+
+    assert run({"template": WORDS_ONLY}, {"train": pairs, "eval": pairs}).result.promotion.moved
+    return lambda **data: run({"format": "chatml"}, {"train": pairs} | data)
+
+
+def test_a_further_set_that_the_holder_cannot_read_is_left_out(store, challenge):
+    job = challenge(eval={"usual": upload(store, pair_rows(8)).id, "tools": upload(store, CALLS).id})
+
+    assert job.status == "succeeded" and job.result.promotion.metrics["compared"] == 8
+    (warning,) = (each for each in list_warnings(store, job.id) if each.code == "rows_not_compared")
+    assert "rm@1 can read no row of `tools`" in warning.message and "chat template" in warning.message
+
+
+def test_a_source_of_a_mix_that_the_holder_cannot_read_is_left_out(store, challenge):
+    job = challenge(train=[upload(store, rows).id for rows in (pair_rows(16, per_prompt=1), CALLS)], eval_fraction=0.5)
+
+    assert job.status == "succeeded" and 0 < job.result.promotion.metrics["compared"] < job.result.metrics["pairs"]
+    assert "rows_not_compared" in [warning.code for warning in list_warnings(store, job.id)]
+
+
+def test_a_holder_that_cannot_read_the_deciding_set_fails_the_job_for_its_template(store, challenge):
+    error = challenge(eval=upload(store, CALLS).id).error
+
+    assert "rm@1 can read no row of `eval`" in error.message and "its chat template" in error.message
+    assert error.param == "promote" and "max_length" not in error.message and "model.format" not in error.message

@@ -12,7 +12,7 @@ from prefloop.storage.datasets import open_dataset
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.mixed_rows import MixedRows
 from prefloop_worker.training.core.splits import Split
-from prefloop_worker.training.core.tokenized import Facts, TokenizedRows, tokenize_dataset
+from prefloop_worker.training.core.tokenized import Facts, NoRowsLeft, TokenizedRows, tokenize_dataset
 
 _HELD_OUT_FILE = "held-out.json"
 
@@ -41,22 +41,28 @@ class RowSet(BaseModel):
         return made
 
     def tokenized(self, context: Context, renderer: Renderer, sampling: GenerationSpec | None, facts: Facts) -> Split:
-        """Long rows are cut, as a server would cut them. With `sampling` the rows are distinct prompts."""
+        """Long rows are cut, as a server would cut them. With `sampling` the rows are distinct prompts.
+
+        A mix goes without a source of which no row can be read, as long as another has some.
+        """
+        parts: dict[str, TokenizedRows] = {}
         with context.devices.main_first():
-            parts = {
-                field: tokenize_dataset(
-                    open_dataset(context.storage, context.settings.artifact_dir / source.folder),
-                    renderer,
-                    context.cache,
-                    long_rows="truncate",
-                    prompt_limit=generation_prompt_limit(sampling, renderer) if sampling else None,
-                    system=sampling.system_prompt if sampling else None,
-                    facts=facts,
-                    only=source.rows,
-                    pulse=context.report.alive,
-                )
-                for field, source in self.sources.items()
-            }
+            for place, (field, source) in enumerate(self.sources.items(), 1):
+                try:
+                    parts[field] = tokenize_dataset(
+                        open_dataset(context.storage, context.settings.artifact_dir / source.folder),
+                        renderer,
+                        context.cache,
+                        long_rows="truncate",
+                        prompt_limit=generation_prompt_limit(sampling, renderer) if sampling else None,
+                        system=sampling.system_prompt if sampling else None,
+                        facts=facts,
+                        only=source.rows,
+                        pulse=context.report.alive,
+                    )
+                except NoRowsLeft:
+                    if not parts and place == len(self.sources):
+                        raise
         rows = parts[""] if "" in parts else MixedRows(parts)
         return Split(self.name, rows, np.arange(len(rows)))
 

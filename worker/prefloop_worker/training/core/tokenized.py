@@ -54,6 +54,13 @@ Facts = Mapping[str, Callable[[Row], int]]
 must change with a fact's meaning, since it is all that the cache knows of it."""
 
 
+class NoRowsLeft(DataError):
+    def __init__(self, report: LengthReport, limit_field: str) -> None:
+        message = f"No rows are left. {report.sentence()} {report.remedy_for_none(limit_field)}"
+        super().__init__(message.rstrip(), param=limit_field)
+        self.report = report
+
+
 class _Record(BaseModel):
     format_version: int = FORMAT_VERSION
     report: LengthReport
@@ -145,10 +152,7 @@ def tokenize_dataset(
                 _write(staging, screen.batches(rows), facts, pulse)
                 report = screen.report()
                 if not report.kept:
-                    field = screen.limit_field
-                    raise DataError(
-                        f"No rows are left. {report.sentence()} {report.remedy_for_none(field)}", param=field
-                    )
+                    raise NoRowsLeft(report, screen.limit_field)
                 (staging / RECORD_FILE).write_text(_Record(report=report).model_dump_json(indent=2), encoding="utf-8")
         except OSError:
             if not (folder / RECORD_FILE).is_file():  # otherwise another rank was first, with the same content

@@ -14,6 +14,7 @@ from prefloop.rendering.loading import load_renderer
 from prefloop.rendering.pretrained import load_config, read_window
 from prefloop.rendering.renderer import Renderer
 from prefloop.spec.model import ModelSpec
+from prefloop.spec.preview import LengthReport
 from prefloop.spec.train import GenerationSpec
 from prefloop.storage.model_source import ModelSource
 from prefloop.storage.sources import resolve_model, weights_source
@@ -22,7 +23,7 @@ from prefloop_worker.training.core.models import load_finished
 from prefloop_worker.training.core.pins import require_same_model
 from prefloop_worker.training.core.row_sets import RowSet, in_common
 from prefloop_worker.training.core.splits import Split
-from prefloop_worker.training.core.tokenized import Facts
+from prefloop_worker.training.core.tokenized import Facts, NoRowsLeft
 
 
 @dataclass(frozen=True)
@@ -69,14 +70,35 @@ class Contest:
     step: int = 0
     tail: float = TAIL
 
-    def pair_up(self, split: Split, generation: GenerationSpec | None, facts: Facts) -> tuple[Split, Split]:
-        """The model's `split`, and the same rows as the baseline reads them."""
+    def pair_up(
+        self, splits: Sequence[Split], generation: GenerationSpec | None, facts: Facts
+    ) -> tuple[list[Split], list[Split]]:
+        """The model's `splits`, and the same rows as the baseline reads them, without those that it cannot read.
+
+        Only the first set decides a gate, so there another may be left out whole.
+        """
+        is_gate, paired = self.context.task.gate is not None, []
+        for split in splits:
+            try:
+                paired.append(self._pair_up(split, generation, facts))
+            except NoRowsLeft as error:
+                message = f"{self.baseline.source.name} can read no row of `{split.name}`: {_cause(error.report)}."
+                if not (is_gate and paired):
+                    field = "promote" if is_gate else "baseline"
+                    raise DataError(f"{message} Compare the two on other rows.", param=field) from error
+                message += " The set is left out of the comparison."
+                self.context.report.warn("rows_not_compared", message, rows=len(split), dataset=split.name)
+        return [own for own, _ in paired], [theirs for _, theirs in paired]
+
+    def _pair_up(self, split: Split, generation: GenerationSpec | None, facts: Facts) -> tuple[Split, Split]:
         context, name = self.context, self.baseline.source.name
         sampling = generation and self.baseline.sampling(generation)
         if sampling and self.baseline.renderer.max_length < sampling.max_new_tokens + (sampling.max_prompt_length or 0):
             sampling = sampling.model_copy(update={"max_prompt_length": None})  # all the room that it has
         try:
             theirs = RowSet.of(context, split).tokenized(context, self.baseline.renderer, sampling, facts)
+        except NoRowsLeft:
+            raise
         except DataError as error:
             raise DataError(f"{name} cannot read `{split.name}`. {error.message}", param=error.param) from error
         own, theirs = in_common(split, theirs)
@@ -138,6 +160,15 @@ def _count_trained(
                 prompts=count,
             )
     return counts
+
+
+def _cause(report: LengthReport) -> str:
+    """The report's own remedies are for the job's model, and change nothing about another."""
+    causes = {
+        f"its chat template leaves out their {' and '.join(sorted(report.unwritten))}": report.unwritable,
+        f"cut to its limit of {report.limit:,} tokens, both replies of a pair are the same": report.identical,
+    }
+    return ", or ".join(cause for cause, rows in causes.items() if rows)
 
 
 def _cut_rows(split: Split) -> int:

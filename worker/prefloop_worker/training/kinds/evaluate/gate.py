@@ -45,8 +45,7 @@ def _policies(contest: Contest, spec: PolicyJob, held_out: list[RowSet]) -> dict
 def _reward_models(contest: Contest, held_out: list[RowSet]) -> dict[str, dict[str, float]]:
     context, facts = contest.context, reward_facts(None)
     whole = [rows.tokenized(context, contest.model.renderer, None, facts) for rows in held_out]
-    paired = [contest.pair_up(part, None, facts) for split in whole for part in by_kind(split)]
-    splits, rivals = [own for own, _ in paired], [theirs for _, theirs in paired]
+    splits, rivals = contest.pair_up([part for split in whole for part in by_kind(split)], None, facts)
     metrics = contest.exposure(splits)
     own, theirs = score_splits(context, contest.model, splits), score_splits(context, contest.baseline, rivals)
     for split, one, other in zip(splits, own, theirs, strict=True):

@@ -58,8 +58,7 @@ def compare_policies(
 ) -> dict[str, dict[str, float]]:
     """Each split's metrics. `splits` hold prompts, as the model reads them."""
     context, limit = contest.context, contest.context.task.spec.evaluation.max_prompts
-    paired = [contest.pair_up(split.sample(limit, contest.seed), generation, {}) for split in splits]
-    splits, rivals = [own for own, _ in paired], [theirs for _, theirs in paired]
+    splits, rivals = contest.pair_up([split.sample(limit, contest.seed) for split in splits], generation, {})
     for split in splits:
         warn_of_few_prompts(context, split.name, len(split))
     metrics = contest.exposure(splits)

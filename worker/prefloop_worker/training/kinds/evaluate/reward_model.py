@@ -7,6 +7,7 @@ from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource
 from prefloop_worker.training.core.objective import merge_sets
 from prefloop_worker.training.core.reporter import RowProgress
+from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.kinds.evaluate.contest import Contest, Contestant, warn_of_exposure
 from prefloop_worker.training.kinds.evaluate.reward_contest import compare_scores, load_scorer, score_splits
 from prefloop_worker.training.kinds.reward_model.evaluation import Evaluator
@@ -18,9 +19,10 @@ def evaluate_reward_model(
     context: Context, spec: EvaluateJob, model: Contestant, contest: Contest | None
 ) -> dict[str, float]:
     facts = reward_facts(spec.evaluation.subset_column)
-    splits, rivals = DataSource(context, model.renderer, None, facts).evaluation_splits(spec.seed), []
+    splits = DataSource(context, model.renderer, None, facts).evaluation_splits(spec.seed)
+    rivals: list[Split] = []
     if contest:
-        splits, rivals = map(list, zip(*(contest.pair_up(split, None, facts) for split in splits), strict=True))
+        splits, rivals = contest.pair_up(splits, None, facts)
         metrics = contest.exposure(splits)
     else:
         metrics = {name: {} for name in warn_of_exposure(context, [model.source], splits)[0]}
