@@ -6,6 +6,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from prefloop.logs import REDACTED
 from prefloop.serving.access import Role, caller_role
 from prefloop.spec.records import Job
 
@@ -15,7 +16,7 @@ _AFTER_THE_HOST = re.compile(r"(?<=://)([^/?]+)[/?].+")
 def _without_webhook_path(job: Job) -> Job:
     if not (notify := job.spec.get("notify")):
         return job
-    url = _AFTER_THE_HOST.sub(r"\1/[redacted]", notify["url"])
+    url = _AFTER_THE_HOST.sub(rf"\1/{REDACTED}", notify["url"])
     return job.model_copy(update={"spec": job.spec | {"notify": notify | {"url": url}}})
 
 

@@ -1,6 +1,5 @@
 """Which prompts a model was trained on, from its recorded spec and the datasets that are still stored."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from prefloop.settings import Settings
 from prefloop.spec.data import HubDataset, TrainingData
 from prefloop.spec.jobs import TrainedTurns
 from prefloop.spec.rows import Row, prompt_key
+from prefloop.storage.base import Pulse, no_pulse
 from prefloop.storage.datasets import open_dataset
 from prefloop.storage.manifest import Provenance
 from prefloop.storage.model_source import ModelSource
@@ -48,7 +48,7 @@ class TrainedPrompts:
 class TrainingDataReader:
     """Reads each dataset once, however many versions were trained on it."""
 
-    def __init__(self, settings: Settings, pulse: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, settings: Settings, pulse: Pulse = no_pulse) -> None:
         self._settings, self._storage, self._pulse = settings, open_storage(settings), pulse
         self._read: dict[tuple[Path, TrainedTurns | None], Indices] = {}
 

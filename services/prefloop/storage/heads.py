@@ -55,9 +55,8 @@ def trained_labels(source: ModelSource, settings: Settings) -> list[str]:
 def require_label(source: ModelSource, settings: Settings, head: Head, label: str | None) -> None:
     if head.style != "prefloop":
         label_index(head.labels, label)
-    elif label is not None and (
-        source.stored or source.folder.is_dir()
-    ):  # one that is yet to be published has no config
+    # One that is yet to be published has no config.
+    elif label is not None and (source.stored or source.folder.is_dir()):
         label_index(trained_labels(source, settings), label)
 
 

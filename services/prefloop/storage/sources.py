@@ -42,10 +42,8 @@ def find_published(name: str, settings: Settings) -> ModelSource | None:
     if version not in versions:
         known = f"Its versions are {', '.join(map(str, versions))}." if versions else "See `prefloop models list`."
         raise NotFound(f"The model {name} is not published. {known}", code="model_not_found")
-    folder, ref = (
-        storage.layout.model_version(match[1], version),
-        BaseRef(origin="published", name=f"{match[1]}@{version}"),
-    )
+    folder = storage.layout.model_version(match[1], version)
+    ref = BaseRef(origin="published", name=f"{match[1]}@{version}")
     try:
         source = ModelSource(ref, folder, None, stored=storage.find(folder))
     except FileNotFoundError as error:

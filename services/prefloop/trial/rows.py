@@ -1,6 +1,7 @@
 """The first prompts of a spec's data, wherever that lies."""
 
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 from pathlib import Path
@@ -67,14 +68,21 @@ def _sources(local: LocalSpec, data: Data | None, scratch: Path, limit: int | No
     ]
 
 
+@contextmanager
+def _reaching(field: str) -> Iterator[None]:
+    """For rows that lie on the hub or on a server."""
+    try:
+        yield
+    except PrefloopError as error:
+        raise DataError(f"{field}: {error.message} {_REMEDY}", param=field) from error
+
+
 def _from_hub(
     local: LocalSpec, field: str, source: HubDataset, scratch: Path, limit: int | None
 ) -> Iterator[tuple[str, Row]]:
     first = source.model_copy(update={"max_rows": min(filter(None, (source.max_rows, limit)), default=None)})
-    try:
+    with _reaching(field):
         return _stored(field, ingest_hub(first, scratch / field, local.settings))
-    except PrefloopError as error:
-        raise DataError(f"{field}: {error.message} {_REMEDY}", param=field) from error
 
 
 def _rows(local: LocalSpec, field: str, name: str, scratch: Path, limit: int | None) -> Iterator[tuple[str, Row]]:
@@ -90,11 +98,8 @@ def _stored(field: str, dataset: StoredDataset) -> Iterator[tuple[str, Row]]:
 
 
 def _posted(field: str, collection: str, limit: int | None) -> Iterator[tuple[str, Row]]:
-    try:
-        with Client(retries=1) as client:
-            rows = client.feedback_rows(collection, limit=limit)
-    except PrefloopError as error:
-        raise DataError(f"{field}: {error.message} {_REMEDY}", param=field) from error
+    with _reaching(field), Client(retries=1) as client:
+        rows = client.feedback_rows(collection, limit=limit)
     if not rows:
         raise DataError(f"{field}: All rows of {collection} were taken back. Post some. {_REMEDY}", param=field)
     for row in rows:
@@ -103,10 +108,7 @@ def _posted(field: str, collection: str, limit: int | None) -> Iterator[tuple[st
 
 
 def _fetched(field: str, dataset_id: str, limit: int | None) -> Iterator[tuple[str, Row]]:
-    try:
-        with Client(retries=1) as client:
-            report, rows = client.get_dataset(dataset_id), client.rows(dataset_id, limit=limit)
-    except PrefloopError as error:
-        raise DataError(f"{field}: {error.message} {_REMEDY}", param=field) from error
+    with _reaching(field), Client(retries=1) as client:
+        report, rows = client.get_dataset(dataset_id), client.rows(dataset_id, limit=limit)
     for row in rows:
         yield f"{report.origin.position} {row['line']} of {field}", ROW_TYPES[report.kind].model_validate(row)
