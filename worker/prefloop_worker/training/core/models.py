@@ -175,10 +175,6 @@ def describe_model(network: Network, start: ModelSource, spec: ModelSpec, step: 
     )
 
 
-def find_finished_model(context: Context) -> StartingModel:
-    return find_starting_model(context, finished=True)
-
-
 def load_finished(
     context: Context,
     load: Callable[..., NetworkType],

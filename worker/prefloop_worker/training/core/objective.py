@@ -34,14 +34,6 @@ class Evaluation:
     """Decides which checkpoint is best: higher is better."""
 
 
-def merge_sets(by_name: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
-    """The first dataset's metrics under their bare names and, where there are several, each one's as `name/metric`."""
-    merged = dict(next(iter(by_name.values())))
-    if len(by_name) > 1:
-        merged |= {f"{name}/{key}": value for name, metrics in by_name.items() for key, value in metrics.items()}
-    return merged
-
-
 class Objective(ABC, Generic[Spec]):
     """Owns a step, an evaluation and its own state. The loop owns when they happen.
 

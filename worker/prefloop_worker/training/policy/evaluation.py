@@ -18,7 +18,7 @@ from prefloop.rendering.styles import prompt_text
 from prefloop.spec.rewards import RewardSpec
 from prefloop.spec.train import GenerationSpec
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.objective import merge_sets
+from prefloop_worker.training.core.evaluation import merge_sets
 from prefloop_worker.training.core.reporter import finite
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.core.tokenized import Facts

@@ -9,7 +9,8 @@ from prefloop.spec.kinds import KINDS
 from prefloop.storage.manifest import Manifest
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource
-from prefloop_worker.training.core.objective import Evaluation, Objective, merge_sets
+from prefloop_worker.training.core.evaluation import merge_sets
+from prefloop_worker.training.core.objective import Evaluation, Objective
 from prefloop_worker.training.core.tokenized import Facts
 from prefloop_worker.training.policy.evaluation import Groups, PolicyEvaluator
 from prefloop_worker.training.policy.reference import load_reference

@@ -5,7 +5,7 @@ from prefloop.checks.models import check_baseline
 from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop_worker.protocol import Finished
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.models import find_finished_model
+from prefloop_worker.training.core.models import find_starting_model
 from prefloop_worker.training.core.reporter import finite
 from prefloop_worker.training.kinds.evaluate.contest import Contest, Contestant
 from prefloop_worker.training.kinds.evaluate.policy import evaluate_against_baseline, evaluate_policy
@@ -13,7 +13,7 @@ from prefloop_worker.training.kinds.evaluate.reward_model import evaluate_reward
 
 
 def evaluate(context: Context, spec: EvaluateJob) -> Finished:
-    found = find_finished_model(context)
+    found = find_starting_model(context, finished=True)
     model, contest = Contestant(found.source, found.renderer, spec.model), None
     if spec.baseline:
         with under("baseline"):

@@ -4,7 +4,7 @@ from prefloop.data.mixing import first_of_each_prompt
 from prefloop.spec.jobs import PolicyJob, RolloutJob, TrainingJob
 from prefloop_worker.protocol import Finished
 from prefloop_worker.training.core.context import Context
-from prefloop_worker.training.core.objective import merge_sets
+from prefloop_worker.training.core.evaluation import merge_sets
 from prefloop_worker.training.core.reporter import finite
 from prefloop_worker.training.core.row_sets import RowSet, read_held_out
 from prefloop_worker.training.core.splits import Split

@@ -8,17 +8,16 @@ from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop.storage.sources import resolve_base
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource
+from prefloop_worker.training.core.evaluation import merge_sets, warn_of_few_prompts
 from prefloop_worker.training.core.models import (
     StartingModel,
     load_finished,
     load_network,
     report_path,
 )
-from prefloop_worker.training.core.objective import merge_sets
 from prefloop_worker.training.core.reporter import RowProgress
 from prefloop_worker.training.kinds.evaluate.contest import Contest, Contestant, warn_of_exposure
 from prefloop_worker.training.kinds.evaluate.policy_contest import compare_policies
-from prefloop_worker.training.kinds.reward_model.evaluation import warn_of_few_prompts
 from prefloop_worker.training.policy.evaluation import PolicyEvaluator
 from prefloop_worker.training.policy.reference import Reference
 from prefloop_worker.training.policy.scoring import Rewards
@@ -39,7 +38,7 @@ def evaluate_policy(context: Context, spec: EvaluateJob, base: Contestant) -> di
     splits = DataSource(context, base.renderer, generation, evaluator.facts()).evaluation_splits(spec.seed)
     prompts = {split.name: min(len(split), spec.evaluation.max_prompts) for split in splits}
     for name, count in prompts.items():
-        warn_of_few_prompts(context, name, count)
+        warn_of_few_prompts(context.report, name, count)
     warn_of_exposure(context, [base.source], [split.sample(spec.evaluation.max_prompts, spec.seed) for split in splits])
     evaluator.prepare(splits, base.renderer)
     policy = load_finished(context, load_policy, base.source, base.renderer)

@@ -16,12 +16,11 @@ from prefloop.rendering.styles import prompt_text
 from prefloop.rewards.base import Call
 from prefloop.rewards.llm.judge import LlmJudge
 from prefloop.spec.train import GenerationSpec
+from prefloop_worker.training.core.evaluation import Cells, save_table, shortened, warn_of_few_prompts
 from prefloop_worker.training.core.models import report_path
 from prefloop_worker.training.core.reporter import RowProgress
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.kinds.evaluate.contest import Contest, Contestant
-from prefloop_worker.training.kinds.reward_model.evaluation import warn_of_few_prompts
-from prefloop_worker.training.kinds.reward_model.reports import Cells, save_table, shortened
 from prefloop_worker.training.policy.evaluation import reply_metrics, win_outcomes
 from prefloop_worker.training.policy.replies import PromptBatch, Sampled, Stream, gather_replies, sample_locally
 from prefloop_worker.training.policy.scores import Notes, Scores, as_list, missing_share
@@ -60,7 +59,7 @@ def compare_policies(
     context, limit = contest.context, contest.context.task.spec.evaluation.max_prompts
     splits, rivals = contest.pair_up([split.sample(limit, contest.seed) for split in splits], generation, {})
     for split in splits:
-        warn_of_few_prompts(context, split.name, len(split))
+        warn_of_few_prompts(context.report, split.name, len(split))
     metrics = contest.exposure(splits)
     judge.connect(contest.model.renderer)
     judge.check_prompts(splits, generation.max_new_tokens)
@@ -200,4 +199,4 @@ def _save_tables(contest: Contest, split: Split, verdicts: _Verdicts, own: _Answ
     size, order = contest.context.task.spec.evaluation.samples, np.argsort(verdicts.margins, kind="stable")
     shown = {"regressions": order[verdicts.outcomes[order] < 0.5].tolist(), "comparison": range(len(split))}
     for table, positions in shown.items():
-        save_table(contest.context, f"{table}-{split.name}", contest.step, list(map(cells, positions[:size])))
+        save_table(contest.context.report, f"{table}-{split.name}", contest.step, list(map(cells, positions[:size])))

@@ -10,24 +10,26 @@ from prefloop.modeling.forward.reward_model import RewardModel
 from prefloop.modeling.loading.inference import load_reward_model
 from prefloop.modeling.scorer import Scorer, check_probes
 from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.evaluation import save_table
 from prefloop_worker.training.core.models import report_path
 from prefloop_worker.training.core.reporter import RowProgress
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.kinds.evaluate.contest import Contest, Contestant
 from prefloop_worker.training.kinds.reward_model import statistics
-from prefloop_worker.training.kinds.reward_model.reports import row_cells, save_table
+from prefloop_worker.training.kinds.reward_model.reports import row_cells
 from prefloop_worker.training.kinds.reward_model.rows import score_rows
 from prefloop_worker.training.kinds.reward_model.scored import Scored, ScoredLabels, with_scores
 
 
-def load_scorer(context: Context, model: Contestant) -> RewardModel:
+def load_for_scoring(context: Context, model: Contestant, label: str | None) -> tuple[RewardModel, int]:
+    """The network, checked by its probes where it reads as it was trained to, and the index of its output."""
     network, manifest, renderer = model.load(context, load_reward_model), model.source.manifest, model.renderer
     report_path(context, network)
     if manifest is not None:
         same_text = (renderer.text_format, renderer.max_length) == (manifest.text_format, manifest.max_length)
         if same_text and model.spec.tokenizer is None and model.spec.quantization in (None, manifest.quantization):
             check_probes(network, manifest, model.source.name)
-    return network
+    return network, Scorer(network, manifest).label_index(label)
 
 
 def score_splits(
@@ -37,8 +39,7 @@ def score_splits(
     label: str | None = None,
     progress: RowProgress | None = None,
 ) -> list[Scored]:
-    network = load_scorer(context, model)
-    index = Scorer(network, model.source.manifest).label_index(label)
+    network, index = load_for_scoring(context, model, label)
     scores = [score_rows(context, network, split, index, progress).double().numpy() for split in splits]
     if not all(np.isfinite(each).all() for each in scores):
         message = f"Some scores of {model.source.name} are not finite. Use a wider `model.dtype`."
@@ -77,4 +78,4 @@ def _save_regressions(contest: Contest, split: Split, own: Scored, theirs: Score
         row = split.row(position)
         cells, others = (row_cells(split, row, each, position) for each in (own, theirs))
         rows.append(cells | {f"baseline_{name}": others[name] for name in others if name.endswith(("score", "gap"))})
-    save_table(contest.context, f"regressions-{split.name}", contest.step, rows)
+    save_table(contest.context.report, f"regressions-{split.name}", contest.step, rows)

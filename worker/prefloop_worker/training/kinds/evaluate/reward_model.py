@@ -1,15 +1,14 @@
 """Evaluating a published reward model, or any classifier, on pairs or labels."""
 
 from prefloop.checks.models import label_for
-from prefloop.modeling.scorer import Scorer
 from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.data import DataSource
-from prefloop_worker.training.core.objective import merge_sets
+from prefloop_worker.training.core.evaluation import merge_sets
 from prefloop_worker.training.core.reporter import RowProgress
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.kinds.evaluate.contest import Contest, Contestant, warn_of_exposure
-from prefloop_worker.training.kinds.evaluate.reward_contest import compare_scores, load_scorer, score_splits
+from prefloop_worker.training.kinds.evaluate.reward_contest import compare_scores, load_for_scoring, score_splits
 from prefloop_worker.training.kinds.reward_model.evaluation import Evaluator
 from prefloop_worker.training.kinds.reward_model.rows import reward_facts, score_rows
 from prefloop_worker.training.kinds.reward_model.scored import with_scores
@@ -27,8 +26,7 @@ def evaluate_reward_model(
     else:
         metrics = {name: {} for name in warn_of_exposure(context, [model.source], splits)[0]}
     evaluators = [Evaluator(context, split, spec.seed) for split in splits]
-    network = load_scorer(context, model)
-    label = Scorer(network, model.source.manifest).label_index(label_for(spec, model.source))
+    network, label = load_for_scoring(context, model, label_for(spec, model.source))
     progress = RowProgress(context.report, sum(map(len, [*splits, *rivals])))
     scored = []
     for each in evaluators:

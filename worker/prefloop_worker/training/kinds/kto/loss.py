@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from prefloop.spec.kinds.kto import KtoOptions
-from prefloop_worker.training.core.auc import area_under_curve
+from prefloop_worker.training.core.evaluation import area_under_curve
 
 
 class ClassWeights(NamedTuple):

@@ -10,8 +10,8 @@ from torch import Tensor
 from prefloop.errors import ModelError
 from prefloop.spec.base import suggest
 from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.evaluation import warn_of_few_prompts
 from prefloop_worker.training.core.splits import Split
-from prefloop_worker.training.kinds.reward_model import statistics
 from prefloop_worker.training.kinds.reward_model.reports import SampleTable, save_plots, save_subsets
 from prefloop_worker.training.kinds.reward_model.rows import are_pairs, subset_of
 from prefloop_worker.training.kinds.reward_model.scored import with_scores
@@ -31,7 +31,7 @@ class Evaluator:
         self._samples = SampleTable(context, split, seed)
         column = context.task.spec.evaluation.subset_column
         self._subsets = {} if column is None else self._find_subsets(column)
-        warn_of_few_prompts(context, split.name, len(np.unique(split.rows.groups[split.indices])))
+        warn_of_few_prompts(context.report, split.name, len(np.unique(split.rows.groups[split.indices])))
         if self._unit == "labels" and len(classes := np.unique(split.rows.labels[split.indices])) == 1:
             context.report.warn(
                 "one_class_evaluation",
@@ -84,17 +84,6 @@ class Evaluator:
         members = {key: at for at, key in enumerate(keys.tolist()) if key and sizes[key] >= least}
         ranked = sorted((-sizes[key], str(subset_of(split.row(at), column)), key) for key, at in members.items())
         return {value: np.flatnonzero(keys == key).tolist() for _, value, key in ranked[:_MOST_SUBSETS]}
-
-
-def warn_of_few_prompts(context: Context, name: str, prompts: int) -> None:
-    if prompts < statistics.FEW_PROMPTS:
-        context.report.warn(
-            "few_eval_prompts",
-            f"The evaluation set `{name}` has only {prompts} distinct prompt{'s' * (prompts != 1)}, so its figures "
-            f"are noisy and their interval may be too narrow. Evaluate on at least {statistics.FEW_PROMPTS}.",
-            dataset=name,
-            prompts=prompts,
-        )
 
 
 def _shown(column: str) -> str:

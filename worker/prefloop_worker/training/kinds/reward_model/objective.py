@@ -14,8 +14,8 @@ from prefloop.modeling.scorer import score_probes
 from prefloop.spec.kinds.reward_model import RewardModelJob
 from prefloop.spec.scoring import ScoreStatistics
 from prefloop.storage.manifest import Manifest
-from prefloop_worker.training.core.auc import area_under_curve
-from prefloop_worker.training.core.objective import Evaluation, Objective, merge_sets
+from prefloop_worker.training.core.evaluation import area_under_curve, merge_sets
+from prefloop_worker.training.core.objective import Evaluation, Objective
 from prefloop_worker.training.core.tokenized import Facts
 from prefloop_worker.training.kinds.reward_model.evaluation import Evaluator
 from prefloop_worker.training.kinds.reward_model.rows import are_pairs, by_kind, reward_facts, score_rows

@@ -9,14 +9,12 @@ import numpy as np
 from prefloop.rendering.styles import prompt_text
 from prefloop.spec.rows import Row, replies_of, reply_text
 from prefloop_worker.training.core.context import Context
+from prefloop_worker.training.core.evaluation import Cells, save_table, shortened
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.kinds.reward_model import statistics
 from prefloop_worker.training.kinds.reward_model.scored import Scored, ScoredLabels
 
 logger = logging.getLogger(__name__)
-_SAMPLE_CHARACTERS = 4000
-
-Cells = dict[str, str | float | None]
 
 
 def save_subsets(context: Context, split: Split, by_subset: dict[str, dict[str, float]], step: int) -> None:
@@ -24,7 +22,7 @@ def save_subsets(context: Context, split: Split, by_subset: dict[str, dict[str, 
         {"subset": value, **{name: None if math.isnan(figure) else figure for name, figure in metrics.items()}}
         for value, metrics in by_subset.items()
     ]
-    save_table(context, f"subsets-{split.name}", step, rows)
+    save_table(context.report, f"subsets-{split.name}", step, rows)
 
 
 class SampleTable:
@@ -43,7 +41,7 @@ class SampleTable:
             | row_cells(self._split, self._row(position), scored, position)
             for position in [*mistakes, *(position for position in drawn if position not in mistakes)][:size]
         ]
-        save_table(self._context, f"samples-{self._split.name}", step, rows)
+        save_table(self._context.report, f"samples-{self._split.name}", step, rows)
 
 
 def row_cells(split: Split, row: Row, scored: Scored, position: int) -> Cells:
@@ -59,17 +57,6 @@ def row_cells(split: Split, row: Row, scored: Scored, position: int) -> Cells:
         cells["gap"] = float(score[0] - score[1])
     cells["source_row"] = split.line(position)
     return cells | ({"source": source} if (source := split.source(position)) else {})
-
-
-def save_table(context: Context, name: str, step: int, rows: list[Cells]) -> None:
-    if rows:
-        context.report.table(f"{name}-step-{step}", step, list(rows[0]), [list(row.values()) for row in rows])
-
-
-def shortened(text: str) -> str:
-    if (excess := len(text) - _SAMPLE_CHARACTERS) <= 0:
-        return text
-    return f"{text[: _SAMPLE_CHARACTERS // 2]} [… {excess:,} characters …] {text[-_SAMPLE_CHARACTERS // 2 :]}"
 
 
 def save_plots(context: Context, split: Split, scored: Scored, metrics: dict[str, float], step: int) -> None:

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from prefloop.intervals import share_interval
-from prefloop_worker.training.core.auc import area_under_curve
+from prefloop_worker.training.core.evaluation import area_under_curve
 from prefloop_worker.training.core.splits import Split
 from prefloop_worker.training.kinds.reward_model import statistics
 from prefloop_worker.training.kinds.reward_model.rows import are_pairs

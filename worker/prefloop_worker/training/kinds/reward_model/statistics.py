@@ -8,9 +8,6 @@ from numpy.typing import NDArray
 
 from prefloop.intervals import Floats, sigmoid
 
-FEW_PROMPTS = 30
-"""Below this many prompts a resampled interval covers the truth less often than it claims."""
-
 _BINS = 10
 
 
