@@ -12,7 +12,7 @@ from benchmarks.compare.plan import BenchmarkError
 from benchmarks.gpu.plan import Plan, Result
 from prefloop.files import write_record
 from prefloop.machine import cuda_variables
-from prefloop_worker.supervisor.hardware import find_devices, is_gpu
+from prefloop_worker.supervisor.hardware import find_devices, gpu_names
 from prefloop_worker.supervisor.process import end_process
 
 # A row may take this many times its even share of the time that is left. So one that hangs leaves time for the rest.
@@ -46,8 +46,7 @@ def _start(plan: Plan, rows: Sequence[tuple[str, str]]) -> subprocess.Popen[byte
     write_record(plan_file := plan.scratch / "plan.json", plan)
     environment = QUIET | dict(os.environ) | cuda_variables(os.environ) | {"HF_HUB_OFFLINE": "1"}
     # Only the first GPU, since transformers' Trainer would spread over all of them.
-    first = find_devices([])[0]
-    environment["CUDA_VISIBLE_DEVICES"] = first.id.removeprefix("cuda:") if is_gpu(first) else ""
+    environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpu_names(find_devices([])[:1]))
     command = [sys.executable, "-m", "benchmarks.gpu.measure", str(plan_file), *map(":".join, rows)]
     return subprocess.Popen(
         command, cwd=Path(__file__).parents[2], env=environment, stdout=_STDERR, start_new_session=True

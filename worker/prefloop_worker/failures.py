@@ -44,11 +44,13 @@ def describe_failure(error: BaseException) -> Failed:
     if isinstance(error, ModuleNotFoundError) and not str(error.name).startswith("prefloop"):
         message = f"The worker lacks the library {error.name}. Install it there, then resume the job."
         return Failed(code="missing_library", message=message)
-    detail = str(error).strip().partition("\n")[0][:300]
-    return Failed(
-        code=INTERNAL_ERROR,
-        message=f"The job met an unexpected error ({type(error).__name__}: {detail}). The logs have the traceback.",
-    )
+    message = f"The job met an unexpected error ({error_line(error)}). The logs have the traceback."
+    return Failed(code=INTERNAL_ERROR, message=message)
+
+
+def error_line(error: BaseException) -> str:
+    first_line = str(error).strip().partition("\n")[0][:300]
+    return f"{type(error).__name__}: {first_line}"
 
 
 def _is_disk_full(error: BaseException | None) -> bool:

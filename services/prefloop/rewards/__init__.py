@@ -1,1 +1,1 @@
-"""Scores for replies, from built-in rules, the reward server and outside servers."""
+"""Scores for replies, from rules, Python functions, reward models, outside scorers and LLM judges."""

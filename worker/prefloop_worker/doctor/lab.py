@@ -13,6 +13,7 @@ from prefloop.errors import PrefloopError
 from prefloop.settings import Settings
 from prefloop.spec.records import Device
 from prefloop_worker.doctor.checks import Check, Failed, Result, Skipped, Status
+from prefloop_worker.failures import error_line
 from prefloop_worker.protocol import VllmLaunch
 from prefloop_worker.supervisor.hardware import is_gpu
 
@@ -59,6 +60,5 @@ def run_check(check: Check, lab: Lab) -> Result:
     except (Failed, PrefloopError) as fault:
         detail = str(fault)
     except Exception as error:
-        first_line = str(error).strip().partition("\n")[0][:300]
-        detail, log = f"{type(error).__name__}: {first_line}", traceback.format_exc(-_TRACEBACK_FRAMES, chain=False)
+        detail, log = error_line(error), traceback.format_exc(-_TRACEBACK_FRAMES, chain=False)
     return Result(name=check.name, status=status, detail=detail, seconds=round(time.monotonic() - started, 1), log=log)

@@ -35,6 +35,11 @@ def is_gpu(device: Device) -> bool:
     return device.id != "cpu"
 
 
+def gpu_names(devices: list[Device]) -> list[str]:
+    """As CUDA_VISIBLE_DEVICES takes them."""
+    return [device.id.removeprefix("cuda:") for device in devices if is_gpu(device)]
+
+
 def _cpu() -> Device:
     name = f"{platform.machine()} CPU, {usable_cores()} cores"
     return Device(id="cpu", name=name, memory_bytes=host_memory_bytes())

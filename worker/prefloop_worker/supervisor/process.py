@@ -21,7 +21,7 @@ from prefloop.spec.records import Device
 from prefloop_worker.protocol import Task
 from prefloop_worker.settings import WorkerSettings
 from prefloop_worker.supervisor.channel import Channel
-from prefloop_worker.supervisor.hardware import is_gpu, usable_cores
+from prefloop_worker.supervisor.hardware import gpu_names, is_gpu, usable_cores
 from prefloop_worker.supervisor.network import Meeting
 from prefloop_worker.supervisor.outcomes import Crashed
 
@@ -158,7 +158,7 @@ def child_environment(settings: Settings) -> dict[str, str]:
 
 def device_environment(settings: Settings, devices: list[Device]) -> dict[str, str]:
     """For processes that compute on `devices`, one on each, and see no other GPU."""
-    gpus = [device.id.removeprefix("cuda:") for device in devices if is_gpu(device)]
+    gpus = gpu_names(devices)
     environment = child_environment(settings) | {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
     if gpus:
         environment |= cuda_variables(environment)

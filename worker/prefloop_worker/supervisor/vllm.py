@@ -8,7 +8,7 @@ from prefloop.errors import InvalidInput
 from prefloop.spec.records import Device
 from prefloop_worker.protocol import VllmLaunch
 from prefloop_worker.settings import WorkerSettings
-from prefloop_worker.supervisor.hardware import is_gpu
+from prefloop_worker.supervisor.hardware import gpu_names
 
 _REMEDY = "Set it to a command such as `/opt/vllm/bin/vllm serve`, or remove it."
 
@@ -26,7 +26,7 @@ def vllm_launch(settings: WorkerSettings, devices: list[Device]) -> VllmLaunch |
     serve = ["serve"] if Path(program).name == "vllm" and "serve" not in command else []
     return VllmLaunch(
         command=[str(Path(program).absolute()), *serve, *command[1:]],
-        gpus=[device.id.removeprefix("cuda:") for device in devices if is_gpu(device)],
+        gpus=gpu_names(devices),
         start_seconds=settings.vllm_start_seconds,
         stall_seconds=settings.vllm_stall_seconds,
     )

@@ -44,6 +44,11 @@ class StoredWeights(Mapping[str, Tensor]):
         return len(self.stored_as)
 
 
+def layer_of(name: str) -> str:
+    """The part of a weight's name up to its layer's number, and empty for a weight outside the layers."""
+    return _LAYER.findall(name)[0]
+
+
 def weights_to_save(network: Network) -> dict[str, Tensor]:
     """By name within `network.model`. Under LoRA the frozen weights stay with the base."""
     weights = network.model.state_dict(keep_vars=True)
@@ -123,7 +128,7 @@ def _names_by_layer(model: Any, weights: StoredWeights) -> list[list[str]]:
     kept = {name: stand_ins[key] for name, key in weights.stored_as.items() if name not in ignored}
     layers = defaultdict(list)
     for name in remove_tied_weights_from_state_dict(kept, model):
-        layers[_LAYER.findall(name)[0]].append(name)
+        layers[layer_of(name)].append(name)
     return list(layers.values())
 
 

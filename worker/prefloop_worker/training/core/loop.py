@@ -18,6 +18,7 @@ from prefloop.modeling.precision import is_out_of_memory
 from prefloop.spec.train import TrainSpec
 from prefloop.storage.base import StorageUnavailable
 from prefloop.storage.layout import checkpoint_model
+from prefloop_worker.failures import error_line
 from prefloop_worker.protocol import CheckpointSaved, Event, Finished, Progress, Restored, Stopped
 from prefloop_worker.training.core.adam_8bit import require_library
 from prefloop_worker.training.core.checkpoint_writer import CheckpointWriter
@@ -120,8 +121,7 @@ class Loop:
         except Exception as error:
             if isinstance(error, PrefloopError | OSError) or is_out_of_memory(error):
                 raise
-            cause = str(error).strip().partition("\n")[0][:300]
-            message = f"The model cannot be saved ({type(error).__name__}: {cause}), so it was not trained."
+            message = f"The model cannot be saved ({error_line(error)}), so it was not trained."
             raise TrainingError(f"{message} The logs have the traceback.", code="cannot_save") from error
         if self.context.devices.is_main:
             shutil.rmtree(trial, ignore_errors=True)

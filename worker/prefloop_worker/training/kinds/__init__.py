@@ -1,1 +1,1 @@
-"""One package for each entry of `prefloop.spec.kinds`."""
+"""One package or module for each entry of `prefloop.spec.kinds`."""

@@ -1,7 +1,6 @@
 """Writing the policy as vLLM reads it: a peft adapter, or a plain transformers model. All ranks take part."""
 
 import json
-import re
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -19,12 +18,11 @@ from torch import Tensor, nn
 from transformers.core_model_loading import revert_weight_conversion
 
 from prefloop.modeling.forward.policy import Policy
+from prefloop.modeling.loading.saving import layer_of
 from prefloop.storage.model_source import ADAPTER_CONFIG_FILE, ADAPTER_FILE, INDEX_FILE
 from prefloop.storage.portable.lora import PREFIX
 from prefloop_worker.training.core.context import Context
 from prefloop_worker.training.core.devices import is_sharded
-
-_LAYER = re.compile(r".*?\.\d+\.|")
 
 
 def lora_config(policy: Policy) -> Any:
@@ -70,7 +68,7 @@ def write_model(
     for name, stored, read in _weights(model, "", policy.dtype, merged):
         if tied_twice or id(stored) not in seen:
             seen.add(id(stored))
-            layers[_LAYER.findall(name)[0]][name] = read
+            layers[layer_of(name)][name] = read
     if devices.is_main:
         _write_config(policy, root, folder)
     files: dict[str, str] = {}
