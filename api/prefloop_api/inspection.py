@@ -25,7 +25,7 @@ from prefloop.jobs.registry.versions import get_version
 from prefloop.jobs.store import Store
 from prefloop.rendering.limits import prompt_limit
 from prefloop.rendering.styles import prompt_text
-from prefloop.rewards.rules import expected_answers
+from prefloop.rewards.rules import written_answers
 from prefloop.spec.base import MODEL_REFERENCE
 from prefloop.spec.jobs import JobSpec, PolicyJob, TrainingJob
 from prefloop.spec.kinds import KINDS, unpairs
@@ -216,7 +216,7 @@ class Inspection:
         """A job that draws or drops rows may never meet one that lacks its answer. It cannot do without them all."""
         spec, gap, answered = self._spec, None, False
         for index, row in _first_of_each_prompt(spec, dataset):
-            if expected_answers(row, column):
+            if written_answers(row, column):
                 answered = True
             elif gap is None:
                 gap = no_answer(

@@ -1,7 +1,7 @@
 import pytest
 
 from prefloop.data.good_replies import good_reply
-from prefloop.rewards.rules import expected_answers
+from prefloop.rewards.rules import written_answers
 from prefloop.spec.kinds import KINDS
 from prefloop.spec.report import DatasetReport
 from tests.support.datasets import chat, ingest, labelled, pair
@@ -53,7 +53,7 @@ def test_a_column_that_is_mapped_without_a_label_is_the_good_reply_and_keeps_its
     records = [{"ask": "Q", "gold": 4, "response": "Five"}, {"ask": "Q", "gold": ["4", "IV"], "response": "Five"}]
     dataset = ingest(tmp_path, records, columns="prompt=ask,completion=gold")
     assert (dataset.kind, dataset.report.rows, good_reply(dataset[0])) == ("prompts", 1, "4")
-    assert expected_answers(dataset[0], "gold") == ["4"]
+    assert written_answers(dataset[0], "gold") == ["4"]
 
 
 def test_logs_that_end_differently_are_not_duplicates(tmp_path):

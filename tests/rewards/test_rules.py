@@ -5,7 +5,7 @@ import pytest
 from prefloop.checks.rewards import no_answer
 from prefloop.errors import SpecError
 from prefloop.rewards.base import Reply
-from prefloop.rewards.rules import expected_answers
+from prefloop.rewards.rules import written_answers
 from tests.support.datasets import ingest
 from tests.support.rewards import reply, scored
 
@@ -79,4 +79,4 @@ def test_a_slow_extract_is_named(monkeypatch):
     ("column", "answers"), [("a.b", ["flat"]), ("a.c.1", ["y"]), ("a.c", ["x", "y"]), ("a.b.c", []), ("z.b", [])]
 )
 def test_a_dotted_column(column, answers):
-    assert expected_answers(reply("", **{"a.b": "flat", "a": {"b": "deep", "c": ["x", "y"]}}).row, column) == answers
+    assert written_answers(reply("", **{"a.b": "flat", "a": {"b": "deep", "c": ["x", "y"]}}).row, column) == answers

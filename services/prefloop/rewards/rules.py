@@ -54,11 +54,6 @@ def written_answers(row: Row, column: str) -> list[str]:
     return [text.strip() for text in texts if text.strip()]
 
 
-def expected_answers(row: Row, column: str) -> list[str]:
-    """The `written_answers`, ready to compare."""
-    return [text.casefold() for text in written_answers(row, column)]
-
-
 def _holds(text: str, answer: str) -> bool:
     """As whole words and whole numbers: "4" is in none of "42", "4.5", "0.4", "4,000", "3/4" and "-4"."""
     before = rf"(?<!{_WORD})" + (rf"(?<!\d[.,/]|(?<!{_WORD})[-−])" if answer[0].isdigit() else "")

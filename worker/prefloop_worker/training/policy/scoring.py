@@ -13,7 +13,7 @@ from prefloop.checks.rewards import no_answer
 from prefloop.errors import PrefloopError, TrainingError, Unavailable
 from prefloop.rendering.renderer import Renderer
 from prefloop.rewards.base import Call, RawScores, Reply, Result, Reward
-from prefloop.rewards.rules import expected_answers
+from prefloop.rewards.rules import written_answers
 from prefloop.rewards.sources import build_reward
 from prefloop.spec.rewards import Combine, RewardSpec
 from prefloop.spec.rows import Row
@@ -262,7 +262,7 @@ class Scoring:
 
 
 def _count_answers(column: str, row: Row) -> int:
-    return len(expected_answers(row, column))
+    return len(written_answers(row, column))
 
 
 def _check_column(field: str, column: str, split: Split) -> None:
