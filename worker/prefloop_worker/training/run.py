@@ -64,12 +64,16 @@ def _out_of_memory(context: Context, error: Exception, estimate: Estimate | None
     foreseen = ""
     if estimate and estimate.fits is False:
         foreseen = f" The estimate is a need of {size_text(estimate.needed_bytes)}. {' Or: '.join(estimate.advice)}"
+    if KINDS[context.task.spec.kind].makes:
+        for_one_row = "`model.gradient_checkpointing`, `model.lora` or `model.quantization`"
+        usual = (
+            " Lower `train.token_budget`, or set `model.lora`, `model.gradient_checkpointing`, `model.quantization` or "
+            "`resources.strategy: fsdp`."
+        )
+    else:
+        for_one_row, usual = "`model.quantization`", " Lower `token_budget`, or set `model.quantization`."
     if isinstance(error, RowTooLarge):
-        return OutOfMemory(f"{error}{foreseen}")
-    usual = (
-        " Lower `train.token_budget`, or set `model.lora`, `model.gradient_checkpointing`, `model.quantization` or "
-        "`resources.strategy: fsdp`."
-    )
+        return OutOfMemory(f"{error} Lower `data.max_length`, or set {for_one_row}.{foreseen}")
     return OutOfMemory(
         f"The job ran out of memory at a budget of {context.token_budget:,} tokens.{foreseen or usual}",
         token_budget=context.token_budget if context.computing else None,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from prefloop.errors import InvalidInput, ModelError, SpecError
+from prefloop.errors import InvalidInput, ModelError, OutOfMemory, SpecError
 from prefloop.modeling.scorer import load_scorer
 from prefloop.spec.kinds import parse_spec
 from prefloop.storage.sources import resolve_model
@@ -12,7 +12,7 @@ from tests.support.classifiers import classifier_giving
 from tests.support.datasets import store_rows
 from tests.support.published import publish, publish_tiny_reward_model, tiny_network
 from tests.support.tiny import tiny_model
-from tests.support.training import pair_rows, train
+from tests.support.training import attempt, pair_rows, train
 
 SCORES = {"a": 0.0, "b b": 1.0, "c c c": 2.0, "d": 5.0}
 
@@ -198,3 +198,19 @@ def test_an_option_without_effect_is_refused(model, fields, param):
 def test_a_stored_spec_is_accepted_again(fields):
     spec = parse_spec({"kind": "evaluate", "model": {"base": "rm"}, "data": {"eval": "ds_1"}, **fields})
     assert parse_spec(spec.model_dump(mode="json")) == spec
+
+
+@pytest.mark.parametrize(("budget", "remedy"), [(500, "Lower `token_budget`"), (16, "Lower `data.max_length`")])
+def test_running_out_of_memory_names_only_fields_that_an_evaluation_takes(settings, budget, remedy):
+    def allocate_too_much(module, inputs):
+        if job.of("progress"):  # not while the model loads
+            torch.empty(1 << 60, dtype=torch.uint8)
+
+    model, data = {"base": publish_tiny_reward_model(settings, "rm")}, {"eval": store_rows(settings, pair_rows())}
+    job = attempt(settings, {"kind": "evaluate", "model": model, "data": data, "token_budget": budget})
+    with (
+        torch.nn.modules.module.register_module_forward_pre_hook(allocate_too_much),
+        pytest.raises(OutOfMemory) as caught,
+    ):
+        job.run()
+    assert remedy in caught.value.message and "model.lora" not in caught.value.message

@@ -131,10 +131,7 @@ class Context:
             if not is_out_of_memory(error) or len(batch) > 1:
                 raise
             tokens = max(len(text.ids) for text in rows[batch[0]])
-            raise RowTooLarge(
-                f"A single row of {tokens:,} tokens does not fit in memory. Lower `data.max_length`, or set "
-                "`model.gradient_checkpointing`, `model.lora` or `model.quantization`."
-            ) from error
+            raise RowTooLarge(f"A single row of {tokens:,} tokens does not fit in memory.") from error
 
 
 def _download(tensors: list[Tensor]) -> list[Tensor]:
