@@ -179,7 +179,7 @@ def test_a_folder_without_a_tokenizer_is_refused(model_folder, settings, family)
 def test_rendering_works_where_torch_is_not_installed(model_folder):
     script = (
         "import sys, pathlib; sys.modules['torch'] = None\n"
-        "import prefloop_api.dry_run as p, prefloop.storage.sources as s\n"
+        "import prefloop_api.submission.dry_run as p, prefloop.storage.sources as s\n"
         "renderer = p.load_renderer(s.folder_source(pathlib.Path(sys.argv[1])), p.Settings())\n"
         "print(renderer.decode(renderer.encode('Q', ['A'])[0].ids), end='')"
     )

@@ -14,7 +14,7 @@ from prefloop.spec.records import COMPARISON_CAVEATS, JobEvent
 from prefloop.storage.datasets import open_dataset
 from prefloop_api.dashboard.names import find_titles
 from prefloop_api.dependencies import CurrentStore
-from prefloop_api.dry_run import load_start, preview_job
+from prefloop_api.submission.preview import load_start, preview_job
 
 router = APIRouter(prefix="/dashboard", include_in_schema=False)
 

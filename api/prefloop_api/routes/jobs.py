@@ -12,11 +12,11 @@ from prefloop.spec.documents import read_document
 from prefloop.spec.kinds import JobKind, parse_spec
 from prefloop.spec.records import DryRun, Job, JobStatus, Page, ResumeRequest
 from prefloop_api.dependencies import After, CurrentStore, IdempotencyKey, Limit
-from prefloop_api.dry_run import dry_run
-from prefloop_api.inspection import check_submission
 from prefloop_api.openapi import SPEC_BODY
 from prefloop_api.release_1 import KNOWN_KINDS, FromRelease1, known_jobs
 from prefloop_api.spec_schema import spec_schema
+from prefloop_api.submission.dry_run import dry_run
+from prefloop_api.submission.inspection import check_submission
 from prefloop_api.uploads import reporting_full_disk
 from prefloop_api.visibility import SeenByCaller
 

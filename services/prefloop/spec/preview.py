@@ -57,10 +57,14 @@ class LengthReport(Described):
     """What `long_lines` counts."""
 
     @property
+    def lost(self) -> int:
+        """Dropped, but for those that SFT is meant to leave out."""
+        return self.dropped - self.undesirable - self.repeated
+
+    @property
     def is_altered(self) -> bool:
         """Whether the model reads less, or something else, than the user would expect."""
-        lost = self.dropped - self.undesirable - self.repeated
-        return bool(lost or self.replies_cut or self.escaped or self.unwritten)
+        return bool(self.lost or self.replies_cut or self.escaped or self.unwritten)
 
     @property
     def too_long(self) -> int:

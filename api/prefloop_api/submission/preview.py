@@ -1,45 +1,39 @@
-"""The dry run: checking a spec, and showing what the model will see and need, without loading any weights."""
+"""What a job's model will see: a sample of each dataset, rendered and measured."""
 
 import random
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from prefloop.checks.fields import under
-from prefloop.checks.models import check_critic, check_renderer
-from prefloop.checks.rewards import check_reward_renderer
+from prefloop.checks.models import check_renderer
 from prefloop.checks.thinking import thinking_warning
-from prefloop.errors import DataError, PrefloopError
-from prefloop.estimate.rows import KnownRows, read_rows
-from prefloop.jobs.feedback.snapshots import Snapshots
-from prefloop.jobs.store import Store
+from prefloop.errors import DataError
 from prefloop.rendering.loading import find_tokenizer, load_renderer
 from prefloop.rendering.renderer import Renderer
 from prefloop.rendering.screening import Screen, ScreenedRow, shared_prompts
 from prefloop.rendering.styles import needs_transcript
+from prefloop.rendering.tokens import Tokens
 from prefloop.settings import Settings
-from prefloop.spec.estimate import Estimate
 from prefloop.spec.jobs import JobSpec, TrainingJob
 from prefloop.spec.kinds import unpairs
-from prefloop.spec.kinds.ppo import PpoJob
-from prefloop.spec.preview import DatasetPreview, LengthReport, Preview, RenderedRow
-from prefloop.spec.records import DryRun
-from prefloop.spec.rows import Row, replies_of
+from prefloop.spec.preview import DatasetPreview, LengthReport, Preview, RenderedRow, RenderedText, Stretch
+from prefloop.spec.rows import LabelRow, Row, replies_of
 from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.model_source import ModelSource
 from prefloop.storage.sources import resolve_model
-from prefloop_api.checks import as_spec_error, blaming
-from prefloop_api.inspection import Inspection
-from prefloop_api.memory import estimate_for_workers
-from prefloop_api.rendered import rendered_texts
+from prefloop_api.submission.checks import as_spec_error, blaming
 
 SAMPLE_ROWS = 2000
 READING_SECONDS = 20
 """Past this, each dataset gets only its first few rows read: a client is waiting."""
-MEASURING_SECONDS = 4
 FEW_ROWS = 16
 EXAMPLES = 2
+SHOWN_CHARACTERS = 2000
+SHOWN_PARTS = 3
+"""Of the texts that one reply needs, where the template rewrites earlier turns."""
 
 
 class Start(NamedTuple):
@@ -56,84 +50,6 @@ class _Sample:
     examples: list[ScreenedRow]
     groups: list[int]
     has_transcripts: bool
-
-
-def dry_run(store: Store, snapshots: Snapshots) -> DryRun:
-    spec = snapshots.spec
-    inspection = Inspection(store, snapshots, asks_hub=True, reading_seconds=READING_SECONDS / 2)
-    inspection.run()
-    start, preview = _preview(store, spec, inspection) or (None, None)
-    if start and isinstance(spec, PpoJob) and spec.ppo.critic and not inspection.awaited(spec.ppo.critic):
-        with inspection.reading("ppo.critic"):
-            _check_critic(spec, spec.ppo.critic, start.renderer, store.settings)
-    for field, source in inspection.others_rewards.items():
-        with inspection.reading(field), under(field):
-            if reason := check_reward_renderer(source, store.settings):
-                inspection.skip(field, reason)
-    for field, reason in _left_to_the_job(spec, preview):
-        inspection.skip(field, reason)
-    estimate = _estimate(store, spec, start, preview, inspection) if start and preview else None
-    return DryRun(
-        spec=spec.model_dump(mode="json"),
-        preview=preview,
-        estimate=estimate,
-        warnings=[*inspection.warnings, *(preview.warnings if preview else ())],
-        unchecked=inspection.unchecked,
-    )
-
-
-def _preview(store: Store, spec: JobSpec, inspection: Inspection) -> tuple[Start, Preview] | None:
-    for field, name in {"model.base": spec.model.base, "model.tokenizer": spec.model.tokenizer}.items():
-        if job := inspection.awaited(name):
-            inspection.skip(field, f"{job.id} has yet to publish {name}.")
-            inspection.warnings.append(f"There is no preview until {job.id} has published.")
-            return None
-    with inspection.reading("model.base"):
-        start = load_start(spec, store.settings)
-        return start, preview_job(spec, start, _datasets(spec, inspection), store.settings)
-    inspection.warnings.append("There is no preview, since the model's files cannot be fetched. Try again later.")
-    return None
-
-
-def _datasets(spec: JobSpec, inspection: Inspection) -> dict[str, StoredDataset]:
-    return {field: inspection.dataset(field, id_) for field, id_ in spec.datasets() if isinstance(id_, str)}
-
-
-def _estimate(store: Store, spec: JobSpec, start: Start, preview: Preview, inspection: Inspection) -> Estimate | None:
-    """What keeps a job from being estimated need not keep it from running."""
-    try:
-        rows = read_rows(spec, _datasets(spec, inspection), start.renderer, MEASURING_SECONDS)
-        _add_split(spec, preview, rows)
-        estimate, warnings = estimate_for_workers(store, spec, start.source, rows)
-    except PrefloopError as error:
-        inspection.skip("resources", f"There is no estimate of the job's memory. {error.message}")
-        return None
-    inspection.warnings += warnings
-    return estimate
-
-
-def _add_split(spec: JobSpec, preview: Preview, rows: KnownRows) -> None:
-    preview.warnings += filter(None, [rows.split_warning])
-    for dataset in preview.datasets if isinstance(spec, TrainingJob) and spec.data.is_mix else ():
-        if counts := rows.sources.get(dataset.field):
-            dataset.counts, dataset.summary = counts, f"{dataset.summary} {counts.sentence()}"
-
-
-def _left_to_the_job(spec: JobSpec, preview: Preview | None) -> Iterator[tuple[str, str]]:
-    read = {dataset.field: dataset for dataset in preview.datasets} if preview else {}
-    for field, source in spec.datasets():
-        if not isinstance(source, str):
-            yield field, "A hub data set is read when the job starts."
-        elif field not in read:
-            yield field, "Its rows cannot be measured without the model's tokenizer."
-        elif read[field].rows_read < (read[field].rows or 0):
-            yield field, f"Only {read[field].rows_read:,} of its {read[field].rows:,} rows were rendered."
-    if isinstance(spec, PpoJob) and spec.ppo.critic and preview is None:
-        yield "ppo.critic", "Its vocabulary cannot be compared with the policy's yet."
-    if isinstance(spec, PpoJob) and spec.ppo.critic_warmup_steps and not spec.train.max_steps:
-        yield "ppo.critic_warmup_steps", "It must be below the run's steps, which are counted when the job starts."
-    if isinstance(spec, TrainingJob) and spec.push_to_hub:
-        yield "push_to_hub", "Whether the worker's HF_TOKEN may write there shows when the model is pushed."
 
 
 def preview_job(spec: JobSpec, start: Start, datasets: Mapping[str, StoredDataset], settings: Settings) -> Preview:
@@ -173,12 +89,6 @@ def load_start(spec: JobSpec, settings: Settings) -> Start:
         borrowed = find_tokenizer(model, settings)
     limit = spec.data.max_length
     return Start(source, load_renderer(source, settings, model, max_length=limit, borrowed=borrowed, finished=finished))
-
-
-def _check_critic(spec: PpoJob, name: str, policy: Renderer, settings: Settings) -> None:
-    with as_spec_error(), under("ppo.critic"):
-        critic = resolve_model(name, settings, trust_remote_code=spec.model.trust_remote_code)
-        check_critic(critic.name, load_renderer(critic, settings), policy)
 
 
 def _format_name(spec: JobSpec, renderer: Renderer) -> str:
@@ -236,7 +146,7 @@ def _describe(spec: JobSpec, name: str, dataset: StoredDataset, sample: _Sample,
         rows_read=sample.rows_read,
         report=sample.report,
         examples=[
-            RenderedRow(line=dataset.line(entry.index), texts=rendered_texts(entry, sample.report, renderer))
+            RenderedRow(line=dataset.line(entry.index), texts=_rendered_texts(entry, sample.report, renderer))
             for entry in sample.examples
         ],
     )
@@ -264,8 +174,8 @@ def _warnings(spec: JobSpec, samples: Mapping[str, _Sample], renderer: Renderer)
             field = "generation.max_prompt_length" if spec.prompt_sampling() else "data.max_length"
             remedy = report.remedy_for_none(field)
             yield f"{name}: None of the {read} is kept, and a job with no rows fails. {remedy}".rstrip()
-        elif (lost := report.dropped - report.undesirable - report.repeated) or report.cut:
-            yield f"{name}: Of the {read}, {report.cut:,} will be cut and {lost:,} dropped."
+        elif report.lost or report.cut:
+            yield f"{name}: Of the {read}, {report.cut:,} will be cut and {report.lost:,} dropped."
         if unwritten := report.unwritten_warning():
             yield f"{name}: {unwritten}"
         if name in evaluated and (shared := shared_prompts(trained, sample.groups)):
@@ -273,3 +183,39 @@ def _warnings(spec: JobSpec, samples: Mapping[str, _Sample], renderer: Renderer)
                 f"{name}: At least {shared:,} of its prompts are also in data.train, which flatters the evaluation. "
                 "Remove them from one of the two."
             )
+
+
+def _rendered_texts(entry: ScreenedRow, report: LengthReport, renderer: Renderer) -> list[RenderedText]:
+    names: list[Any] = ["chosen", "rejected"]
+    if report.unit == "prompts":
+        names = ["prompt"]
+    elif len(entry.texts) == 1:
+        names = ["undesirable" if isinstance(entry.row, LabelRow) and not entry.row.label else "desirable"]
+    return [
+        _rendered(name, part, renderer)
+        for name, text in zip(names, entry.texts, strict=True)
+        for part in text.parts[-SHOWN_PARTS:]
+    ]
+
+
+def _rendered(name: Any, text: Tokens, renderer: Renderer) -> RenderedText:
+    def between(start: int, end: int) -> str:
+        """Behind some of what precedes it, since a tokenizer may drop the space that starts a text."""
+        before, both = (renderer.decode(text.ids[max(start - 4, 0) : stop]) for stop in (start, end))
+        return _elide(both[len(before) :] if both.startswith(before) else renderer.decode(text.ids[start:end]))
+
+    edges = pairwise(edge for span in text.counted for edge in span)
+    return RenderedText(
+        part=name,
+        prompt=between(0, text.reply_start),
+        reply=between(text.reply_start, len(text.ids)),
+        stretches=[Stretch(text=between(*span), counts=place % 2 == 0) for place, span in enumerate(edges)],
+        tokens=len(text.ids),
+        prompt_cut=text.prompt_cut,
+        reply_cut=text.reply_cut,
+    )
+
+
+def _elide(text: str) -> str:
+    half = SHOWN_CHARACTERS // 2
+    return text if len(text) <= SHOWN_CHARACTERS else f"{text[:half]} […] {text[-half:]}"

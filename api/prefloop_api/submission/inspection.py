@@ -41,7 +41,7 @@ from prefloop.storage.datasets import StoredDataset
 from prefloop.storage.manifest import BaseRef, Manifest
 from prefloop.storage.model_source import ModelSource
 from prefloop.storage.sources import resolve_model
-from prefloop_api.checks import HUB_REVISION, as_spec_error, blaming, check_spec, earlier_jobs
+from prefloop_api.submission.checks import HUB_REVISION, as_spec_error, blaming, check_spec, earlier_jobs
 
 _FEWEST_ROWS = 100
 

@@ -2,7 +2,7 @@ import pytest
 
 from prefloop.errors import SpecError
 from prefloop.spec.kinds import parse_spec
-from prefloop_api.dry_run import SAMPLE_ROWS, load_start, preview_job
+from prefloop_api.submission.preview import SAMPLE_ROWS, load_start, preview_job
 from tests.support.datasets import chat
 from tests.support.templates import TEMPLATES
 

@@ -9,7 +9,7 @@ import pytest
 
 from prefloop.client import Client
 from prefloop.errors import PrefloopError
-from prefloop_api.dry_run import SAMPLE_ROWS
+from prefloop_api.submission.preview import SAMPLE_ROWS
 from tests.support.api import running_api
 from tests.support.checks import LORA, ROWS, checked, post, refusal, spec_of
 from tests.support.ppo import LETTERS
