@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.forms import WITH_TOOLS, field, press
+from tests.dashboard.steps import KEYS, WITH_TOOLS, field, press, sign_in
 from tests.support.api import running_api
 
 pytestmark = pytest.mark.slow
@@ -22,13 +22,12 @@ def test_uploading_is_in_view_and_datasets_of_one_name_are_told_apart(page, api)
 
 
 def test_rows_show_tools_and_reasoning_and_the_read_only_key_can_only_audit(page, settings):
-    with running_api(settings, api_key="the-admin-key", read_key="the-read-key") as api:
+    with running_api(settings, **KEYS) as api:
         dataset = api.upload([WITH_TOOLS])
         page.goto(f"{api.url}/#/datasets/{dataset}")
-        page.get_by_label("Key").fill("the-read-key")
-        page.keyboard.press("Enter")
-        expect(page.locator(".turn-reasoning")).to_contain_text("I need the timetable.")
-        expect(page.locator(".turn-call")).to_contain_text('bus_times({"stop":"Mill Lane"})')
+        sign_in(page, "read_key")
+        expect(page.locator(".aside.reasoning")).to_contain_text("I need the timetable.")
+        expect(page.locator(".aside.call")).to_contain_text('bus_times({"stop":"Mill Lane"})')
         expect(page.locator(".dataset-rows summary")).to_have_text("1 tool: bus_times")
         expect(page.locator("main :is(button, .button)")).to_have_text(["Audit its labels"])
         expect(page.get_by_role("link", name="Audit its labels")).to_have_attribute(

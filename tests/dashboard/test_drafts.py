@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.forms import THUMBS, Held, field, press, submit, write_yaml, yaml
+from tests.dashboard.steps import KEYS, THUMBS, Held, choose, field, press, sign_in, submit, write_yaml, yaml
 from tests.support.api import running_api
 
 pytestmark = pytest.mark.slow
@@ -16,13 +16,9 @@ def example(page, title):
 
 
 def test_a_draft_outlasts_back_a_reload_and_signing_in_again_until_it_is_submitted(page, settings):
-    def sign_in():
-        page.get_by_label("Key").fill("the-admin-key")
-        page.keyboard.press("Enter")
-
-    with running_api(settings, api_key="the-admin-key") as api:
+    with running_api(settings, **KEYS) as api:
         page.goto(f"{api.url}/#/new?dataset={api.upload()}")
-        sign_in()
+        sign_in(page, "api_key")
         field(page, "name").fill("mine")
         example(page, "Reward model").click()
         page.get_by_role("link", name="Datasets").click()
@@ -31,7 +27,7 @@ def test_a_draft_outlasts_back_a_reload_and_signing_in_again_until_it_is_submitt
         expect(field(page, "name")).to_have_value("mine")
         page.reload()
         press(page, "Sign out")
-        sign_in()
+        sign_in(page, "api_key")
         assert submit(page, api)["name"] == "mine"
         page.get_by_role("link", name="New job", exact=True).click()
         expect(field(page, "name")).to_have_value("my-reward-model")
@@ -107,3 +103,28 @@ def test_every_error_is_marked_and_a_mark_follows_its_reward(page, api):
     press(page, "Put the reward back")
     expect(page.get_by_label("Kind of reward").first).to_have_value("regex")
     expect(page.locator("[data-field='rewards.2.column'] .problem")).to_be_visible()
+
+
+def test_a_look_at_an_evaluation_does_not_turn_held_out_data_into_training_data(page, api):
+    trained, held_out = api.upload(), api.upload()
+    page.goto(f"{api.url}/#/new?dataset={trained}")
+    page.get_by_label("Held-out data").select_option(held_out)
+    page.locator(".example[data-key=evaluate]").click()
+    expect(page.get_by_label("Evaluate on")).to_have_value(held_out)
+    page.reload()
+    example(page, "DPO").click()
+    expect(page.get_by_label("Train on")).to_have_value(trained)
+    expect(page.get_by_label("Held-out data")).to_have_value(held_out)
+
+
+def test_a_number_is_typed_undisturbed_while_an_upload_ends(page, api):
+    page.goto(f"{api.url}/#/new")
+    held = Held(page, "**/v1/datasets")
+    choose(page, "late.csv", "prompt,chosen,rejected\nHi,Hello,Go away\n")
+    field(page, "train.learning_rate").fill("0.000")
+    page.keyboard.press("ArrowLeft")
+    held.wait()
+    held.release()
+    expect(field(page, "data.train").locator(":checked")).to_contain_text("late.csv")
+    page.keyboard.type("5")
+    assert submit(page, api)["spec"]["train"]["learning_rate"] == 0.005

@@ -6,6 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from prefloop.spec.records import Promotion
+from prefloop_worker.supervisor.gate_rule import gate_tail, judge_comparison
+from tests.dashboard.steps import KEYS
 from tests.support.api import WEIGHTS, running_api
 from tests.support.servers import wait_until
 from tests.support.tiny import config_folder, tiny_tokenizer
@@ -63,15 +65,16 @@ def test_a_saved_table_or_plot_opens_on_the_published_step(page, api):
 
 
 def test_each_reward_is_described_and_has_a_curve(page, api):
-    rewards = [{"rule": "regex", "pattern": "<b>"}, {"trl": "think_format_reward", "name": "form", "weight": 0.5}]
+    rewards = [{"rule": "regex", "pattern": "<b>"}, {"trl": "think_format_reward", "name": "accuracy", "weight": 0.5}]
     run = api.start(kind="grpo", rewards=rewards, judge={"model": "owner/judge"})
-    run.report(1, {"train/reward/regex": 0.25, "train/reward/form": 1, "train/reward/form/missing_share": 0.1})
+    run.report(1, {"train/reward/regex": 0.25, "train/reward/accuracy": 1, "train/reward/accuracy/missing_share": 0.1})
     visit(page, api, run)
     rows = [r"matches <b>10.2500.0%", r"think_format_reward0.5110.0%", r"Judge.*owner/judge"]
     expect(page.locator(".card", has_text="Source of scores").locator("tbody tr")).to_have_text(
         list(map(re.compile, rows))
     )
-    expect(page.locator(".chart h2")).to_have_text(["Reward: regex", "Reward: form"])
+    expect(page.locator(".chart h2")).to_have_text(["Reward: regex", "Reward: accuracy"])
+    expect(page.locator(".legend b")).to_have_text(["0.250", "1"])  # a score, whatever its name
     assert page.errors == []
 
 
@@ -100,7 +103,8 @@ def test_a_comparison_has_a_verdict_its_warnings_and_its_own_regressions(page, a
 def test_the_gates_decision_has_its_figures_and_links_and_goes_while_the_job_is_trained_further(page, api):
     holder, version = api.publish(), api.publish()
     metrics = interval("accuracy_gain", -0.1, -0.15, -0.05) | {"improvements": 0, "regressions": 9, "compared": 90}
-    message = f"{version} is not promoted, and it stays {holder}: -10.0 points (97.5% interval -15.0 to -5.0)."
+    metrics |= {"accuracy": 0.6, "baseline_accuracy": 0.7}
+    message = f"{version} is not promoted. {judge_comparison(metrics, holder, gate_tail(4))[1]}"
     run = api.start()
     run.train(2)
     promotion = Promotion(alias="rm@prod", moved=False, holder=holder, message=message, metrics=metrics)
@@ -184,7 +188,7 @@ def test_deleting_a_job_links_what_blocks_it(page, api):
 
 
 def test_the_read_only_key_is_offered_no_change_to_a_job(page, settings):
-    with running_api(settings, api_key="the-admin-key", read_key="the-read-key") as api:
+    with running_api(settings, **KEYS) as api:
         run = api.start()
         run.succeed()
         page.add_init_script("sessionStorage.setItem('prefloop.key', 'the-read-key')")

@@ -6,13 +6,13 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.dashboard.steps import MARKUP
 from tests.support.platform import running_stack
 from tests.support.tiny import tiny_model
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 KEY = "the-admin-key"
-MARKUP = '<img src=x onerror="document.title=1"><b id="injected">bold</b>'
 PAIRS = [{"prompt": f"{MARKUP} {n}", "chosen": "Gladly.", "rejected": "No."} for n in range(40)]
 LAST_STEP_DRAWN = "Math.max(0, ...(document.querySelector('.plot')?.data ?? []).map((trace) => trace.x.at(-1)))"
 

@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.forms import field, press, submit
+from tests.dashboard.steps import field, press, submit
 from tests.support.api import PAIRS, running_api
 
 pytestmark = pytest.mark.slow

@@ -5,17 +5,16 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from prefloop.jobs.queue.endings import end_succeeded
-from prefloop.jobs.queue.leases import releasing
 from prefloop.jobs.registry.aliases import move_alias
 from prefloop.jobs.registry.publications import publish_checkpoint
 from prefloop.jobs.registry.versions import get_version
 from prefloop.jobs.store import Store
-from prefloop.spec.records import JobResult, Promotion
+from prefloop.spec.records import Promotion
 from prefloop.storage.layout import checkpoint_model
 from prefloop.storage.manifest import read_manifest
 from prefloop_worker.service import WorkerService
 from prefloop_worker.settings import WorkerSettings
+from tests.dashboard.steps import KEYS, press
 from tests.support import jobs
 from tests.support.api import Run, running_api
 from tests.support.manifests import write_manifest
@@ -23,10 +22,6 @@ from tests.support.manifests import write_manifest
 pytestmark = pytest.mark.slow
 
 PROD = "/v1/models/rm/aliases/prod"
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 def come_back(page):
@@ -39,16 +34,11 @@ def gain(value):
     return figures | {"improvements": 30, "regressions": 0, "compared": 100}
 
 
-def end(run, **result):
-    with releasing(run.store, run.lease) as (connection, _):
-        end_succeeded(connection, run.job_id, JobResult(**{"model": None, "metrics": {}} | result))
-
-
 def test_a_lineage_links_what_exists_and_says_what_is_deleted(page, api):
     base, run = api.publish("base"), api.start(model={"base": "base@1"})
     folder = checkpoint_model(jobs.save_checkpoint(api.store, run.lease, 1, base=base))
     write_manifest(folder, read_manifest(folder).model_copy(update={"weights": "full"}))  # an adapter holds its base
-    end(run)
+    run.end(model=None, metrics={})
     (dataset,) = publish_checkpoint(api.store, run.job_id).lineage.datasets
 
     page.goto(f"{api.url}/#/models/rm")
@@ -75,23 +65,23 @@ def test_an_alias_is_promoted_rolled_back_to_where_it_was_said_and_removed(page,
     with api.store.database.write() as connection:
         move_alias(connection, "rm", "prod", 1, "promotion", "No version had the alias.", job_id)
     page.goto(f"{api.url}/#/models/rm@2?tab=versions")
-    button(page, "Promote").click()
+    press(page, "Promote")
     page.get_by_role("dialog").get_by_label("Alias").fill("prod")
     page.get_by_label("Reason").fill("<b>Passed</b> review")
     page.reload()
-    button(page, "Promote").click()
+    press(page, "Promote")
     expect(page.get_by_role("dialog")).to_contain_text("rm@prod moves from rm@1 to rm@2")
-    button(page, "Promote it").click()
+    press(page, "Promote it")
     moves = page.get_by_role("list", name="History of prod").get_by_role("listitem")
     expect(moves).to_contain_text([re.compile("a person, from rm@1 to rm@2<b>Passed</b> review"), "No version had"])
     expect(moves.locator(f"a[href$='{job_id}']")).to_be_visible()
 
-    button(page, "Roll back to rm@1").click()
+    press(page, "Roll back to rm@1")
     api.http.put(PROD, json={"version": 3}).raise_for_status()
     page.get_by_role("dialog").get_by_role("button", name="Roll back to rm@1").click()
     expect(page.get_by_role("alert")).to_contain_text("would not go to rm@1")
-    button(page, "Back").click()
-    button(page, "Roll back to rm@2").click()
+    press(page, "Back")
+    press(page, "Roll back to rm@2")
     page.get_by_label("Reason").fill("It is rude.")
     page.get_by_role("dialog").get_by_role("button", name="Roll back to rm@2").click()
     expect(moves.first).to_contain_text("Rolled back by a person, from rm@3 to rm@2It is rude.")
@@ -99,8 +89,8 @@ def test_an_alias_is_promoted_rolled_back_to_where_it_was_said_and_removed(page,
     page.get_by_role("link", name="Models").click()
     page.get_by_role("link", name="prod → 2").click()
     page.get_by_role("tab", name="Versions").click()
-    button(page, "Remove").click()
-    button(page, "Remove the alias").click()
+    press(page, "Remove")
+    press(page, "Remove the alias")
     expect(page.get_by_text("This model has none")).to_be_visible()
     assert api.http.get(PROD).status_code == 404
 
@@ -111,24 +101,24 @@ def test_deleting_asks_first_and_links_what_blocks_it(page, api):
     waiting = api.submit(name="later", model={"base": "rm@2"})
     page.goto(f"{api.url}/#/models/rm@3?tab=versions")
     dialog = page.get_by_role("dialog")
-    button(page, "Delete rm@1").click()
-    button(page, "Delete the version").click()
+    press(page, "Delete rm@1")
+    press(page, "Delete the version")
     expect(dialog.get_by_role("alert")).to_have_text("rm@1 is rm@prod. Move that alias first, or remove it.")
-    button(page, "Back").click()
-    button(page, "Delete rm@3").click()
-    button(page, "Delete the version").click()
+    press(page, "Back")
+    press(page, "Delete rm@3")
+    press(page, "Delete the version")
     expect(page.get_by_role("heading", level=1)).to_have_text("rm@2")
 
     api.http.delete(PROD).raise_for_status()
-    button(page, "Delete the model").click()
-    button(page, "Delete every version").click()
+    press(page, "Delete the model")
+    press(page, "Delete every version")
     dialog.locator(f"a[href$='{waiting}']").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("later")
     api.http.post(f"/v1/jobs/{waiting}/cancel").raise_for_status()
     page.go_back()
-    button(page, "Delete the model").click()
+    press(page, "Delete the model")
     expect(dialog).to_contain_text("2 versions")
-    button(page, "Delete every version").click()
+    press(page, "Delete every version")
     expect(page.get_by_text("No models yet")).to_be_visible()
 
 
@@ -139,10 +129,10 @@ def test_a_push_is_followed_to_its_failure_and_tried_again(page, api, hub, setti
     page.goto(f"{api.url}/#/models/rm?tab=hub")
     page.get_by_label("Repository").fill("me/model")
     page.get_by_label("Private").uncheck()
-    button(page, "Push").click()
+    press(page, "Push")
     expect(page.get_by_role("dialog")).to_contain_text("anyone can download it")
     for confirm, token in [("Push it", hub.READER), ("Try again", hub.WRITER)]:
-        button(page, confirm).click()
+        press(page, confirm)
         expect(page.get_by_text("waits for a worker")).to_be_visible()
         monkeypatch.setenv("HF_TOKEN", token)
         worker.push_models()
@@ -154,11 +144,11 @@ def test_a_push_is_followed_to_its_failure_and_tried_again(page, api, hub, setti
 def test_a_version_lists_its_comparisons_and_its_gates_and_shows_a_report(page, api):
     api.publish(), api.publish(), api.publish()
     gate = Promotion(alias="rm@prod", moved=False, holder="rm@1", message="rm@2 is not promoted.", metrics=gain(0.01))
-    end(api.start(), model="rm@2", promotion=gate)
+    api.start().end(model="rm@2", metrics={}, promotion=gate)
     for model, value in [("rm@2", 0.2), ("rm@3", 0.3)]:
         spec = {"kind": "evaluate", "model": {"base": model}, "baseline": "rm@1", "data": {"eval": api.upload()}}
         api.http.post("/v1/jobs", json=spec).raise_for_status()
-        end(Run(api.store), metrics=gain(value))
+        Run(api.store).end(model=None, metrics=gain(value))
 
     page.goto(f"{api.url}/#/models/rm@2")
     links = {"Compare with…": "#/new?compare=rm%402&baseline=rm%401", "Train from it": "#/new?base=rm%402"}
@@ -179,7 +169,7 @@ def test_a_version_lists_its_comparisons_and_its_gates_and_shows_a_report(page, 
 
 
 def test_the_read_only_key_is_offered_no_change_to_a_model_or_a_collection_on_a_phone(page, settings):
-    with running_api(settings, api_key="the-admin-key", read_key="the-read-key") as api:
+    with running_api(settings, **KEYS) as api:
         api.publish(), api.publish()
         for version in (1, 2):
             api.http.put(PROD, json={"version": version}).raise_for_status()

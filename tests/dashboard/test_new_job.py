@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.forms import THUMBS, WITH_TOOLS, field, press, submit
+from tests.dashboard.steps import THUMBS, WITH_TOOLS, field, press, submit
 from tests.support.api import running_api
 from tests.support.tiny import tiny_model
 

@@ -8,30 +8,25 @@ from playwright.sync_api import expect
 from prefloop.jobs.rounds.lifecycle import close_round, open_round
 from prefloop.jobs.rounds.results import get_round
 from prefloop.spec.rows import Message
+from tests.dashboard.steps import KEYS, MARKUP, lose_the_answer, sign_in
 from tests.support.api import running_api
 from tests.support.rounds import answer, collected, publish_models, ready_round, request_for
 
 pytestmark = pytest.mark.slow
 
-KEYS = {"api_key": "the-admin-key", "read_key": "the-read-key", "rate_key": "the-rate-key"}
-MARKUP = '<img src=x onerror="document.title=1"><b id="injected">bold</b>'
+RATE_KEY = "the-rate-key"
 ARABIC = "مرحبا، كيف يمكنني مساعدتك؟"
 
 
 @pytest.fixture
 def api(settings):
-    with running_api(settings, **KEYS) as api:
+    with running_api(settings, rate_key=RATE_KEY, **KEYS) as api:
         publish_models(api.store)
         yield api
 
 
 def link_to(api, round_id):
     return api.url + api.http.post(f"/v1/rounds/{round_id}/link").json()["path"]
-
-
-def sign_in(page, key):
-    page.get_by_label("Key").fill(KEYS[key])
-    page.get_by_role("button", name="Sign in").click()
 
 
 def settled(page, voted):
@@ -79,7 +74,7 @@ def test_an_admin_opens_a_round_a_colleague_votes_by_keyboard_and_a_reader_sees_
         page.keyboard.press(key_for(replies, choice) if len(choice) > 1 else choice)
     expect(page.get_by_text("That was the last pair")).to_be_visible()
     assert [row.chosen for row in collected(api.store)] == ["new 0", "new 1", "old 2"]
-    assert not any(KEYS["rate_key"] in url.partition("#")[0] for url in page.urls)
+    assert not any(RATE_KEY in url.partition("#")[0] for url in page.urls)
 
     page.goto(round_url)
     sign_in(page, "read_key")
@@ -120,10 +115,6 @@ def test_the_form_of_a_round_survives_back_a_reload_and_signing_in_again(page, a
 
 
 def test_a_failed_request_loses_no_vote_and_doubles_none(page, api):
-    def lose_the_answer(route):
-        route.fetch()
-        route.abort()
-
     round_id = ready_round(api.store, 4).id
     page.goto(link_to(api, round_id))
     retry = page.get_by_role("button", name="Try again").click

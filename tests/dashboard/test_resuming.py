@@ -3,15 +3,9 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.api import Run, running_api
+from tests.support.api import Run
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def api(settings):
-    with running_api(settings) as api:
-        yield api
 
 
 def test_an_early_stopped_job_is_trained_further_and_keeps_showing_its_version(page, api):

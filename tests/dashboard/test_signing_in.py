@@ -5,18 +5,14 @@ import tarfile
 import pytest
 from playwright.sync_api import expect
 
+from tests.dashboard.steps import KEYS, sign_in
 from tests.support.api import WEIGHTS, running_api
 
 pytestmark = pytest.mark.slow
 
 
-def sign_in(page, key):
-    page.get_by_label("Key").fill(key)
-    page.get_by_role("button", name="Sign in").click()
-
-
 def test_a_read_only_key_signs_in_downloads_and_is_offered_no_change(page, settings):
-    with running_api(settings, api_key="the-admin-key", read_key="the-read-key") as api:
+    with running_api(settings, **KEYS) as api:
         api.publish()
         page.goto(f"{api.url}/#/jobs/{api.start().job_id}")
         for wrong in ("wrong", "鍵"):

@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.dashboard.steps import Held, press
 from tests.support.api import Run
 
 pytestmark = pytest.mark.slow
@@ -111,3 +112,41 @@ def test_a_wait_for_a_reward_goes_with_its_attempt(page, api):
     expect(page.locator(".notice")).to_have_text(["Waiting for the reward a."])
     run.event("The worker was lost.", "warning", code="worker_lost")
     expect(page.locator(".notice")).to_have_text(["The worker was lost."])
+
+
+def test_a_slow_deletion_tells_of_its_refusal_and_takes_nobody_from_another_page(page, api):
+    run = api.start(name="first")
+    run.succeed()
+    waiting = api.submit(after=[run.job_id])
+    page.goto(f"{api.url}/#/jobs/{run.job_id}")
+    press(page, "Delete")
+    held = Held(page, f"**/v1/jobs/{run.job_id}", "DELETE")
+    press(page, "Delete the job")
+    held.wait()
+    page.keyboard.press("Escape")
+    expect(page.locator("dialog")).to_have_count(0)
+    held.release()
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_be_visible()
+
+    api.http.post(f"/v1/jobs/{waiting}/cancel").raise_for_status()
+    held = Held(page, f"**/v1/jobs/{run.job_id}", "DELETE")
+    press(page, "Delete the job")
+    held.wait()
+    page.goto(f"{api.url}/#/models")
+    with page.expect_request_finished(lambda request: request.method == "DELETE"):
+        held.release()
+    page.get_by_role("link", name="first", exact=True).click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("first@1")
+
+
+def test_a_page_that_is_leaving_takes_no_more_input(page, api):
+    first, second = api.submit(name="first"), api.submit(name="second")
+    page.goto(f"{api.url}/#/jobs/{first}")
+    cancel = page.get_by_role("button", name="Cancel").bounding_box()
+    held = Held(page, f"**/v1/jobs/{second}", "GET")
+    page.goto(f"{api.url}/#/jobs/{second}")
+    held.wait()
+    page.mouse.click(cancel["x"] + 5, cancel["y"] + 5)
+    held.release()
+    expect(page.get_by_role("heading", level=1)).to_have_text("second")
+    expect(page.locator("dialog")).to_have_count(0)

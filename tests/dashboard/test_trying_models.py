@@ -16,6 +16,7 @@ from prefloop.client.audit import audit_caveats
 from prefloop.jobs.db.tables import model_versions
 from prefloop.settings import Settings
 from prefloop_reward_server.app import create_app
+from tests.dashboard.steps import KEYS, button, press, sign_in
 from tests.support.api import running_api, spec_for
 from tests.support.conversations import TOOLS, assistant, template_model, user
 from tests.support.dictation import dictating
@@ -26,7 +27,6 @@ from tests.support.tiny import tiny_model
 
 pytestmark = pytest.mark.slow
 
-KEYS = {"api_key": "the-admin-key", "read_key": "the-read-key"}
 TEMPERATURE = 0.05
 
 
@@ -55,32 +55,23 @@ def network(world, name):
     return next(model.network for _, model in world.app.state.scoring.pool.loaded() if model.name == name)
 
 
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def sign_in(page, key="read_key"):
-    page.get_by_label("Key").fill(KEYS[key])
-    button(page, "Sign in").click()
-
-
 def visit(page, world, address):
     page.goto(f"{world.api.url}/#/{address}")
-    sign_in(page)
+    sign_in(page, "read_key")
 
 
 def say(page, text):
     page.get_by_label("Message").fill(text)
-    button(page, "Send").click()
+    press(page, "Send")
 
 
 def test_the_playground_names_a_long_reply_cuts_it_and_uses_the_fitted_temperature(page, world):
     visit(page, world, "models/rm?tab=try")
-    button(page, "Add a reply").click()
+    press(page, "Add a reply")
     typed = {"Prompt": "Hi", "Reply 2": "Hello.", "Reply 3": "Well, " * 40}
     for label, text in typed.items():
         page.get_by_label(label, exact=True).fill(text)
-    button(page, "Rank").click()
+    press(page, "Rank")
     refusal = r"^The prompt and Reply 3 have \d+ tokens, .* at most 64. Shorten them, or tick “Cut what is too long”.$"
     expect(page.get_by_role("alert")).to_have_text(re.compile(refusal))
     page.get_by_label("Cut what is too long").check()
@@ -88,16 +79,19 @@ def test_the_playground_names_a_long_reply_cuts_it_and_uses_the_fitted_temperatu
     page.get_by_role("link", name="Datasets").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("Datasets")
     page.go_back()
-    button(page, "Sign out").click()
+    press(page, "Sign out")
     page.reload()
-    sign_in(page)
-    button(page, "Rank").click()
+    sign_in(page, "read_key")
+    press(page, "Rank")
     best, other = world.client.rank("rm", "Hi", [typed["Reply 2"], typed["Reply 3"]], truncate=True).results
     expect(page.locator(".ranking .stat-label")).to_have_text([f"Reply {each.index + 2}" for each in (best, other)])
     expect(page.locator(".ranking")).to_contain_text(
         f"{1 / (1 + math.exp((best.score - other.score) / TEMPERATURE)):.1%}"
     )
     expect(page.locator(".playground")).to_contain_text("One reply was cut short")
+    expect(page.get_by_text("before your last edit")).to_be_hidden()
+    page.get_by_label("Prompt", exact=True).fill("Bye")
+    expect(page.get_by_text("before your last edit")).to_be_visible()
 
 
 def test_two_versions_chat_side_by_side_and_each_reads_only_its_own_replies(page, world):
@@ -123,12 +117,12 @@ def test_two_versions_chat_side_by_side_and_each_reads_only_its_own_replies(page
     assert page.locator(".answers .quoted").all_text_contents() == [*first.values(), *second]
     assert page.errors == []
 
-    button(page, "Send").click()
+    press(page, "Send")
     expect(page.get_by_role("alert")).to_contain_text([re.compile("^Messages: They have .*“Take back”")] * 2)
-    button(page, "Take back").click()
+    press(page, "Take back")
     expect(page.get_by_label("Message")).to_have_value("w" * 300)
-    button(page, "New conversation").click()
-    button(page, "Start a new one").click()
+    press(page, "New conversation")
+    press(page, "Start a new one")
     expect(page.locator(".thread > li")).to_have_count(0)
 
 
@@ -138,7 +132,7 @@ def test_a_starting_model_that_is_not_published_chats_with_the_admin_key_only(pa
     asked = {"messages": [user("Hi")], "starting_model": True}
     reading = {"Authorization": f"Bearer {KEYS['read_key']}"}
     assert world.api.http.post("/dashboard/chat/bot@1", json=asked, headers=reading).status_code == 403
-    button(page, "Sign out").click()
+    press(page, "Sign out")
     sign_in(page, "api_key")
     page.get_by_label("Side by side with").select_option(index=1)
     page.get_by_text("System prompt, tools and sampling").click()
@@ -163,12 +157,12 @@ def test_chat_shows_reasoning_and_tool_calls_and_takes_a_result(page, world):
     page.get_by_label("Tools").fill(json.dumps(TOOLS))
     call = '<tool_call>\n{"name": "bus_times", "arguments": {"stop": "<b>Mill</b>"}}\n</tool_call>'
     with dictating(policy, f"<think>\nLook it up.\n</think>\n\n{call}<|im_end|>"):
-        button(page, "Send").click()
+        press(page, "Send")
         page.get_by_label("Result of bus_times").fill("9:05")
     expect(page.locator(".aside")).to_have_text(["ReasoningLook it up.", 'Calls bus_times{"stop": "<b>Mill</b>"}'])
     page.reload()
     with dictating(policy, "At 9:05.<|im_end|>"), page.expect_request("**/dashboard/chat/*") as sent:
-        button(page, "Give the result").click()
+        press(page, "Give the result")
         expect(page.locator(".answers")).to_contain_text("At 9:05.")
         expect(button(page, "Send")).to_be_visible()
     _, calling, result = sent.value.post_data_json["messages"]
@@ -182,7 +176,7 @@ def test_a_reply_that_is_stopped_or_fails_is_marked_and_stopping_ends_the_sampli
     with dictating(policy, "a"), slowly:
         say(page, "Go on.")
         expect(page.locator(".answers")).to_contain_text("aa")
-        button(page, "Stop").click()
+        press(page, "Stop")
         expect(page.locator(".answers")).to_contain_text("Stopped before its end")
         wait_until(lambda: measured("prefloop_reward_abandoned_requests_total") == 1, seconds=30)
     with dictating(policy, "xy") as script:
@@ -206,14 +200,14 @@ def test_an_audit_stops_with_a_partial_result_and_ends_as_the_commands_does(page
             released.wait(60)
 
     with scorer.model.get_input_embeddings().register_forward_pre_hook(hold_the_second_page):
-        button(page, "Run the audit").click()
+        press(page, "Run the audit")
         expect(page.locator(".standing")).to_contain_text("Scored 64 of 150 rows")
-        button(page, "Stop").click()
+        press(page, "Stop")
         released.set()
     expect(page.get_by_text("Stopped after the first 64 of 150 rows")).to_be_visible()
     expect(page.locator(".stat-value").first).to_have_text("64")
 
-    button(page, "Run the audit").click()
+    press(page, "Run the audit")
     expect(page.get_by_text("All 150 rows")).to_be_visible()
     page.get_by_role("link", name="rm@1").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("rm@1")
@@ -223,7 +217,7 @@ def test_an_audit_stops_with_a_partial_result_and_ends_as_the_commands_does(page
     expect(page.locator(".notice.warning")).to_have_text(list(audit_caveats(audit)))
     assert audit.prompts_cut and audit.contradicted > 20
     with page.expect_download() as download:
-        button(page, "Save as JSON").click()
+        press(page, "Save as JSON")
     saved = json.loads(download.value.path().read_text())
     assert (saved["contradicted"], len(saved["findings"])) == (audit.contradicted, 20)
     assert page.errors == []
@@ -238,7 +232,7 @@ def test_an_audit_of_feedback_leads_back_to_the_row_in_its_collection(page, worl
     visit(page, world, f"audit?dataset={job['spec']['data']['train']['snapshot']}&model=gone@1")
     expect(page.locator(".notice")).to_contain_text("gone@1 cannot be used")
     page.get_by_label("Reward model").select_option("rm@1")
-    button(page, "Run the audit").click()
+    press(page, "Run the audit")
     expect(page.locator(".stats")).to_contain_text(re.compile("Contradicted2.*Threshold"))
     page.get_by_role("link", name=re.compile(" 2$")).click()
     expect(page.get_by_role("heading", level=1)).to_have_text("app")

@@ -1,16 +1,11 @@
 """Uploading a file, and saying how it is to be read, in a real browser."""
 
-import json
 import os
-import re
 
 import pytest
 from playwright.sync_api import expect
 
-from prefloop.data.intake import ingest_file
-from prefloop.errors import DataError
-from prefloop.spec.intake import IntakeOptions
-from tests.dashboard.forms import Held, choose, field, press, submit
+from tests.dashboard.steps import Held, choose, field, press, submit
 
 pytestmark = pytest.mark.slow
 
@@ -146,43 +141,31 @@ def test_no_job_is_submitted_during_an_upload_and_a_late_upload_does_not_replace
     assert submit(page, api)["spec"]["data"]["train"] == second
 
 
-def lines(*rows):
-    return "".join(json.dumps({"prompt": "Which one?"} | row) + "\n" for row in rows)
-
-
-ADVISED = [
-    ("a.csv", "a,b,c\n1,2,3\n", {}),
-    ("a.csv", RATINGS, {}),
-    ("a.csv", "prompt,completion,label\nHi,Hello,maybe\n", {}),
-    ("a.csv", "prompt,response_a,response_b\nHi,Hello,Go\n", {}),
-    ("a.csv", "prompt,x\nHi,Hello you\n", {}),
-    ("a.csv", "prompt,completion,stars\nHi,Hello you,3\n", {}),
-    ("a.csv", 'x,chosen,rejected\n"{""post"": ""Hi you""}",Hello,Go\n', {}),
-    ("a.csv", "prompt,context,chosen,rejected\nHi,Some words,Hi you,Hi go\n", {}),
-    ("a.csv", "prompt,a,b,pick\nHi,Hello,Go,B\n", {"columns": "chosen=a,rejected=b"}),
-    ("a.jsonl", lines({"completions": ["a", "b"], "labels": [True, False]}), {}),
-    ("a.jsonl", lines({"replies": ["a", "b"]}), {}),
-    ("a.jsonl", lines({"replies": ["a", "b"], "votes": [1, 2]}), {}),
-    ("a.jsonl", lines({"replies": ["a", "b"], "best_reply_position": 1}), {}),
-    ("a.jsonl", lines({"replies": ["a", "b"], "scores": [1, 2], "votes": [2, 1]}), {}),
-    ("a.jsonl", lines({"replies": ["a", "b", "c"], "ranking": [1, 2, 0]}), {}),
-    ("a.jsonl", lines({"response_1": "a", "response_2": "b", "preference_strength": -2}), {}),
-]
-
-
-def test_the_intakes_advice_is_given_in_the_pickers_words(page, api, tmp_path):
-    advice = []
-    for place, (name, content, options) in enumerate(ADVISED):
-        (file := tmp_path / name).write_text(content)
-        try:
-            advice.append(" ".join(ingest_file(file, tmp_path / str(place), IntakeOptions(**options)).report.notes))
-        except DataError as error:
-            advice.append(error.message)
+def test_what_one_files_labels_mean_does_not_reach_another_that_is_chosen_in_its_place(page, api):
     page.goto(f"{api.url}/#/datasets")
-    reworded = page.evaluate(
-        "async (texts) => texts.map((await import('/dashboard/static/uploading/words.js')).inPageWords)", advice
-    )
-    typed = re.compile(r"`columns`|\w=|--\w|\bmap\b")
-    assert all(map(typed.search, advice))
-    assert [text for text in reworded if typed.search(text)] == []
-    assert "reversed: pick `reply_a` for 'a', pick `reply_b` for 'b', pick `winner` for 'pick'." in reworded[8]
+    choose(page, "ratings.csv", RATINGS)
+    for value, meaning in {"5": "Up", "1": "Down", "3": "Leave out"}.items():
+        page.get_by_label(f"Label {value}").select_option(label=meaning)
+    with page.expect_file_chooser() as chooser:
+        press(page, "Choose the file again")
+    chooser.value.set_files({"name": "thumbs.csv", "mimeType": "text/csv", "buffer": THUMBS.encode()})
+    expect(page.get_by_label("Label 0")).to_be_visible()
+    press(page, "Read the file again")
+    expect(page.locator(".dataset-rows td .tag")).to_have_text(["Up", "Down"])
+
+
+def test_an_upload_joins_only_the_mix_for_which_it_was_chosen(page, api):
+    page.goto(f"{api.url}/#/new?dataset={api.upload()}")
+    press(page, "Mix in another source")
+    choose(page, "wanted.csv", PAIRS)
+    expect(field(page, "data.train.mix.1").locator(":checked")).to_contain_text("wanted.csv")
+    page.get_by_role("link", name="Datasets").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Datasets")
+    held = Held(page, "**/v1/datasets")
+    choose(page, "other.csv", PAIRS)
+    held.wait()
+    page.go_back()
+    expect(field(page, "name")).to_be_visible()
+    held.release()
+    expect(page.locator(".upload")).to_contain_text("Uploaded as other.csv")
+    assert len(submit(page, api)["spec"]["data"]["train"]["mix"]) == 2

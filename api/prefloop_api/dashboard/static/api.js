@@ -1,9 +1,9 @@
 // Calls to the API. The key travels in a header, and never in a URL.
 
+import { inPageWords } from "./wording.js";
+
 const KEY = "prefloop.key";
 const SECONDS = 15;
-// Where a user of the command line or the API should look next.
-const ELSEWHERE = / See (`prefloop \w+ list`|GET \/v1\/\S+)\.$/;
 
 /** Options for a call that may wait for a model or a tokenizer to load. */
 export const PATIENT = { seconds: 300 };
@@ -11,12 +11,13 @@ export const PATIENT = { seconds: 300 };
 export class ApiError extends Error {
   /** `status` is 0 where no answer came. */
   constructor(status, { message, param = null, code = null, problems = [] }) {
-    super(message.replace(ELSEWHERE, ""));
-    Object.assign(this, { status, param, code, problems });
+    super(inPageWords(message));
+    Object.assign(this, { status, param, code });
+    this.problems = problems.map((each) => ({ ...each, message: inPageWords(each.message) }));
   }
 }
 
-export const storedKey = () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
+const storedKey = () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
 
 export function storeKey(key, { remember = false } = {}) {
   for (const storage of [sessionStorage, localStorage]) storage.removeItem(KEY);

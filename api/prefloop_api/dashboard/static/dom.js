@@ -20,13 +20,17 @@ function shown(children) {
   return children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
 }
 
-/** Replace the children, and keep the keyboard's focus on the control that had it. */
+/** Replace the children, and keep the keyboard's focus on the control that had it, and its caret. */
 export function fill(container, ...children) {
-  const focused = container.contains(document.activeElement) && identity(document.activeElement);
+  const old = document.activeElement;
+  const focused = container.contains(old) && identity(old);
   container.replaceChildren(...shown(children));
   if (!focused) return;
   const controls = container.querySelectorAll("a, button, input, select, textarea, summary, [tabindex]");
-  [...controls].find((control) => identity(control) === focused)?.focus({ preventScroll: true });
+  const heir = [...controls].find((control) => identity(control) === focused);
+  heir?.focus({ preventScroll: true });
+  if (heir?.selectionStart != null && heir.value === old.value)
+    heir.setSelectionRange(old.selectionStart, old.selectionEnd);
 }
 
 function identity(control) {
@@ -43,6 +47,16 @@ export function region(selector, draw) {
     drawn = signature;
   };
   return element;
+}
+
+/** The parts that are there, with `between` between them. */
+export const joined = (parts, between) => parts.filter(Boolean).map((part, index) => [index > 0 && between, part]);
+
+/** Have the browser save `blob` as the file `name`. */
+export function saveAs(name, blob) {
+  const href = URL.createObjectURL(blob);
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 let withNames = (text) => text;

@@ -2,13 +2,15 @@
 
 const SHARES =
   /(^|[/_])(accuracy(_gain)?(_low|_high)?|consistency|length_baseline|prefers_longer|((win|eos)_rate|pass_at_[1k])(_low|_high)?|share|fraction)$/;
+// People name their own rewards, and one called `accuracy` may have any scale.
+const A_REWARD = /(^|[/_])reward\/[^/]+$/;
 
 export const count = (value) => value.toLocaleString("en-US");
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const percent = (value) => `${(100 * value).toFixed(1).replace("-", "−")}%`;
 export const bytes = (size) =>
   size >= 2 ** 30 ? `${(size / 2 ** 30).toFixed(1)} GiB` : `${(size / 2 ** 20).toFixed(1)} MiB`;
-export const isShare = (name) => SHARES.test(name) || name.includes("subset_accuracy/");
+export const isShare = (name) => (SHARES.test(name) && !A_REWARD.test(name)) || name.includes("subset_accuracy/");
 export const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
 
 /** Ids share their start, so the end tells them apart. */
@@ -42,6 +44,3 @@ export function ago(time) {
   if (minutes < 24 * 60) return `${Math.floor(minutes / 60)} h ago`;
   return new Date(time).toLocaleDateString(undefined, { dateStyle: "medium" });
 }
-
-export const promptText = (prompt) =>
-  typeof prompt === "string" ? prompt : prompt.map((turn) => `${turn.role}: ${turn.content}`).join("\n\n");

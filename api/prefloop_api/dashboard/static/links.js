@@ -11,7 +11,10 @@ export const auditLink = (query) => withQuery("#/audit", query);
 export const compareLink = (ids) => withQuery("#/compare", { job: ids });
 export const newJobLink = (query) => withQuery("#/new", query);
 
+/** The open page, whatever is chosen on it. */
+export const pageAddress = () => location.hash.split("?")[0] || "#/";
+
 /** Keep a page's choices in its address, for a reload or a colleague, without opening the page again. */
-export function remember(query, page = location.hash.split("?")[0] || "#/") {
+export function remember(query, page = pageAddress()) {
   history.replaceState(null, "", withQuery(page, query));
 }

@@ -86,7 +86,8 @@ async function show() {
   for (const dialog of document.querySelectorAll("dialog[open]")) dialog.close();
   const { signal } = (visit = new AbortController());
   const [, section, id, search] = /^#?\/?([^/?]*)\/?([^?]*)\??(.*)/.exec(location.hash);
-  main.ariaBusy = "true";
+  // The page that is leaving saves nothing more, and its buttons are for another subject than the address names.
+  Object.assign(main, { ariaBusy: "true", inert: true });
   const elements = await content(section || "jobs", id, search, signal).catch((error) => {
     if (error.status === undefined) reportError(error);
     if (error.status === 0) addEventListener("serverback", show, { signal });
@@ -95,7 +96,7 @@ async function show() {
   if (signal.aborted) return;
   main.replaceChildren();
   fill(main, elements);
-  main.ariaBusy = "false";
+  Object.assign(main, { ariaBusy: "false", inert: false });
   document.title = [main.querySelector("h1")?.textContent, "Prefloop"].filter(Boolean).join(" · ");
   scrollTo(0, 0);
   (main.querySelector("[autofocus]") ?? (isFirst ? null : main))?.focus({ preventScroll: true });

@@ -1,7 +1,7 @@
 // What an audit has found in the rows that it has read.
 
 import { withQuery } from "../api.js";
-import { h } from "../dom.js";
+import { h, saveAs } from "../dom.js";
 import { count, number, percent, words } from "../format.js";
 import { feedbackLink } from "../links.js";
 import { card, notice, stat } from "../parts/basics.js";
@@ -11,9 +11,8 @@ import { named } from "../parts/names.js";
 /** As the command's JSON, whose `rows` are those that were read. */
 export function save({ audit, rows }, dataset) {
   const part = audit.rows < rows ? `-first-${audit.rows}-rows` : "";
-  const url = URL.createObjectURL(new Blob([JSON.stringify(audit, null, 2)], { type: "application/json" }));
-  h("a", { href: url, download: `audit-${dataset.id}-${audit.model}${part}.json` }).click();
-  setTimeout(() => URL.revokeObjectURL(url), 60_000);
+  const file = new Blob([JSON.stringify(audit, null, 2)], { type: "application/json" });
+  saveAs(`audit-${dataset.id}-${audit.model}${part}.json`, file);
 }
 
 function finding({ line, row, scores, strength, trained_on: wasTrainedOn }, position, collection) {

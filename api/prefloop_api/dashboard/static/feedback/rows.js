@@ -54,7 +54,7 @@ export function rowsCard(name, refreshPage) {
     const query = { line: wanted.line, after: wanted.after, limit: ROWS_AT_ONCE, newest_first: true };
     const page = await get(path`v1/feedback/${name}`, query);
     if (wanted !== view) return;
-    if (!view.after) fill(list);
+    if (!query.after) fill(list);
     list.append(...page.data.map(item));
     view.after = page.data.at(-1)?.id;
     more.hidden = !page.has_more;

@@ -31,6 +31,12 @@ function choice(attributes, values, schema, onChange) {
   return select({ ...attributes, onchange }, [["", blank], ...Array.from(texts, (text) => [text, text])]);
 }
 
+/** The form may be drawn anew while a field is being typed in, and `0.000` must not then become `0`. */
+function textFor(id, schema, value) {
+  const { id: focused, value: typed } = document.activeElement ?? {};
+  return focused === id && asText(parse(typed, schema)) === asText(value) ? typed : asText(value);
+}
+
 /** `list` is the id of a list of suggestions. */
 export function control(field, schema, value, list, onChange) {
   const attributes = { id: `field-${field}`, value: asText(value), "aria-describedby": `about-${field}` };
@@ -38,6 +44,7 @@ export function control(field, schema, value, list, onChange) {
   if (values) return choice(attributes, values, schema, onChange);
   return h(LONG_FIELDS.test(field) ? "textarea" : "input", {
     ...attributes,
+    value: textFor(attributes.id, schema, value),
     placeholder: defaultText(schema),
     list,
     spellcheck: "false",

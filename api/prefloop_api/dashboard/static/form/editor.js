@@ -107,7 +107,8 @@ export function specEditor({ signal, marks, draw, onChange, lock }) {
     get state() {
       return state;
     },
-    start: (draft, isChosen) => replace({ text: toYaml(draft), draft: spellOutMix(draft), isRead: true, isChosen }),
+    /** `notes` are kept in the state, for the page. */
+    start: (draft, notes) => replace({ text: toYaml(draft), draft: spellOutMix(draft), isRead: true, ...notes }),
     /** Shows the draft that this tab already has. */
     resume() {
       area.value = state.text;

@@ -34,7 +34,8 @@ function askToDelete(job) {
     confirm: "Delete the job",
     decline: "Keep it",
     destroys: true,
-    action: () => remove(path`v1/jobs/${job.id}`, PATIENT).then(() => location.replace("#/jobs")),
+    action: () => remove(path`v1/jobs/${job.id}`, PATIENT),
+    leaveFor: "#/jobs",
   });
 }
 

@@ -1,6 +1,6 @@
 // The checkpoints that a job keeps, and publishing one of them.
 
-import { ApiError, get, list, PATIENT, path, post } from "../api.js";
+import { get, list, PATIENT, path, post } from "../api.js";
 import { fill, h, region } from "../dom.js";
 import { ago, count } from "../format.js";
 import { ask, card, emptyState, notice, table } from "../parts/basics.js";
@@ -8,7 +8,6 @@ import { headline } from "../parts/headlines.js";
 import { isActive } from "../parts/job-state.js";
 import { named } from "../parts/names.js";
 import { isAdmin } from "../session.js";
-import { inPageWords } from "./events.js";
 
 const NAME_RULE =
   "A name starts with a letter or a digit, and has up to 96 letters, digits, dots, dashes and underscores.";
@@ -26,9 +25,7 @@ function publish(job, step, onDone) {
   const name = h("input", { value: job.name, required: true, autocomplete: "off", spellcheck: "false" });
   const reword = (error) => {
     const words = { name: NAME_RULE, step: "The job no longer keeps this checkpoint. Go back, and choose another." };
-    throw error instanceof ApiError
-      ? new ApiError(error.status, { message: words[error.param] ?? inPageWords(error.message) })
-      : error;
+    throw Object.assign(error, { message: words[error.param] ?? error.message });
   };
   ask({
     title: `Publish step ${count(step)}`,

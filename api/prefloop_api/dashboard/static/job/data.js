@@ -2,6 +2,7 @@
 
 import { getIfThere, path } from "../api.js";
 import { fill, h, region, sentence } from "../dom.js";
+import { isNamed } from "../form/data.js";
 import { count, percent } from "../format.js";
 import { card, table } from "../parts/basics.js";
 import { datasetReport } from "../parts/dataset-report.js";
@@ -19,13 +20,9 @@ const ABOUT_DATA = [
   "eval_overlap",
 ];
 
-// Two evaluation sets may also be named `feedback` and `snapshot`.
-const isFeedback = ({ feedback }) => typeof feedback === "string" && !/^ds_[0-9A-Za-z]+$/.test(feedback);
-
 /** Each source as `{field, id, hub, feedback}`, where `id` is an uploaded dataset's or a snapshot's. */
 function sources({ train, eval: heldOut }) {
-  const isNamed = isMapping(heldOut) && !("hub" in heldOut) && !isFeedback(heldOut);
-  const others = isNamed
+  const others = isNamed("data.eval", heldOut)
     ? Object.entries(heldOut).map(([name, source]) => [`data.eval.${name}`, source])
     : [["data.eval", heldOut]];
   const mixed = train?.mix?.map((source, place) => [`data.train.mix.${place}`, source]);

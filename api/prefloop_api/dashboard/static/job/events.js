@@ -3,23 +3,9 @@
 import { h, region, sentence } from "../dom.js";
 import { counted } from "../format.js";
 import { notice } from "../parts/basics.js";
+import { inPageWords } from "../wording.js";
 
 const WARNINGS_SHOWN = 4;
-// The server names commands, for which this page has controls.
-const CONTROLS = [
-  [/`prefloop jobs publish --step` publishes/g, "The Checkpoints tab publishes"],
-  [/ with `prefloop jobs publish --step`/g, " on the Checkpoints tab"],
-  [/`prefloop jobs resume`/g, "Resume"],
-  [/with `prefloop jobs resume \S+ --from-step 0`/g, "with Resume"],
-  [/`prefloop jobs resume \S+ --from-step 0`/g, "Resume, from the start,"],
-  [/`prefloop jobs resume \S+ --from-step (\d+)`/g, "Resume, from step $1,"],
-  [/with `--from-step`/g, "from the start"],
-  [/`prefloop jobs cancel`/g, "Cancel"],
-  [/`prefloop models alias` moves/g, "the model's page moves"],
-];
-
-export const inPageWords = (message) =>
-  CONTROLS.reduce((text, [command, words]) => text.replace(command, words), message);
 
 export function warnings(standing) {
   const notices = standing.map(({ message }) => notice("warning", inPageWords(message)));

@@ -1,7 +1,7 @@
 // The end of the trainer's output on each node, followed as it grows.
 
 import { PATIENT, request, withQuery } from "../api.js";
-import { fill, h, region } from "../dom.js";
+import { fill, h, region, saveAs } from "../dom.js";
 import { attempt, select } from "../parts/basics.js";
 
 const KEPT_CHARACTERS = 200_000;
@@ -9,9 +9,7 @@ const TERMINAL_ESCAPES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 
 async function download(url, node, job) {
   const response = await request(withQuery(`${url}/logs`, { node }), PATIENT);
-  const href = URL.createObjectURL(await response.blob());
-  h("a", { href, download: `${job.id}${node ? `-node-${node}` : ""}.log` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  saveAs(`${job.id}${node ? `-node-${node}` : ""}.log`, await response.blob());
 }
 
 function nodeLog(url, node) {

@@ -1,7 +1,7 @@
 // A sample's text, with its reasoning and its tool calls set apart.
 
 import { h } from "../dom.js";
-import { quoted } from "../parts/basics.js";
+import { aside, quoted } from "../parts/basics.js";
 
 // Where the template opens the reasoning in the prompt, a reply only closes it. One that was cut off never does.
 const PARTS = [
@@ -10,8 +10,6 @@ const PARTS = [
   /<tool_call>(?<call>.*?)<\/tool_call>/,
 ];
 const PART = new RegExp(PARTS.map(({ source }) => source).join("|"), "gs");
-
-const aside = (style, title, body) => h(`.aside.${style}`, h("span.stat-label", title), body);
 
 /** As in training, what lacks a name or an object of arguments is no call, and stays text. */
 function toolCall(text) {

@@ -7,7 +7,6 @@ import { ask, card } from "../parts/basics.js";
 import { named } from "../parts/names.js";
 import { keepTyped, labelled } from "../parts/typed.js";
 import { isAdmin } from "../session.js";
-import { reworded } from "./refusals.js";
 
 const CAUSES = { manual: "Promoted by a person", rollback: "Rolled back by a person", removal: "Removed by a person" };
 const MOVES_SHOWN = 5;
@@ -23,9 +22,7 @@ function askToMove(name, fields, refresh, { action, ...dialog }) {
 
   async function send() {
     const [{ reason, ...rest }, { requestKey }] = [draft.values(), draft];
-    await action({ ...rest, reason: reason.trim() || null })
-      .catch(reworded)
-      .finally(refresh);
+    await action({ ...rest, reason: reason.trim() || null }).finally(refresh);
     draft.clear(requestKey);
   }
 
@@ -77,7 +74,7 @@ function removeAlias({ name, alias, version }, refresh) {
     body: h("p", `Whatever calls ${name}@${alias} fails from then on. ${stays}`),
     confirm: "Remove the alias",
     destroys: true,
-    action: () => remove(aliasUrl(name, alias)).catch(reworded).finally(refresh),
+    action: () => remove(aliasUrl(name, alias)).finally(refresh),
   });
 }
 

@@ -8,9 +8,8 @@ import { newJobLink } from "../links.js";
 import { card, emptyState, table } from "../parts/basics.js";
 import { headline } from "../parts/headlines.js";
 import { statusBadge } from "../parts/job-state.js";
-import { named } from "../parts/names.js";
+import { named, withNames } from "../parts/names.js";
 import { isAdmin } from "../session.js";
-import { modelName } from "./names.js";
 
 const MOST_LISTED = 100;
 
@@ -37,7 +36,7 @@ function outcome(job) {
 
 function jobsTable({ jobs, hasMore, chosen }, choose) {
   const title = (job) => {
-    const [model, baseline] = sides(job).map((name) => name && modelName(name));
+    const [model, baseline] = sides(job).map((name) => name && withNames(name));
     const kind = job.result?.promotion ? `The gate of ${job.result.promotion.alias}` : "Comparison";
     return [model, baseline && [" against ", baseline], h(".hint", `${kind} · `, named(job.id), ` · ${job.when}`)];
   };

@@ -5,7 +5,7 @@ import { h, region } from "../dom.js";
 import { ask, attempt, card, notice } from "../parts/basics.js";
 import { keepTyped, labelled } from "../parts/typed.js";
 import { isAdmin } from "../session.js";
-import { inPageWords, reworded } from "./refusals.js";
+import { inPageWords } from "../wording.js";
 
 export const isPushing = ({ hub_push: push }) => push?.status === "queued" || push?.status === "running";
 
@@ -54,7 +54,7 @@ function pushForm({ id, weights, hub_push: last }, send) {
 
 export function hubPanel(version, refreshPage) {
   const outlet = h("div");
-  const send = (target) => post(path`v1/models/${version.id}/push`, target).then(refreshPage, reworded);
+  const send = (target) => post(path`v1/models/${version.id}/push`, target).then(refreshPage);
   const retry = ({ repo, private: isPrivate, merged }) => {
     const action = () => send({ repo, private: isPrivate, merged });
     return isAdmin() && h("button", { onclick: ({ target }) => attempt(target, outlet, action) }, "Try again");

@@ -6,8 +6,7 @@ import { MODEL_KINDS } from "../kinds.js";
 import { card } from "../parts/basics.js";
 import { headlineStats } from "../parts/headlines.js";
 import { resultTable } from "../parts/metric-table.js";
-import { named } from "../parts/names.js";
-import { modelName } from "./names.js";
+import { named, withNames } from "../parts/names.js";
 
 const node = (role, name, more) => h("li.node", h("span.stat-label", role), h("div", name), more && h(".hint", more));
 
@@ -19,9 +18,9 @@ function sourceNode(source, feedback) {
 
 function lineage({ id, kind, lineage: from }, tuned) {
   const inputs = [
-    node("Starting model", modelName(from.base)),
+    node("Starting model", withNames(from.base)),
     from.datasets.map((source) => sourceNode(source, from.feedback)),
-    from.reward_models.map((name) => node("Reward model", modelName(name))),
+    from.reward_models.map((name) => node("Reward model", withNames(name))),
   ];
   const job = node("Job", named(from.job_id), `Step ${count(from.step)}`);
   const later = tuned.map((each) => node(MODEL_KINDS[each.kind], named(each.id)));

@@ -58,6 +58,7 @@ export function playgroundPanel({ id, metrics }) {
   const outlet = h("div", { "aria-live": "polite" }, h("p.placeholder", "The ranking appears here, best reply first."));
   const add = h("button", { type: "button", onclick: () => addReply().focus() }, "Add a reply");
   const rank = h("button.primary", "Rank");
+  const outdated = notice("info", "This ranking is from before your last edit.");
 
   function addReply() {
     const label = `Reply ${replies.children.length + 1}`;
@@ -68,7 +69,7 @@ export function playgroundPanel({ id, metrics }) {
   }
 
   async function score() {
-    const { prompt, truncate, ...boxes } = draft.values();
+    const [{ prompt, truncate, ...boxes }, { requestKey }] = [draft.values(), draft];
     const typed = Object.entries(boxes).flatMap(([label, text]) => (text ? { label, text } : []));
     if (!typed.length) return fill(outlet, notice("info", "Type at least one reply."));
     fill(outlet, h("p.placeholder", "Scoring. The first call waits for the model to load."));
@@ -76,7 +77,8 @@ export function playgroundPanel({ id, metrics }) {
     const answer = await post(path`v1/models/${id}/rank`, body, PATIENT).catch((error) => {
       throw Object.assign(error, { message: refusalOf(error, typed) });
     });
-    fill(outlet, ranking(answer, typed, metrics.temperature));
+    outdated.hidden = draft.requestKey === requestKey;
+    fill(outlet, h(".stack", outdated, ranking(answer, typed, metrics.temperature)));
   }
 
   function onsubmit(event) {
@@ -99,6 +101,7 @@ export function playgroundPanel({ id, metrics }) {
     h(".actions", rank, add),
   );
   const draft = keepTyped(form, name);
+  form.addEventListener("input", () => (outdated.hidden = false));
   const element = card("Rank replies of your own", "Empty ones are left out.", h(".halves.playground", form, outlet));
   return { title: "Playground", element };
 }

@@ -1,13 +1,12 @@
 // What one policy made of one turn of a conversation.
 
 import { h } from "../dom.js";
-import { notice, quoted } from "../parts/basics.js";
+import { aside, notice, quoted } from "../parts/basics.js";
 import { labelled } from "../parts/typed.js";
 
 export const MOST_TOKENS = "Most tokens in a reply";
 
 const FIELDS = { messages: "Messages", max_tokens: MOST_TOKENS, tools: "Tools", temperature: "Temperature" };
-const aside = (title, content) => h(".aside", h(".stat-label", title), content);
 
 function refusalOf({ code, message, param }) {
   const text = message.replace(/^([a-z_]+)[\w.]*: /, (all, field) => (FIELDS[field] ? `${FIELDS[field]}: ` : ""));
@@ -16,12 +15,12 @@ function refusalOf({ code, message, param }) {
 }
 
 function messageView({ role, name, content, reasoning_content: reasoning, tool_calls: calls, ending }, isWriting) {
-  if (role === "tool") return aside(`Result of ${name}`, quoted(content));
+  if (role === "tool") return aside("result", `Result of ${name}`, quoted(content));
   const isEmpty = !isWriting && !reasoning && !calls.length;
   return [
-    reasoning && aside("Reasoning", quoted(reasoning)),
+    reasoning && aside("reasoning", "Reasoning", quoted(reasoning)),
     (content.trim() || isEmpty) && quoted(content),
-    calls.map(({ function: called }) => aside(`Calls ${called.name}`, h("pre.code", called.arguments))),
+    calls.map(({ function: called }) => aside("call", `Calls ${called.name}`, h("pre", called.arguments))),
     ending === "length" && h("p.cut", `Cut off: it reached “${MOST_TOKENS}”, or the model's own limit.`),
     !ending && !isWriting && h("p.cut", "Stopped before its end."),
   ];

@@ -9,10 +9,9 @@ import { headline } from "../parts/headlines.js";
 import { isAdmin } from "../session.js";
 import { aliasesCard, promote, readAliases } from "./aliases.js";
 import { aliasTags } from "./names.js";
-import { reworded } from "./refusals.js";
 
-/** `target` is a version's id, or the bare name for all of `doomed`. What else blocks it is known only to the server. */
-function askToDelete(target, doomed, afterwards) {
+/** `target` is a version's id, or the bare name for all of `doomed`. Only the server knows what else blocks it. */
+function askToDelete(target, doomed, { leaveFor, refresh }) {
   const held = doomed.flatMap(({ name, aliases }) => aliases.map((alias) => `${name}@${alias}`));
   const isWhole = !target.includes("@");
   const what = isWhole ? `The weights of its ${counted(doomed.length, "version")} go` : "Its weights go";
@@ -24,23 +23,23 @@ function askToDelete(target, doomed, afterwards) {
     ],
     confirm: isWhole ? "Delete every version" : "Delete the version",
     destroys: true,
-    action: () => remove(path`v1/models/${target}`, PATIENT).then(afterwards, reworded),
+    action: () => remove(path`v1/models/${target}`, PATIENT).then(refresh),
+    leaveFor,
   });
 }
 
-function versionsCard(versions, current, refresh, signal) {
+function versionsCard(versions, current, refresh) {
   const { name } = current;
-  const leaveFor = (address) => signal.aborted || location.replace(address);
   const afterDeleting = ({ id }) => {
     const rest = versions.filter((each) => each.id !== id);
-    if (id !== current.id) return refresh();
-    leaveFor(rest.length ? `${modelLink(rest[0].id)}?tab=versions` : "#/models");
+    if (id !== current.id) return { refresh };
+    return { leaveFor: rest.length ? `${modelLink(rest[0].id)}?tab=versions` : "#/models" };
   };
   const button = (verb, { id }, onclick) =>
     h("button.quiet", { onclick, "aria-label": `${verb} ${id}`, "data-key": `${verb} ${id}` }, verb);
   const actions = (each) => [
     button("Promote", each, () => promote(each, versions, refresh)),
-    button("Delete", each, () => askToDelete(each.id, [each], () => afterDeleting(each))),
+    button("Delete", each, () => askToDelete(each.id, [each], afterDeleting(each))),
   ];
   const title = ({ id }) => (id === current.id ? h("strong", id) : h("a", { href: modelLink(id) }, id));
   const columns = [
@@ -49,14 +48,14 @@ function versionsCard(versions, current, refresh, signal) {
     { title: "Published", style: ".number.hint.wide-only", cell: (each) => each.when },
     isAdmin() && { title: h("span.unseen", "Actions"), style: ".row-actions", cell: actions },
   ];
-  const onclick = () => askToDelete(name, versions, () => leaveFor("#/models"));
+  const onclick = () => askToDelete(name, versions, { leaveFor: "#/models" });
   const whole = isAdmin() && h(".actions", h("button", { onclick }, "Delete the model"));
   return card("Versions", null, h(".stack", table(columns.filter(Boolean), versions), whole));
 }
 
-export function versionsPanel(current, refreshPage, signal) {
+export function versionsPanel(current, refreshPage) {
   const aliases = region("div", (state) => aliasesCard(state, refreshPage));
-  const list = region("div", (versions) => versionsCard(versions, current, refreshPage, signal));
+  const list = region("div", (versions) => versionsCard(versions, current, refreshPage));
 
   async function refresh({ versions }) {
     aliases.show({ aliases: await readAliases(versions), published: versions.map(({ id }) => id) });

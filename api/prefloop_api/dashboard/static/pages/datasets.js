@@ -1,6 +1,6 @@
 // The uploaded datasets, and one dataset's report and rows.
 
-import { getIfThere, list, path, remove } from "../api.js";
+import { PATIENT, getIfThere, list, path, remove } from "../api.js";
 import { h, region } from "../dom.js";
 import { ago, count, words } from "../format.js";
 import { auditLink, datasetLink, newJobLink } from "../links.js";
@@ -52,7 +52,8 @@ function askToDelete(dataset, label) {
     body: h("p", `${loss} Jobs and models that learnt from it stay, but those jobs can no longer be resumed.`),
     confirm: "Delete the dataset",
     destroys: true,
-    action: () => remove(path`v1/datasets/${dataset.id}`).then(() => location.replace("#/datasets")),
+    action: () => remove(path`v1/datasets/${dataset.id}`, PATIENT),
+    leaveFor: "#/datasets",
   });
 }
 

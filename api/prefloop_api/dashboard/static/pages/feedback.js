@@ -43,7 +43,7 @@ export async function collectionsPage({ signal }) {
   return [pageHead("Feedback"), h(".stack", collections, postingCard())];
 }
 
-function actions({ name, rows }, signal) {
+function actions({ name, rows }) {
   const stays = "Snapshots that jobs took of it stay, under Datasets. A later post makes the collection again.";
   const onclick = () =>
     ask({
@@ -51,8 +51,8 @@ function actions({ name, rows }, signal) {
       body: h("p", `All that it holds goes for good, which is now ${counted(rows, "row")}. ${stays}`),
       confirm: "Delete the collection",
       destroys: true,
-      action: () =>
-        remove(path`v1/feedback/${name}`, PATIENT).then(() => signal.aborted || location.replace("#/feedback")),
+      action: () => remove(path`v1/feedback/${name}`, PATIENT),
+      leaveFor: "#/feedback",
     });
   const train = rows > 0 && h("a.button.primary", { href: newJobLink({ feedback: name }) }, "Train on it");
   return [h("button", { onclick }, "Delete"), train];
@@ -70,7 +70,7 @@ function counts(collection) {
 export async function collectionPage({ id: name, query, signal }) {
   const head = region("div", (now) => {
     const about = `Feedback collection · made ${ago(now.created_at)} · changed ${now.changed}`;
-    return pageHead(name, about, isAdmin() && actions(now, signal));
+    return pageHead(name, about, isAdmin() && actions(now));
   });
   const [stats, rows] = [region(".card.stats", counts), rowsCard(name, () => refresh())];
   let collection;

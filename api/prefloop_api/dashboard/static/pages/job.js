@@ -1,13 +1,13 @@
 // One job, live.
 
 import { get, getIfThere, list, path } from "../api.js";
-import { h, region } from "../dom.js";
+import { h, joined, region } from "../dom.js";
 import { ago } from "../format.js";
 import { jobActions } from "../job/actions.js";
 import { checkpointsPanel } from "../job/checkpoints.js";
 import { hasReport } from "../job/comparison.js";
 import { dataPanel } from "../job/data.js";
-import { eventsPanel, inPageWords, warnings } from "../job/events.js";
+import { eventsPanel, warnings } from "../job/events.js";
 import { logPanel } from "../job/log.js";
 import { overviewPanel } from "../job/overview.js";
 import { samplesPanel } from "../job/samples.js";
@@ -19,8 +19,7 @@ import { notice } from "../parts/basics.js";
 import { isActive, progressBar, progressLine, statusBadge, timeLeft, timeTaken } from "../parts/job-state.js";
 import { named, withNames } from "../parts/names.js";
 import { tabs } from "../parts/tabs.js";
-
-const joined = (parts, between) => parts.filter(Boolean).map((part, index) => [index > 0 && between, part]);
+import { inPageWords } from "../wording.js";
 
 function subtitle(job) {
   const { after, model } = job.spec;

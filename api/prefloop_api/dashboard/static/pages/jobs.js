@@ -3,7 +3,6 @@
 import { get, list } from "../api.js";
 import { h, region, sentence } from "../dom.js";
 import { ago, shortId, words } from "../format.js";
-import { inPageWords } from "../job/events.js";
 import { KINDS } from "../kinds.js";
 import { compareLink, jobLink, remember } from "../links.js";
 import { keepFresh } from "../live.js";
@@ -13,6 +12,7 @@ import { progressBar, progressLine, statusBadge, timeLeft, timeTaken } from "../
 import { named } from "../parts/names.js";
 import { workerList } from "../parts/workers.js";
 import { isAdmin } from "../session.js";
+import { inPageWords } from "../wording.js";
 
 const PAGE_SIZE = 30;
 const STATUSES = ["running", "queued", "succeeded", "failed", "cancelled"];
@@ -30,9 +30,9 @@ function progressCell(job) {
     const taken = timeTaken(job) ? `Took ${timeTaken(job)}` : `After ${job.attempt} attempts`;
     return [headline(job.result?.metrics ?? {}, job.kind), h(".hint", taken, promotion(job))];
   }
-  const message = job.waiting?.message ?? job.error?.message ?? progressLine(job) ?? "";
+  const message = inPageWords(job.waiting?.message ?? job.error?.message ?? progressLine(job) ?? "");
   const published = job.result?.model && h(".hint", "Published ", named(job.result.model));
-  return [h(".hint.clamped", { title: message }, sentence(inPageWords(message))), published];
+  return [h(".hint.clamped", { title: message }, sentence(message)), published];
 }
 
 function jobTable(jobs, tick) {

@@ -1,7 +1,7 @@
 // One version of a model, live.
 
 import { ApiError, list, path, post } from "../api.js";
-import { h, region } from "../dom.js";
+import { h, joined, region } from "../dom.js";
 import { ago } from "../format.js";
 import { MODEL_KINDS } from "../kinds.js";
 import { auditLink, modelLink, newJobLink, remember } from "../links.js";
@@ -43,7 +43,7 @@ function subtitle({ kind, weights, published, newer, hasFailedPush }) {
     newer && [h("a", { href: modelLink(newer) }, newer), " is newer"],
     hasFailedPush && "its last push to the Hub failed",
   ];
-  return parts.filter(Boolean).map((part, index) => [index > 0 && " · ", part]);
+  return joined(parts, " · ");
 }
 
 function actionsFor({ version, versions }, refresh, outlet) {
@@ -75,7 +75,7 @@ export async function modelPage({ id, query, signal }) {
   const panels = {
     overview: overviewPanel(version),
     try: version.kind === "policy" ? chatPanel(version, state.all, signal) : playgroundPanel(version),
-    versions: versionsPanel(version, refresh, signal),
+    versions: versionsPanel(version, refresh),
     comparisons: comparisonsPanel(version, choices.report, (report) => choose({ report })),
     hub: hubPanel(version, refresh),
   };

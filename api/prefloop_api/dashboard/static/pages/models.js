@@ -6,9 +6,9 @@ import { ago, counted } from "../format.js";
 import { MODEL_KINDS } from "../kinds.js";
 import { modelLink } from "../links.js";
 import { keepFresh } from "../live.js";
-import { modelName } from "../model/names.js";
 import { emptyState, pageHead, table } from "../parts/basics.js";
 import { headline } from "../parts/headlines.js";
+import { withNames } from "../parts/names.js";
 import { isAdmin } from "../session.js";
 
 function aliasLinks(versions) {
@@ -27,8 +27,11 @@ const COLUMNS = [
     ],
   },
   { title: "Aliases", cell: aliasLinks },
-  { title: "Newest version", cell: ([newest]) => headline(newest.metrics) ?? h("span.hint", "Not evaluated") },
-  { title: "Started from", style: ".hint.wide-only", cell: ([newest]) => modelName(newest.lineage.base) },
+  {
+    title: "Newest version",
+    cell: ([{ metrics, lineage }]) => headline(metrics, lineage.job_kind) ?? h("span.hint", "Not evaluated"),
+  },
+  { title: "Started from", style: ".hint.wide-only", cell: ([newest]) => withNames(newest.lineage.base) },
   { title: "Published", style: ".number.hint.wide-only", cell: ([newest]) => ago(newest.created_at) },
 ];
 

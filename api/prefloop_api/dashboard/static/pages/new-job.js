@@ -78,7 +78,6 @@ function composer(known, signal) {
   const marks = marksIn(steps);
   const editor = specEditor({ signal, marks, draw, onChange, lock });
   const sending = sendingPanel(editor, marks, signal);
-  const startFrom = (kind, isChosen = true) => editor.start(asKind(known, kind, editor.state?.draft ?? {}), isChosen);
   const chosenData = () => valueAt(form.draft, dataField(form.draft.kind));
   // What form/fields.js and its kin draw from. `kept` holds what a switch or a Remove button took out of the draft.
   const { change, restructure, splice } = editor;
@@ -93,11 +92,23 @@ function composer(known, signal) {
     choose,
     watch,
   };
-  let [watchers, dataText, dataChosenAt] = [[], null, 0];
+  let [watchers, dataText, dataChosenAt, openedAt] = [[], null, 0, 0];
+
+  /** An evaluation keeps the draft that it came from, or a look at one would turn held-out data into training data. */
+  function startFrom(kind, isChosen = true) {
+    const { draft: now = {}, detour } = editor.state ?? {};
+    const isDetour = detour && !trains(now.kind) && detour.data === JSON.stringify(now.data?.eval);
+    const old = isDetour ? detour.from : now;
+    const draft = asKind(known, kind, old);
+    editor.start(draft, { isChosen, detour: !trains(kind) && { from: old, data: JSON.stringify(draft.data.eval) } });
+  }
 
   function draw({ isNew } = {}) {
     const { draft } = Object.assign(form, { draft: editor.state.draft });
-    if (isNew) form.kept.clear();
+    if (isNew) {
+      form.kept.clear();
+      openedAt = performance.now();
+    }
     if (dataText !== JSON.stringify([chosenData()]))
       [dataText, dataChosenAt] = [JSON.stringify([chosenData()]), performance.now()];
     watchers = [];
@@ -132,7 +143,7 @@ function composer(known, signal) {
     if (record && lacking(draft, record) && !isEdited && !isChosen) startFrom(kindFor(known, record), false);
   }
 
-  /** An upload that ends after other data was chosen does not take its place. */
+  /** An upload that ends after other data was chosen does not take its place, nor does it join another draft's mix. */
   function onUploaded({ dataset, earlier, isReplaced, askedAt }) {
     known.datasets = [
       dataset,
@@ -140,7 +151,8 @@ function composer(known, signal) {
     ];
     const [field, named] = [dataField(form.draft.kind), JSON.stringify(form.draft.data ?? {})];
     const succeeds = earlier && named.includes(earlier.id);
-    if (data.disabled || !(succeeds || isMix(chosenData()) || askedAt > dataChosenAt)) return void editor.redraw();
+    const isWanted = askedAt > (isMix(chosenData()) ? openedAt : dataChosenAt);
+    if (data.disabled || !(succeeds || isWanted)) return void editor.redraw();
     if (succeeds) choose("data", (old) => JSON.parse(JSON.stringify(old).replaceAll(earlier.id, dataset.id)));
     else {
       if (isHub(chosenData())) form.kept.set(`hub ${field}`, chosenData());
@@ -150,7 +162,7 @@ function composer(known, signal) {
   }
 
   function open(linked) {
-    if (linked) editor.start(linked.draft, linked.isChosen);
+    if (linked) editor.start(linked.draft, { isChosen: linked.isChosen });
     else if (editor.state) editor.resume();
     else startFrom(kindFor(known), false);
   }

@@ -29,7 +29,8 @@ function actions({ id, status }, refresh, outlet) {
       body: h("p", "Its replies and votes go. The pairs that it added stay in their collection."),
       confirm: "Delete the round",
       destroys: true,
-      action: () => remove(path`v1/rounds/${id}`).then(() => location.assign("#/rounds")),
+      action: () => remove(path`v1/rounds/${id}`),
+      leaveFor: "#/rounds",
     });
   const reopen = { closed: "Reopen", failed: "Try again" }[status];
   return [

@@ -1,6 +1,7 @@
 // The small pieces that every page is made of.
 
 import { fill, h, sentence } from "../dom.js";
+import { pageAddress } from "../links.js";
 
 export function pageHead(title, subtitle, ...actions) {
   return h(".page-head", h("div", h("h1", title), subtitle && h("p.subtitle", subtitle)), h(".actions", actions));
@@ -52,6 +53,9 @@ export function quoted(text) {
   return text.trim() ? h("p.quoted", { dir: "auto" }, text) : h("p.quoted.hint", "(empty)");
 }
 
+/** Reasoning, a tool's call or its result, set apart from a turn's own words. */
+export const aside = (kind, title, body) => h(`.aside.${kind}`, h("span.stat-label", title), body);
+
 /** Run what a button asks for, once at a time, and put any refusal into `outlet`. */
 export async function attempt(button, outlet, action) {
   if (button.ariaBusy === "true") return;
@@ -67,12 +71,34 @@ export async function attempt(button, outlet, action) {
   }
 }
 
-/** A dialog that stays open until `action` has succeeded, or the person has backed out. */
-export function ask({ title, body, confirm, decline = "Back", destroys = false, action }) {
-  const outlet = h("div");
+/**
+ * A dialog that stays open until `action` has succeeded, or the person has backed out. Closing it does not stop an
+ * action that is under way, so it comes back if that fails. `leaveFor` replaces a page whose subject has gone.
+ */
+export function ask({ title, body, confirm, decline = "Back", destroys = false, action, leaveFor }) {
+  if (document.querySelector("dialog[open]")) return;
+  const [outlet, askedOn] = [h("div"), pageAddress()];
+  const show = () => document.body.appendChild(dialog).showModal();
+
+  async function act() {
+    fill(back, "Close");
+    try {
+      await action();
+    } catch (error) {
+      // Its fields are named as the API knows them, and a dialog has too few for that to help.
+      if (error.message.startsWith(`${error.param}: `)) error.message = error.message.slice(error.param.length + 2);
+      if (!dialog.open && error.status !== 401) show();
+      throw error;
+    } finally {
+      fill(back, decline);
+    }
+    dialog.close();
+    if (leaveFor && pageAddress() === askedOn) location.replace(leaveFor);
+  }
+
   const onsubmit = (event) => {
     event.preventDefault();
-    attempt(event.submitter, outlet, () => action().then(() => dialog.close()));
+    attempt(event.submitter, outlet, act);
   };
   const back = h("button", { type: "button", onclick: () => dialog.close() }, decline);
   const form = h(
@@ -83,7 +109,6 @@ export function ask({ title, body, confirm, decline = "Back", destroys = false, 
     outlet,
     h(".actions", back, h(`button.primary${destroys ? ".danger" : ""}`, confirm)),
   );
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
-  document.body.append(dialog);
-  dialog.showModal();
+  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.open || dialog.remove() }, form);
+  show();
 }

@@ -3,7 +3,7 @@
 import { h, sentence } from "../dom.js";
 import { count, percent, words } from "../format.js";
 import { KINDS } from "../kinds.js";
-import { inPageWords } from "../uploading/words.js";
+import { inPickerWords } from "../uploading/words.js";
 import { facts, notice, stat } from "./basics.js";
 
 const LINES_SHOWN = 8;
@@ -29,7 +29,7 @@ export function datasetReport(report, remedy) {
   const found = (finding) => finding.count > 0 && `${count(finding.count)} (${places(finding, position)})`;
   const skipped = (each) => [
     `Skipped: ${each.reason.replaceAll("_", " ")}`,
-    [found(each), ". ", sentence(inPageWords(each.detail))],
+    [found(each), ". ", sentence(inPickerWords(each.detail))],
   ];
   return h(
     ".stack",
@@ -40,7 +40,7 @@ export function datasetReport(report, remedy) {
       stat("Skipped", count(report.skipped)),
       balance(report),
     ),
-    report.notes.map((note) => notice(note.startsWith("Warning:") ? "warning" : "info", inPageWords(note))),
+    report.notes.map((note) => notice(note.startsWith("Warning:") ? "warning" : "info", inPickerWords(note))),
     facts([
       ["Job kinds", report.job_kinds.map((kind) => KINDS[kind]?.title ?? kind).join(", ")],
       ["Of the rows", contents(report.rows_with)],

@@ -3,22 +3,21 @@
 import { get, path } from "../api.js";
 import { fill, h } from "../dom.js";
 import { counted, words } from "../format.js";
-import { attempt, quoted, table } from "./basics.js";
+import { aside, attempt, quoted, table } from "./basics.js";
 
 const asJson = (value, indent) => (typeof value === "string" ? value : JSON.stringify(value, null, indent));
 const folded = (summary, ...children) => h("details.folded", h("summary", summary), children);
-const aside = (selector, label, content) => h(selector, h("p.hint", label), content);
 
 function toolCall(call) {
   const { name, arguments: given = {} } = call.function ?? call;
-  return aside(".turn-call", "Tool call", h("p.quoted.mono", `${name}(${asJson(given)})`));
+  return aside("call", "Tool call", h("pre", `${name}(${asJson(given)})`));
 }
 
 function turn({ role, name, content, reasoning_content: reasoning, tool_calls: calls }) {
   return h(
     "li",
     h("p.turn-role", words(role), name && ` · ${name}`),
-    reasoning && aside(".turn-reasoning", "Reasoning", quoted(reasoning)),
+    reasoning && aside("reasoning", "Reasoning", quoted(reasoning)),
     (content || !(reasoning || calls)) && quoted(content ?? ""),
     calls?.map(toolCall),
   );
@@ -41,7 +40,7 @@ function question({ prompt, tools, chat_template_kwargs: options }) {
 }
 
 function otherColumns({ meta = {} }) {
-  const value = ([name, each]) => aside("div", name, quoted(asJson(each)));
+  const value = ([name, each]) => h("div", h("p.hint", name), quoted(asJson(each)));
   return h(".other-columns", Object.entries(meta).map(value));
 }
 

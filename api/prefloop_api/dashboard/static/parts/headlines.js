@@ -4,7 +4,7 @@ import { metric, percent } from "../format.js";
 import { KINDS } from "../kinds.js";
 import { stat } from "./basics.js";
 
-/** Those of the job's kind that `metrics` has. A model does not name that kind, so it gets the one that fits best. */
+/** Those of the job's kind that `metrics` has. A model that does not name that kind gets the one that fits best. */
 function known(metrics, kind) {
   const kinds = kind ? [KINDS[kind]] : Object.values(KINDS);
   const lists = kinds.map(({ figures }) => figures.filter(({ name }) => name in metrics));

@@ -7,8 +7,8 @@ import { datasetLink } from "../links.js";
 import { notice } from "../parts/basics.js";
 import { datasetLabel, holdings } from "../parts/dataset-label.js";
 import { upload } from "../upload.js";
-import { readingPicker } from "./picker.js";
-import { inPageWords } from "./words.js";
+import { NO_MEANINGS, readingPicker } from "./picker.js";
+import { inPickerWords } from "./words.js";
 
 // One at a time: a browser has few connections, and the pages need some too.
 let turn = Promise.resolve();
@@ -77,8 +77,11 @@ export function uploadEntry({ file, reading = { options: {}, picks: null }, earl
   function offer(label) {
     const again = button("button", "Choose the file again", () =>
       chooseFile((chosen) => {
+        const isOther = chosen.name !== file.name;
+        if (isOther) Object.assign(reading.options, NO_MEANINGS);
         take(chosen);
-        pick("The picks are kept for it. Look them over before it is read.");
+        const kept = isOther ? "It is another file, so only the columns' parts are kept" : "The picks are kept for it";
+        pick(`${kept}. Look them over before it is read.`);
       }),
     );
     const reads = earlier
@@ -105,7 +108,7 @@ export function uploadEntry({ file, reading = { options: {}, picks: null }, earl
   function refused(error) {
     setBusy(false);
     const advice = error.code === "file_changed" ? " Choose it again." : "";
-    fill(outlet, notice("error", inPageWords(error.message) + advice));
+    fill(outlet, notice("error", inPickerWords(error.message) + advice));
     if (error.status === 422) {
       fill(body, picker);
       picker.look(error);

@@ -6,11 +6,14 @@ import { notice, select } from "../parts/basics.js";
 import { upload } from "../upload.js";
 import { columnTable, columnsOf, columnsOption } from "./columns.js";
 import { labelValues, winnerValues } from "./verdicts.js";
-import { inPageWords } from "./words.js";
+import { inPickerWords } from "./words.js";
 
 const HEAD_BYTES = 2 ** 24;
 const ABOUT_THE_FILE = ["format", "encoding", "delimiter", "sheet", "header", "lists"];
 const ABOUT_A_PART = { label: ["desirable", "undesirable"], winner: ["winner_values"] };
+
+/** What one file's or one sheet's values mean says nothing about another's. */
+export const NO_MEANINGS = { desirable: "", undesirable: "", winner_values: "", unknown_labels: "" };
 
 /** A large file's start will do, unless it is of a format that can only be read whole. */
 async function previewOf(file, options, signal) {
@@ -30,7 +33,7 @@ function optionField([name, schema], value = "", change) {
   const control = values
     ? select({ ...attributes, value }, [["", String(schema.default ?? "Detect")], ...others])
     : h("input", { ...attributes, value, autocomplete: "off", spellcheck: "false" });
-  const hint = h("p.hint", sentence(inPageWords(schema.description)));
+  const hint = h("p.hint", sentence(inPickerWords(schema.description)));
   return h("label.field", h("span.field-name", name), control, hint);
 }
 
@@ -47,9 +50,13 @@ export function readingPicker(file, reading, signal) {
   const picks = () => reading.picks ?? Object.entries(preview?.parts ?? {});
   const columnsFor = (part) => preview?.columns.filter(({ name }) => columnsOf(picks(), part).includes(name)) ?? [];
 
-  function change(changes) {
+  function set(changes) {
     Object.assign(reading.options, changes);
     for (const [name, value] of Object.entries(changes)) options.querySelector(`[name=${name}]`).value = value;
+  }
+
+  function change(changes) {
+    set("sheet" in changes ? { ...NO_MEANINGS, ...changes } : changes);
     if (ABOUT_THE_FILE.some((name) => name in changes)) look();
     else showVerdicts();
   }
@@ -94,13 +101,16 @@ export function readingPicker(file, reading, signal) {
     } catch (error) {
       if (own.aborted || signal.aborted) return;
       const again = error.status !== 422 && h(".actions", h("button", { onclick: () => look() }, "Show its rows"));
-      fill(rows, error.message !== refusal?.message && notice("warning", inPageWords(error.message)), again);
+      fill(rows, error.message !== refusal?.message && notice("warning", inPickerWords(error.message)), again);
       more.open = true;
       return;
     }
     const kept = reading.picks?.filter(([, picked]) => preview.columns.some(({ name }) => name === picked));
     const isLost = kept?.length !== reading.picks?.length;
-    if (isLost) [reading.picks, reading.options.columns] = [null, ""];
+    if (isLost) {
+      [reading.picks, reading.options.columns] = [null, ""];
+      set(NO_MEANINGS);
+    }
     fill(
       rows,
       isLost && notice("info", "The file has other columns now, so pick their parts again."),

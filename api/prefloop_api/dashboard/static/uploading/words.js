@@ -1,5 +1,7 @@
 // The intake's advice is written for those who type `columns` and flags. Here each of those is a list to pick from.
 
+import { reworded } from "../wording.js";
+
 const PART = "[a-z_]+=";
 const UNTIL_END = String.raw`.*?(?=, (?:or|and) |\.(?: |$)|$)`;
 
@@ -8,7 +10,7 @@ function asPicks(typed) {
   return picks.map(([part, name]) => (name ? `pick \`${part}\` for '${name}'` : `give \`${part}\` to no column`));
 }
 
-const REWORDINGS = [
+export const REWORDINGS = [
   [
     /Say which is which with the option `columns`: .* prompts alone\./,
     "Pick each column's part: `chosen` and `rejected` for pairs, `completion` and `label` for thumbs, `reply_a`, " +
@@ -43,4 +45,4 @@ const REWORDINGS = [
   [/from 1:\./, "from 1."],
 ];
 
-export const inPageWords = (text) => REWORDINGS.reduce((words, [from, to]) => words.replace(from, to), text);
+export const inPickerWords = (text) => reworded(text, REWORDINGS);

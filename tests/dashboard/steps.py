@@ -1,9 +1,11 @@
-"""Steps that the tests of uploading and of the form share."""
+"""Steps that the browser tests share."""
 
 import re
 
 from playwright.sync_api import expect
 
+KEYS = {"api_key": "the-admin-key", "read_key": "the-read-key"}
+MARKUP = '<img src=x onerror="document.title=1"><b id="injected">bold</b>'
 THUMBS = [{"prompt": f"Question {n}?", "completion": f"Answer {n}.", "label": n % 2 == 0} for n in range(4)]
 CALL = {"type": "function", "function": {"name": "bus_times", "arguments": {"stop": "Mill Lane"}}}
 WITH_TOOLS = {
@@ -18,8 +20,23 @@ WITH_TOOLS = {
 }
 
 
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
 def press(within, name):
-    within.get_by_role("button", name=name, exact=True).click()
+    button(within, name).click()
+
+
+def sign_in(page, key):
+    """`key` is the name of one of `KEYS`, or what to type."""
+    page.get_by_label("Key").fill(KEYS.get(key, key))
+    press(page, "Sign in")
+
+
+def lose_the_answer(route):
+    route.fetch()
+    route.abort()
 
 
 def choose(page, name, content):
@@ -48,14 +65,14 @@ def submit(page, api):
 
 
 class Held:
-    """Keeps the POST requests to an address waiting."""
+    """Keeps the requests to an address waiting."""
 
-    def __init__(self, page, address):
-        self._page, self._routes, self._is_open = page, [], False
+    def __init__(self, page, address, method="POST"):
+        self._page, self._method, self._routes, self._is_open = page, method, [], False
         page.route(address, self._hold)
 
     def _hold(self, route):
-        if self._is_open or route.request.method != "POST":
+        if self._is_open or route.request.method != self._method:
             route.continue_()
         else:
             self._routes.append(route)
