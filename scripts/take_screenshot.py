@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("job_id", help="A training job that has curves.")
     parser.add_argument("--url", default="http://127.0.0.1:8000")
     parser.add_argument("--theme", choices=["light", "dark"], default="light")
-    parser.add_argument("--charts", type=int, default=4, help="End the picture below this many charts.")
+    parser.add_argument("--charts", type=int, default=2, help="End the picture below this many charts.")
     parser.add_argument("--output", type=Path, default=Path(__file__).parent.parent / "docs/images/job.png")
     options = parser.parse_args()
     if (chromium := shutil.which("chromium")) is None:

@@ -104,18 +104,21 @@ function setTable(sets, measure) {
 }
 
 /** A table of an earlier comparison may remain, so one counts only at this step, and where the figures call for one. */
-async function regressions(url, { metrics, step }, hasSets) {
+async function regressions(url, { metrics, step }, hasSets, isBrief) {
   const { data: artifacts } = await get(`${url}/artifacts`, { prefix: "regressions-" });
   const section = async ({ name }) => {
     const [, set, at] = REGRESSIONS.exec(name);
     const total = metrics[`${set}/regressions`] ?? metrics.regressions;
     if (Number(at) !== step || !total) return null;
     const { columns, rows } = await get(url + path`/artifacts/${name}`);
+    const title = hasSets ? `Largest regressions: ${set}` : "Largest regressions";
+    const extent = rows.length < total ? `The worst ${count(rows.length)} of ${count(total)}.` : "The worst first.";
+    if (isBrief) return h("details", h("summary", title), h("p.hint", extent), drawTable({ columns, rows }));
     const [first, rest] = [rows.slice(0, REGRESSIONS_SHOWN), rows.slice(REGRESSIONS_SHOWN)];
     return h(
       "section.regressions",
-      h("h3", hasSets ? `Largest regressions: ${set}` : "Largest regressions"),
-      h("p.hint", rows.length < total ? `The worst ${count(rows.length)} of ${count(total)}.` : "The worst first."),
+      h("h3", title),
+      h("p.hint", extent),
       drawTable({ columns, rows: first }),
       rest.length > 0 && h("details", h("summary", `${count(rest.length)} more`), drawTable({ columns, rows: rest })),
     );
@@ -134,8 +137,8 @@ function finding({ model, baseline, metrics }, measure) {
   return h("header", title, h("p.decision", withNames(model), between, withNames(baseline), "."));
 }
 
-/** Null for a job that has compared nothing and decided nothing. */
-export async function comparisonReport(job) {
+/** Null for a job that has compared nothing and decided nothing. A brief one leaves room for curves below it. */
+export async function comparisonReport(job, { isBrief = false } = {}) {
   const comparison = comparisonOf(job);
   if (!comparison) return null;
   const { metrics, promotion, level } = comparison;
@@ -144,7 +147,7 @@ export async function comparisonReport(job) {
   const sets = setsOf(metrics);
   const [warnings, worse] = await Promise.all([
     get(path`dashboard/jobs/${job.id}/warnings`),
-    regressions(path`v1/jobs/${job.id}`, comparison, sets.length > 0),
+    regressions(path`v1/jobs/${job.id}`, comparison, sets.length > 0, isBrief),
   ]);
   return h(
     "section.card.comparison",

@@ -90,7 +90,7 @@ export function overviewPanel(url, signal) {
     const moment = `${job.status} ${events.length}`;
     if (moment === fetchedAt && !isActive(job)) return plots.refresh(job, events);
     // While a job is trained further, its last decision is about an earlier version.
-    const compared = !isActive(job) && comparisonReport(job);
+    const compared = !isActive(job) && comparisonReport(job, { isBrief: trains(job.kind) });
     const [metrics, comparison] = await Promise.all([get(`${url}/metrics`), compared, plots.refresh(job, events)]);
     [curves, fetchedAt] = [new Map(metrics.data.map((series) => [series.name, series])), moment];
     fill(report, comparison);

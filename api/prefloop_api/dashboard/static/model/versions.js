@@ -49,8 +49,10 @@ function versionsCard(versions, current, refresh) {
     isAdmin() && { title: h("span.unseen", "Actions"), style: ".row-actions", cell: actions },
   ];
   const onclick = () => askToDelete(name, versions, { leaveFor: "#/models" });
-  const whole = isAdmin() && h(".actions", h("button", { onclick }, "Delete the model"));
-  return card("Versions", null, h(".stack", table(columns.filter(Boolean), versions), whole));
+  const whole = isAdmin() && h(".actions", h("button.danger", { onclick }, "Delete the model"));
+  const body = h(".stack", table(columns.filter(Boolean), versions), whole);
+  const caveat = "Each result is from its own job, with that job's data and starting model. To rank two, compare them.";
+  return card("Versions", versions.length > 1 && caveat, body);
 }
 
 export function versionsPanel(current, refreshPage) {

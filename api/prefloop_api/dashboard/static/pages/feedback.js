@@ -55,7 +55,7 @@ function actions({ name, rows }) {
       leaveFor: "#/feedback",
     });
   const train = rows > 0 && h("a.button.primary", { href: newJobLink({ feedback: name }) }, "Train on it");
-  return [h("button", { onclick }, "Delete"), train];
+  return [h("button.danger", { onclick }, "Delete"), train];
 }
 
 function counts(collection) {

@@ -35,7 +35,7 @@ function actions({ id, status }, refresh, outlet) {
   const reopen = { closed: "Reopen", failed: "Try again" }[status];
   return [
     reopen ? change("reopen", reopen) : change("close", "Close"),
-    h("button", { onclick: askToDelete }, "Delete"),
+    h("button.danger", { onclick: askToDelete }, "Delete"),
   ];
 }
 
