@@ -57,6 +57,16 @@ def test_both_sides_train_the_same_weights_and_stored_results_are_checked(tmp_pa
         main([*command, "--only", "prefloop"])
 
 
+def test_the_server_and_transformers_score_the_same_plain_texts(tmp_path, capsys):
+    file = tmp_path / "pairs.jsonl"
+    rows = [{"prompt": f"Film {n // 2}:", "chosen": f" good {n}", "rejected": f" bad {n}"} for n in range(8)]
+    file.write_text(json_lines(rows))
+
+    main(["best-of", str(file), "--model", str(tiny_model(tmp_path / "model")), "--rows", "8", "--runs", "1"])
+
+    assert "| transformers " in capsys.readouterr().out  # which it is only where the scores agree
+
+
 def test_grpo_takes_the_same_groups_on_both_sides(tmp_path, capsys):
     file = tmp_path / "pairs.jsonl"
     file.write_text(json_lines(pair_rows(8)))
