@@ -26,6 +26,8 @@ def page(browser):
     with browser.new_context(reduced_motion="reduce") as context:
         page = context.new_page()
         page.set_default_timeout(_TIMEOUT_MILLISECONDS)
+        # A page's first route turns interception on, and in a loaded page the next request may slip past it.
+        page.route("**/no-such-address", lambda route: route.abort())
         page.errors, page.urls = [], []
         page.on("console", lambda message: page.errors.append(message.text) if message.type == "error" else None)
         page.on("pageerror", lambda error: page.errors.append(error.stack))
