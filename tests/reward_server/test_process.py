@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,7 @@ import httpx
 import pytest
 
 from tests.support.reward_server import wait_until
+from tests.support.servers import free_port
 
 COMMAND = [sys.executable, "-c", "from prefloop.cli.main import main; main()", "reward-server"]
 
@@ -21,8 +21,7 @@ def launch(tmp_path):
     processes = []
 
     def launch(*arguments, **variables):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         environment = os.environ | {"PREFLOOP_HOME": str(tmp_path)} | variables
         command = [*COMMAND, "--port", str(port), *arguments]
         processes.append(subprocess.Popen(command, cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True))

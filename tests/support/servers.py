@@ -18,12 +18,17 @@ import pytest
 # For processes that compile nothing. Otherwise each with an adapter takes two seconds longer to start, as peft imports
 # bitsandbytes, which imports torch's compiler.
 NO_COMPILER = {"TORCHDYNAMO_DISABLE": "1"}
+_given_ports = set()
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Never the same one twice. The kernel repeats itself in one of 500 sets of eight, which is what `S3` needs."""
+    while True:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            if (port := probe.getsockname()[1]) not in _given_ports:
+                _given_ports.add(port)
+                return port
 
 
 def wait_until(condition, timeout=240, what="the condition"):

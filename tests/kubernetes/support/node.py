@@ -121,7 +121,8 @@ class Node(ExitStack):
 
     def port(self, port):
         """One for each number, so a server cannot have a second pod."""
-        return self._ports.setdefault(port["containerPort"], free_port())
+        number = port["containerPort"]
+        return self._ports.get(number) or self._ports.setdefault(number, free_port())
 
     def named_port(self, container, name):
         return self.port(next(port for port in container["ports"] if port["name"] == name))
