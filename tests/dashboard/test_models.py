@@ -95,7 +95,7 @@ def test_an_alias_is_promoted_rolled_back_to_where_it_was_said_and_removed(page,
     assert api.http.get(PROD).status_code == 404
 
 
-def test_deleting_asks_first_and_links_what_blocks_it(page, api):
+def test_deleting_asks_first_links_what_blocks_it_and_takes_no_more_than_it_named(page, api):
     api.publish(), api.publish(), api.publish()
     api.http.put(PROD, json={"version": 1}).raise_for_status()
     waiting = api.submit(name="later", model={"base": "rm@2"})
@@ -118,6 +118,12 @@ def test_deleting_asks_first_and_links_what_blocks_it(page, api):
     page.go_back()
     press(page, "Delete the model")
     expect(dialog).to_contain_text("2 versions")
+    api.publish()
+    press(page, "Delete every version")
+    expect(dialog.get_by_role("alert")).to_contain_text("would now delete rm@4 as well. Nothing was deleted.")
+    press(page, "Back")
+    press(page, "Delete the model")
+    expect(dialog).to_contain_text("3 versions")
     press(page, "Delete every version")
     expect(page.get_by_text("No models yet")).to_be_visible()
 

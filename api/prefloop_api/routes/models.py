@@ -76,6 +76,10 @@ def try_reward_model(request: Request, store: CurrentStore, name: Reference, bod
 
 
 @router.delete("/{name}", status_code=204)
-def delete_model(store: CurrentStore, name: Reference) -> None:
+def delete_model(
+    store: CurrentStore,
+    name: Reference,
+    expected: Annotated[list[int] | None, Query(description="Refuse if a version that is not listed would go.")] = None,
+) -> None:
     """Delete `name@version`, or every version of `name`. Refused while an alias, a job or an adapter needs one."""
-    versions.delete_model(store, name)
+    versions.delete_model(store, name, expected=expected)

@@ -53,10 +53,13 @@ def get_version(store: Store, reference: str) -> ModelVersion:
     return get_model(store, reference).versions[0]
 
 
-def delete_model(store: Store, reference: str) -> list[str]:
-    """Delete `name@version`, or every version of `name`, and return their ids."""
+def delete_model(store: Store, reference: str, *, expected: Sequence[int] | None = None) -> list[str]:
+    """Delete `name@version`, or every version of `name`, and return their ids. None may be outside `expected`."""
     with store.database.read() as connection:
         rows = version_rows(connection, reference)
+        if expected is not None and (others := [version_id(row) for row in rows if row.version not in expected]):
+            message = f"This would now delete {', '.join(others)} as well. Nothing was deleted."
+            raise Conflict(message, param="expected", code="model_changed")
         doomed = [version_id(row) for row in rows]
         for row in rows:  # so that a refusal comes before anything is gone
             _refuse_if_in_use(connection, row, doomed)
