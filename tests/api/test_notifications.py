@@ -7,7 +7,8 @@ import pytest
 from prefloop.errors import InvalidInput
 from prefloop.jobs.settings import JobSettings
 from tests.support.api import running_api, spec_for
-from tests.support.receiver import SECRET, eventually, receiving
+from tests.support.receiver import SECRET, receiving
+from tests.support.servers import wait_until
 
 GUID = "0a1b2c3d-0000-4000-8000-0123456789ab"
 CHAT_URLS = [
@@ -65,7 +66,7 @@ def test_the_api_sends_without_a_worker(settings):
         running_api(settings, allowed_notify_urls=[receiver.url], notify_secret=SECRET) as api,
     ):
         api.http.post(f"/v1/jobs/{api.submit(notify={'url': receiver.url})}/cancel").raise_for_status()
-        eventually(lambda: receiver.types() == ["job.cancelled"])
+        wait_until(lambda: receiver.types() == ["job.cancelled"])
 
 
 def test_the_read_only_key_sees_only_the_host_of_a_url_wherever_a_spec_is_shown(settings):

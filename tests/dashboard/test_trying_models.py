@@ -21,8 +21,8 @@ from tests.support.api import running_api, spec_for
 from tests.support.conversations import TOOLS, assistant, template_model, user
 from tests.support.dictation import dictating
 from tests.support.published import register
-from tests.support.reward_server import reward_server_settings, running_app, wait_until
-from tests.support.servers import free_port
+from tests.support.reward_server import reward_server_settings, running_app
+from tests.support.servers import free_port, wait_until
 from tests.support.tiny import tiny_model
 
 pytestmark = pytest.mark.slow
@@ -178,7 +178,7 @@ def test_a_reply_that_is_stopped_or_fails_is_marked_and_stopping_ends_the_sampli
         expect(page.locator(".answers")).to_contain_text("aa")
         press(page, "Stop")
         expect(page.locator(".answers")).to_contain_text("Stopped before its end")
-        wait_until(lambda: measured("prefloop_reward_abandoned_requests_total") == 1, seconds=30)
+        wait_until(lambda: measured("prefloop_reward_abandoned_requests_total") == 1)
     with dictating(policy, "xy") as script:
         script.append(RuntimeError())
         say(page, "Again.")
@@ -205,6 +205,9 @@ def test_an_audit_stops_with_a_partial_result_and_ends_as_the_commands_does(page
         press(page, "Stop")
         released.set()
     expect(page.get_by_text("Stopped after the first 64 of 150 rows")).to_be_visible()
+    page.reload()
+    expect(page.get_by_label("Rows to list")).to_have_value("20")
+    expect(page.get_by_text("Stopped after the first 64 of 150 rows")).to_be_visible()
     expect(page.locator(".stat-value").first).to_have_text("64")
 
     press(page, "Run the audit")
@@ -212,6 +215,8 @@ def test_an_audit_stops_with_a_partial_result_and_ends_as_the_commands_does(page
     page.get_by_role("link", name="rm@1").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("rm@1")
     page.go_back()
+    expect(page.get_by_text("All 150 rows")).to_be_visible()
+    page.reload()
     audit = world.client.audit(dataset, "rm", limit=20)
     expect(page.locator(".judged .prompt")).to_have_text([each.row.prompt for each in audit.findings])
     expect(page.locator(".notice.warning")).to_have_text(list(audit_caveats(audit)))

@@ -24,7 +24,8 @@ from prefloop.jobs.settings import JobSettings
 from prefloop.jobs.store import Store
 from prefloop.spec.records import JobError, JobResult, Promotion
 from tests.support.jobs import event_codes, fail, start, submit, succeed, worker
-from tests.support.receiver import SECRET, eventually, receiving
+from tests.support.receiver import SECRET, receiving
+from tests.support.servers import wait_until
 
 QUICK = Schedule(poll_seconds=0.02, first_pause_seconds=0.05)
 
@@ -52,7 +53,7 @@ def pending(store):
 
 def send_all(store, schedule=QUICK):
     with sending_notifications(store, schedule):
-        eventually(lambda: not pending(store))
+        wait_until(lambda: not pending(store), pause_seconds=0.01)
 
 
 def warn(store, job_id, message, code="odd_rows", **data):
@@ -164,12 +165,12 @@ def test_a_hanging_receiver_holds_no_connection_no_other_receiver_and_no_shutdow
         for number in range(MOST_REQUESTS_TO_A_HOST + 2):
             cancelled(store, {"url": f"{hanging.url}/{number}"})
         with sending_notifications(store, replace(QUICK, deadline_seconds=300, claim_seconds=600)):
-            eventually(lambda: len(hanging.received) >= MOST_REQUESTS_TO_A_HOST)
+            wait_until(lambda: len(hanging.received) >= MOST_REQUESTS_TO_A_HOST)
             succeed(store, start(store, notify=notify))
-            eventually(lambda: receiver.received)
+            wait_until(lambda: receiver.received)
             stopping = time.monotonic()
         assert time.monotonic() - stopping < 10
-        eventually(lambda: store.database.engine.pool.checkedout() == 0)
+        wait_until(lambda: store.database.engine.pool.checkedout() == 0, timeout=120)  # less than the requests may hang
         assert len(hanging.received) == MOST_REQUESTS_TO_A_HOST
 
 
@@ -182,7 +183,7 @@ def test_several_senders_send_each_once_and_in_order(store, receiver, notify):
     with ExitStack() as stack:
         for other in [stack.enter_context(closing(Store(store.settings))) for _ in range(3)]:
             stack.enter_context(sending_notifications(other, QUICK))
-        eventually(lambda: not pending(store))
+        wait_until(lambda: not pending(store))
     sent = [each.body["data"] for each in receiver.received]
     for job_id in job_ids:
         assert [each["code"] for each in sent if each["job_id"] == job_id] == ["a", "b", "cancelled"]
@@ -212,7 +213,7 @@ def test_an_empty_outbox_is_only_read(store):
     statements = []
     event.listen(store.database.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
     with sending_notifications(store, QUICK):
-        eventually(lambda: len(statements) > 4)
+        wait_until(lambda: len(statements) > 4)
     assert all(each == "BEGIN" or each.startswith("SELECT notifications.url") for each in statements)
 
 
@@ -276,7 +277,7 @@ def test_what_a_killed_process_was_sending_is_sent_again(store, receiver, notify
     }
     with subprocess.Popen([sys.executable, "-c", SENDER], env=environment) as process:
         try:
-            eventually(lambda: receiver.received)
+            wait_until(lambda: receiver.received)
         finally:
             process.kill()
     assert pending(store) == 1

@@ -1,6 +1,5 @@
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
@@ -8,6 +7,7 @@ import pytest
 from prefloop.errors import InvalidInput, ModelError
 from prefloop.rendering.templates.sandbox import plain_chat, run_template
 from prefloop.spec.rows import Message
+from tests.support.servers import has_ended, wait_until
 
 CHAT = [plain_chat([("user", "Q")], True)]
 ECHO = "{{ messages[0].content }}"
@@ -66,10 +66,4 @@ def test_the_template_process_ends_with_a_killed_parent():
         parent.stdout.readline()
         (child,) = template_processes(psutil.Process(parent.pid))
         parent.kill()
-    deadline = time.monotonic() + 60
-    try:
-        while child.status() != psutil.STATUS_ZOMBIE:
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
-    except psutil.NoSuchProcess:
-        pass
+    wait_until(lambda: has_ended(child.pid), what="the template process to end")

@@ -14,7 +14,7 @@ from prefloop.modeling.sampling.requests import Request
 from prefloop.rendering.tokens import Tokens
 from tests.support.conversations import user
 from tests.support.dictation import dictating
-from tests.support.reward_server import wait_until
+from tests.support.servers import wait_until
 from tests.support.tiny import tiny_model
 
 CHAT = "/v1/chat/completions"

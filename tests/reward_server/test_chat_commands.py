@@ -16,7 +16,7 @@ from prefloop.cli.main import main
 from prefloop.terminal import plain
 from tests.support.conversations import TOOLS, assistant, user
 from tests.support.dictation import dictating
-from tests.support.reward_server import wait_until
+from tests.support.servers import wait_until
 
 GREEDY = ("--temperature", "0", "--max-new-tokens", "8")
 

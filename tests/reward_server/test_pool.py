@@ -11,7 +11,7 @@ from prefloop.storage.layout import Layout
 from prefloop.storage.manifest import read_manifest
 from tests.support.manifests import write_manifest
 from tests.support.published import publish_tiny_reward_model
-from tests.support.reward_server import wait_until
+from tests.support.servers import wait_until
 
 INPUTS = [{"prompt": "Hi", "response": "Hello"}]
 

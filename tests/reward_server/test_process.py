@@ -10,8 +10,7 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from tests.support.reward_server import wait_until
-from tests.support.servers import free_port
+from tests.support.servers import free_port, wait_until
 
 COMMAND = [sys.executable, "-c", "from prefloop.cli.main import main; main()", "reward-server"]
 
@@ -53,7 +52,7 @@ def test_sigterm_lets_a_request_finish_and_then_ends_cleanly(launch, zoo):
     inputs = [{"text": f"{n} " + "x" * 900} for n in range(300)]
     with ThreadPoolExecutor() as threads:
         running = threads.submit(http.post, "/v1/score", json={"inputs": inputs})
-        wait_until(lambda: "waiting_inputs 300" in http.get("/metrics").text or running.done())
+        wait_until(lambda: "waiting_inputs 300" in http.get("/metrics").text or running.done(), pause_seconds=0.02)
         process.send_signal(signal.SIGTERM)
         assert len(running.result().json()["scores"]) == 300
     assert process.wait(120) == 0
@@ -62,7 +61,7 @@ def test_sigterm_lets_a_request_finish_and_then_ends_cleanly(launch, zoo):
 @pytest.mark.slow
 def test_sigterm_during_the_start_ends_cleanly(launch, zoo):
     process, http = launch("--model", str(zoo / "plain"))
-    wait_until(lambda: answers(http, "/healthz"))
+    wait_until(lambda: answers(http, "/healthz"), pause_seconds=0.02)
     process.send_signal(signal.SIGTERM)
     assert "Traceback" not in process.communicate(timeout=120)[1]
     assert process.returncode == 0

@@ -3,15 +3,15 @@
 import json
 import subprocess
 import sys
-import time
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 
-import psutil
 import pytest
 
 from prefloop.errors import PrefloopError, Unavailable
 from tests.support.rewards import connected, python, reply, score, scored, start_scoring
+from tests.support.servers import has_ended, wait_until
 
 FAULTY = """import ctypes, os, re, subprocess, sys, time
 def f(completions, **columns):
@@ -94,26 +94,13 @@ def test_a_module_that_hangs_is_given_up_on():
         scored(python("def f(): pass\nwhile True: pass", timeout_seconds=0.5), REPLIES)
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 def traces(report):
     """A function that lists what is left of `LINGERING`."""
-    eventually(report.exists)
+    wait_until(report.exists)
     folder, *ids = json.loads(report.read_text())
 
-    def is_alive(pid):
-        try:
-            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    assert all(map(is_alive, ids))
-    return lambda: [*filter(is_alive, ids), *filter(Path.exists, [Path(folder)])]
+    assert not any(map(has_ended, ids))
+    return lambda: [*filterfalse(has_ended, ids), *filter(Path.exists, [Path(folder)])]
 
 
 @linux_only
@@ -138,7 +125,7 @@ def test_nothing_outlives_a_caller_that_is_killed(tmp_path):
             left = traces(tmp_path / "report")
         finally:
             caller.kill()
-    eventually(lambda: not left())
+    wait_until(lambda: not left())
 
 
 @pytest.mark.parametrize(

@@ -74,10 +74,3 @@ def receiving():
         finally:
             receiver.closing.set()
             receiver.shutdown()
-
-
-def eventually(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)

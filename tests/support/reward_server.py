@@ -1,7 +1,6 @@
 """A real reward server on a free loopback port, in a thread of the test's process."""
 
 import threading
-import time
 from contextlib import contextmanager
 
 import httpx
@@ -10,6 +9,7 @@ import uvicorn
 from prefloop.serving.server import listen
 from prefloop_reward_server.app import create_app
 from prefloop_reward_server.settings import RewardServerSettings
+from tests.support.servers import wait_until
 
 
 def reward_server_settings(settings, **overrides):
@@ -32,15 +32,8 @@ def running_app(app, *, port=0):
         thread.start()
         try:
             with httpx.Client(trust_env=False, timeout=120) as http:
-                wait_until(lambda: http.get(f"{url}/readyz").is_success)
+                wait_until(lambda: http.get(f"{url}/readyz").is_success, what="the server", pause_seconds=0.02)
             yield url
         finally:
             server.should_exit = True
             thread.join()
-
-
-def wait_until(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "The condition never came to hold."
-        time.sleep(0.02)

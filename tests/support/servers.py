@@ -31,13 +31,16 @@ def free_port():
                 return port
 
 
-def wait_until(condition, timeout=240, what="the condition"):
-    """The first true value of `condition()`. The limit only ends a hang, so it is generous."""
+def wait_until(condition, timeout=240, what="the condition", pause_seconds=None):
+    """The first true value of `condition()`. The limit only ends a hang, so it is generous.
+
+    Pauses grow, since asking a server takes the processor from what is waited for. `pause_seconds` fixes them.
+    """
     start = time.monotonic()
     while not (value := condition()):
         waited = time.monotonic() - start
         assert waited < timeout, f"Gave up waiting for {what}."
-        time.sleep(min(0.05 + waited / 30, 0.2))  # asking a server takes the processor from what is waited for
+        time.sleep(pause_seconds or min(0.05 + waited / 30, 0.2))
     return value
 
 

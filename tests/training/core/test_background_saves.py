@@ -12,6 +12,7 @@ import torch
 from prefloop.errors import TrainingError
 from prefloop_worker.failures import describe_failure
 from tests.support.disks import nothing, replaced
+from tests.support.servers import wait_until
 from tests.support.training import attempt, train
 
 
@@ -22,10 +23,7 @@ def slow_disk(monkeypatch):
     def hold(job, step, then=lambda: None):
         def mkdir(*args, real=os.mkdir):
             if threading.current_thread() is not threading.main_thread():
-                deadline = time.monotonic() + 60
-                while job.of("progress")[-1].step < step:
-                    assert time.monotonic() < deadline, "Training waits for the checkpoint."
-                    time.sleep(0.01)
+                wait_until(lambda: job.of("progress")[-1].step >= step, what="training to go on", pause_seconds=0.01)
                 then()
             real(*args)
 

@@ -17,7 +17,7 @@ from prefloop_worker.training.core import wandb_mirror
 from prefloop_worker.training.core.wandb_mirror import mirrored
 from tests.support.datasets import store_rows
 from tests.support.platform import running_stack
-from tests.support.reward_server import wait_until
+from tests.support.servers import wait_until
 from tests.support.tiny import tiny_model
 from tests.support.training import attempt, pair_rows, train
 
