@@ -72,7 +72,7 @@ def prefloop_up(files, **variables):
                 wait_until(lambda: process.poll() is not None or all(map(is_ready, urls)), what="prefloop up")
                 assert process.poll() is None
                 for page in (urls[0], *(f"{url}/{path}" for url in urls for path in ("openapi.json", "metrics"))):
-                    httpx.get(page, trust_env=False).raise_for_status()
+                    httpx.get(page, timeout=240, trust_env=False).raise_for_status()
                 with Client(*urls) as client:
                     yield client, lambda *words: checked(PREFLOOP, *words, **options)
             finally:

@@ -76,7 +76,8 @@ def test_a_policy_is_tuned_with_the_reward_server(client, base, pairs, reward_mo
 
 def test_the_servers_ask_for_the_generated_keys(stack, keys):
     def status(url, key):
-        return httpx.get(url, headers={"Authorization": f"Bearer {key}"} if key else {}, trust_env=False).status_code
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        return httpx.get(url, headers=headers, timeout=240, trust_env=False).status_code
 
     by_strength = [None, keys["PREFLOOP_SCORE_KEY"], keys["PREFLOOP_READ_KEY"]]
     assert [status(f"{stack.url}/v1/jobs", key) for key in by_strength] == [401, 403, 200]

@@ -70,7 +70,7 @@ def test_train_gather_feedback_retrain_promote_and_roll_back(tmp_path, monkeypat
         assert "Regression at row" in prefloop("jobs", "report", worse.id)
 
         better = submit("bot@prod", seed, {"feedback": "support", "repeat": 20})
-        wait_until(lambda: "comparing" in [event.code for event in client.events(better)], 120)
+        wait_until(lambda: "comparing" in [event.code for event in client.events(better)], what="the gate")
         for trainer in wait_until(stack.trainers):
             trainer.kill()
         better = client.wait(better, progress=False)

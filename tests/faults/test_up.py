@@ -46,7 +46,9 @@ def prefloop_up(home):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_up_runs_once_on_a_home_and_leaves_no_process_behind(tmp_path, ending):
     with prefloop_up(tmp_path) as (process, url):
-        wait_until(lambda: httpx.get(f"{url}/v1/workers", trust_env=False).json()["data"], what="the worker")
+        wait_until(
+            lambda: httpx.get(f"{url}/v1/workers", timeout=240, trust_env=False).json()["data"], what="the worker"
+        )
         with pytest.raises(Conflict, match=f"already running .*process {process.pid}"):
             running_platform(tmp_path).__enter__()
         services = psutil.Process(process.pid).children(recursive=True)

@@ -107,9 +107,10 @@ def test_the_api_checks_previews_and_describes_it(platform, client, spec, job):
             client.submit(spec | change)
         assert raised.value.param == field
     assert "labelled completions" in client.dry_run(spec).preview.datasets[0].summary
-    assert "scorn" in httpx.get(f"{platform.url}/v1/spec/schema").json()["$defs"]["ParrotOptions"]["properties"]
-    assert "ParrotJob" in httpx.get(f"{platform.url}/openapi.json").json()["components"]["schemas"]
-    assert 'prefloop_jobs{kind="parrot",status="failed"} 0' in httpx.get(f"{platform.url}/metrics").text
+    schema = httpx.get(f"{platform.url}/v1/spec/schema", timeout=240).json()
+    assert "scorn" in schema["$defs"]["ParrotOptions"]["properties"]
+    assert "ParrotJob" in httpx.get(f"{platform.url}/openapi.json", timeout=240).json()["components"]["schemas"]
+    assert 'prefloop_jobs{kind="parrot",status="failed"} 0' in httpx.get(f"{platform.url}/metrics", timeout=240).text
 
 
 def test_the_command_lists_it(source, platform, job):

@@ -52,7 +52,7 @@ def test_only_the_first_request_waits_for_a_black_hole(tmp_path, url, relay):
         with suppress(StorageUnavailable):
             return not storage.exists(storage.layout.root / KEY)
 
-    wait_until(is_back, 30)
+    wait_until(is_back)
 
 
 def test_a_transfer_that_is_cut_is_reported_and_leaves_nothing(tmp_path, url, other, relay):

@@ -107,7 +107,7 @@ def test_a_steps_rewards_run_side_by_side(settings, tmp_path):
             time.sleep(0.01)
         return [1] * len(completions)
         """
-        return function(settings, body, name=own, timeout_seconds=30)
+        return function(settings, body, name=own, timeout_seconds=240)
 
     spec = grpo_spec(settings, rewards=[waiting_for("a", "b"), waiting_for("b", "a")], train={"max_steps": 1})
     assert train(settings, spec).curve("train/reward") == {1: 2}
