@@ -46,6 +46,14 @@ def settings(tmp_path):
     return Settings(home=tmp_path / "home", model_dirs=[tmp_path])
 
 
+@pytest.fixture
+def api(settings):
+    from tests.support.api import running_api
+
+    with running_api(settings) as api:
+        yield api
+
+
 @pytest.fixture(scope="session")
 def s3():
     with S3() as server:

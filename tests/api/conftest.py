@@ -11,12 +11,6 @@ from tests.support.reward_server import running_reward_server
 from tests.support.tiny import tiny_model
 
 
-@pytest.fixture
-def api(settings):
-    with running_api(settings) as api:
-        yield api
-
-
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     """An API and a reward server, with folders and published models of every sort. Specs name folders by their name."""

@@ -13,6 +13,12 @@ class Outcome:
 
 
 @pytest.fixture
+def api(api, monkeypatch):
+    monkeypatch.setenv("PREFLOOP_URL", api.url)
+    return api
+
+
+@pytest.fixture
 def prefloop(settings, monkeypatch, capsys):
     monkeypatch.setenv("PREFLOOP_HOME", str(settings.home))
 

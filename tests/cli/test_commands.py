@@ -7,16 +7,9 @@ import pytest
 import yaml
 
 from prefloop.jobs.queue.queries import list_jobs
-from tests.support.api import PAIRS, Run, running_api, spec_for
+from tests.support.api import PAIRS, Run, spec_for
 from tests.support.servers import wait_until
 from tests.support.tiny import tiny_model
-
-
-@pytest.fixture
-def api(settings, monkeypatch):
-    with running_api(settings) as api:
-        monkeypatch.setenv("PREFLOOP_URL", api.url)
-        yield api
 
 
 @pytest.fixture

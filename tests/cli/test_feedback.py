@@ -1,17 +1,8 @@
 import json
 
-import pytest
 import yaml
 
-from tests.support.api import running_api
 from tests.support.tiny import LLAMA_8B, config_folder
-
-
-@pytest.fixture
-def api(settings, monkeypatch):
-    with running_api(settings) as api:
-        monkeypatch.setenv("PREFLOOP_URL", api.url)
-        yield api
 
 
 def test_rows_are_added_listed_and_taken_back(api, prefloop):
