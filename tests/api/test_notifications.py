@@ -7,7 +7,7 @@ import pytest
 from prefloop.errors import InvalidInput
 from prefloop.jobs.settings import JobSettings
 from tests.support.api import running_api, spec_for
-from tests.support.receiver import SECRET, receiving
+from tests.support.receiver import SECRET, Receiver
 from tests.support.servers import wait_until
 
 GUID = "0a1b2c3d-0000-4000-8000-0123456789ab"
@@ -62,7 +62,7 @@ def test_a_refusal_says_what_the_operator_must_set(settings):
 
 def test_the_api_sends_without_a_worker(settings):
     with (
-        receiving() as receiver,
+        Receiver() as receiver,
         running_api(settings, allowed_notify_urls=[receiver.url], notify_secret=SECRET) as api,
     ):
         api.http.post(f"/v1/jobs/{api.submit(notify={'url': receiver.url})}/cancel").raise_for_status()
@@ -72,7 +72,7 @@ def test_the_api_sends_without_a_worker(settings):
 def test_the_read_only_key_sees_only_the_host_of_a_url_wherever_a_spec_is_shown(settings):
     keys = {"api_key": "the-admin-key", "read_key": "the-read-key"}
     with (
-        receiving() as receiver,
+        Receiver() as receiver,
         running_api(settings, allowed_notify_urls=[receiver.url], notify_secret=SECRET, **keys) as api,
     ):
         host = "/".join(receiver.url.split("/")[:3])

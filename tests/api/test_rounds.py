@@ -15,7 +15,7 @@ from tests.support.api import running_api
 from tests.support.published import register
 from tests.support.reward_server import running_reward_server
 from tests.support.rounds import collected, publish_models, ready_round
-from tests.support.scripted_server import running_scripted_server
+from tests.support.scripted_server import ScriptedServer
 from tests.support.servers import free_port, wait_until
 from tests.support.tiny import tiny_model
 
@@ -77,7 +77,7 @@ def test_a_round_outlasts_an_absent_reward_server_and_a_restart_with_two_apis(tr
 
 
 def test_the_commands_show_a_failure_with_its_cause(settings, prefloop, monkeypatch, tmp_path):  # noqa: F811
-    with running_scripted_server() as server, running_api(settings, reward_url=server.url) as api:
+    with ScriptedServer() as server, running_api(settings, reward_url=server.url) as api:
         monkeypatch.setenv("PREFLOOP_URL", api.url)
         publish_models(api.store)
         server.answer = lambda body: (500, {"error": {"code": "model_failed", "message": "It \x1b[31m[b]broke."}})

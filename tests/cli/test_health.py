@@ -18,7 +18,7 @@ from prefloop.serving.settings import ServerSettings
 from tests.support.databases import with_migrated_database
 from tests.support.jobs import worker
 from tests.support.reward_server import running_app
-from tests.support.scripted_server import running_scripted_server
+from tests.support.scripted_server import ScriptedServer
 
 HERE = replace(worker(), host=socket.gethostname())
 
@@ -63,7 +63,7 @@ def test_a_server_is_healthy_while_it_is_ready_without_a_key_or_a_proxy(
 
 def test_a_port_that_is_closed_or_another_programs_is_unhealthy(prefloop, closed_port):
     assert f"127.0.0.1:{closed_port} (Connection refused)" in failure(prefloop("health", "api", "--port", closed_port))
-    with running_scripted_server() as other:
+    with ScriptedServer() as other:
         assert "answered 501" in failure(prefloop("health", "api", "--port", other.server_port))
 
 

@@ -8,7 +8,7 @@ import yaml
 from prefloop.trial import try_rewards
 from tests.support.api import running_api
 from tests.support.outside_server import running_outside_server
-from tests.support.scripted_server import running_scripted_server
+from tests.support.scripted_server import ScriptedServer
 from tests.support.tiny import tiny_model
 
 SUMS = [{"prompt": f"What is {a} plus {a + 10}?", "answer": str(2 * a + 10)} for a in range(1, 6)]
@@ -150,7 +150,7 @@ def test_a_judges_reasons_and_missing_scores_are_shown(spec, prefloop, monkeypat
         verdict = "I would rather not say." if is_off_topic else "Reason: [b]Polite\x1b enough.\nScore: 10"
         return {"model": "grader", "choices": [{"message": {"content": verdict}, "finish_reason": "stop"}]}
 
-    with running_scripted_server() as server:
+    with ScriptedServer() as server:
         server.answer = grade
         monkeypatch.setenv("PREFLOOP_ALLOWED_REWARD_URLS", server.url)
         path = spec(EXACT, judge={"llm": "grader", "url": server.url, "rubric": "Is it polite?"})

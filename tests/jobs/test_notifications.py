@@ -24,7 +24,7 @@ from prefloop.jobs.settings import JobSettings
 from prefloop.jobs.store import Store
 from prefloop.spec.records import JobError, JobResult, Promotion
 from tests.support.jobs import event_codes, fail, start, submit, succeed, worker
-from tests.support.receiver import SECRET, receiving
+from tests.support.receiver import SECRET, Receiver
 from tests.support.servers import wait_until
 
 QUICK = Schedule(poll_seconds=0.02, first_pause_seconds=0.05)
@@ -32,7 +32,7 @@ QUICK = Schedule(poll_seconds=0.02, first_pause_seconds=0.05)
 
 @pytest.fixture
 def receiver():
-    with receiving() as receiver:
+    with Receiver() as receiver:
         yield receiver
 
 
@@ -159,7 +159,7 @@ def test_an_endless_body_is_not_read(store, receiver, notify):
 
 
 def test_a_hanging_receiver_holds_no_connection_no_other_receiver_and_no_shutdown(store, receiver, notify):
-    with receiving() as hanging:
+    with Receiver() as hanging:
         hanging.usual = "hang"
         store.settings.allowed_notify_urls.append(hanging.url)
         for number in range(MOST_REQUESTS_TO_A_HOST + 2):

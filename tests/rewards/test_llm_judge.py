@@ -15,7 +15,7 @@ from prefloop.rewards.sources import build_reward
 from prefloop.spec.rewards import RewardSpec
 from prefloop.spec.rows import Message, PromptRow
 from tests.support.ppo import ppo_spec, same_tensors
-from tests.support.scripted_server import awaited, completion, connected, running_scripted_server, scored, scoring
+from tests.support.scripted_server import ScriptedServer, awaited, completion, connected, scored, scoring
 from tests.support.servers import wait_until
 from tests.support.training import train
 
@@ -37,7 +37,7 @@ def by_length(body):
 
 @pytest.fixture
 def server(settings):
-    with running_scripted_server() as server:
+    with ScriptedServer() as server:
         server.answer = by_length
         settings.allowed_reward_urls = [f"{server.url}/v1", f"{server.url}/other"]
         settings.api_key = SecretStr("our-own-secret-key")

@@ -18,7 +18,7 @@ from prefloop.spec.rewards import RewardSpec
 from prefloop.spec.rows import PairRow, PromptRow
 from prefloop_worker.supervisor.hardware import find_devices
 from prefloop_worker.supervisor.process import child_environment, trainer_environment
-from tests.support.scripted_server import connected, running_scripted_server, scored
+from tests.support.scripted_server import ScriptedServer, connected, scored
 
 VARIABLE = "PREFLOOP_OUTSIDE_REWARD_KEYS"
 RIGHT, WRONG = (Reply(PromptRow(prompt="2 + 2?", meta={"answer": "4", "tags": [1, None]}), text) for text in "45")
@@ -48,7 +48,7 @@ def ones(body):
 
 @pytest.fixture
 def server(settings):
-    with running_scripted_server() as server:
+    with ScriptedServer() as server:
         server.answer, settings.allowed_reward_urls = by_answer, [server.url]
         yield server
 

@@ -3,23 +3,21 @@
 import json
 import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from tests.support.loopback import LoopbackServer
 
 
-class OutsideServer(ThreadingHTTPServer):
+class OutsideServer(LoopbackServer):
     """Scores an input by its length. `faults` maps a request's number, from 1, to what goes wrong with it."""
 
-    daemon_threads = True
-
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.model = "outside@1"
         """None: it answers with the scores alone."""
         self.faults = {}
         self.requests = []
         self.hanging = threading.Event()
-        self.closing = threading.Event()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -50,10 +48,5 @@ class _Handler(BaseHTTPRequestHandler):
 def running_outside_server(settings):
     """The server, which `settings` then allows."""
     with OutsideServer() as server:
-        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
         settings.allowed_reward_urls = [server.url]
-        try:
-            yield server
-        finally:
-            server.closing.set()
-            server.shutdown()
+        yield server

@@ -1,13 +1,14 @@
 """A webhook receiver on a loopback port, which verifies with the `standardwebhooks` library."""
 
 import base64
-import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 from standardwebhooks import Webhook
+
+from tests.support.loopback import LoopbackServer
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 
@@ -50,27 +51,12 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-class Receiver(ThreadingHTTPServer):
+class Receiver(LoopbackServer):
     """Gives the `answers` in turn, and then the `usual` one: a status, one with headers, or a way to be slow."""
 
-    request_queue_size = 64
-
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.received, self.answers, self.usual = [], [], 204
-        self.closing = threading.Event()
 
     def types(self):
         return [each.body["type"] for each in self.received]
-
-
-@contextmanager
-def receiving():
-    with Receiver() as receiver:
-        threading.Thread(target=receiver.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield receiver
-        finally:
-            receiver.closing.set()
-            receiver.shutdown()

@@ -1,26 +1,22 @@
 """Someone else's server on a free loopback port, which answers as a function of the test's tells it to."""
 
 import json
-import threading
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 
 from prefloop.rewards.base import Call, Reply
 from prefloop.spec.rows import PromptRow
+from tests.support.loopback import LoopbackServer
 
 
-class ScriptedServer(ThreadingHTTPServer):
+class ScriptedServer(LoopbackServer):
     """`answer(body)` gives a JSON body, or (status, body), or (status, body, headers), or None to hang up."""
 
-    request_queue_size = 128
-
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.answer = None
         self.requests = []
-        self.closing = threading.Event()
 
     def first(self, *answers):
         """Give these answers to the next requests, and then go on as before."""
@@ -41,17 +37,6 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(json.dumps(content).encode())
-
-
-@contextmanager
-def running_scripted_server():
-    with ScriptedServer() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.closing.set()
-            server.shutdown()
 
 
 def completion(content, finish_reason="stop", model="big-2025", **message):

@@ -7,7 +7,7 @@ import pytest
 from prefloop.errors import ModelError
 from tests.support.datasets import store_rows
 from tests.support.published import disturb, publish, publish_tiny_reward_model, tiny_network
-from tests.support.scripted_server import completion, running_scripted_server
+from tests.support.scripted_server import ScriptedServer, completion
 from tests.support.training import pair_rows, train
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -74,7 +74,7 @@ def judged(settings, policies):
             ]
             return completion(verdict(*replies) if len(replies) == 2 else "Score: 5")
 
-        with running_scripted_server() as server:
+        with ScriptedServer() as server:
             server.answer, settings.allowed_reward_urls = answer, [server.url]
             return train(
                 settings, policy_spec(settings, *policies, {"llm": "big", "url": server.url, "rubric": "Kind?"})
