@@ -7,6 +7,7 @@ import yaml
 
 from prefloop.trial import try_rewards
 from tests.support.api import running_api
+from tests.support.datasets import json_lines
 from tests.support.outside_server import running_outside_server
 from tests.support.scripted_server import ScriptedServer
 from tests.support.tiny import tiny_model
@@ -43,7 +44,7 @@ def spec(tmp_path, settings, monkeypatch):
     monkeypatch.setenv("PREFLOOP_HOME", str(settings.home))
 
     def write(*rewards, rows=SUMS, **fields):
-        (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        (tmp_path / "rows.jsonl").write_text(json_lines(rows))
         (tmp_path / "checks.py").write_text(CHECKS)
         document = {"kind": "grpo", "model": {"base": str(tmp_path / "model")}, "data": {"train": "rows.jsonl"}}
         (tmp_path / "spec.yaml").write_text(yaml.safe_dump(document | {"rewards": list(rewards)} | fields))

@@ -4,13 +4,11 @@ import io
 import json
 
 import openpyxl
-import pyarrow
-import pyarrow.parquet
 import pytest
 
 from prefloop.data.limits import Limits
 from prefloop.errors import DataError
-from tests.support.datasets import chat, ingest, json_lines, labelled, pair, skipped_lines, stored_rows
+from tests.support.datasets import chat, ingest, json_lines, labelled, pair, parquet, skipped_lines, stored_rows
 
 ROWS = [
     pair("007", "NA", "null"),
@@ -36,12 +34,6 @@ def workbook(sheets, edit=lambda sheet: None):
             sheet.append(row)
     edit(sheet)
     book.save(saved)
-    return saved.getvalue()
-
-
-def parquet(rows):
-    saved = io.BytesIO()
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), saved)
     return saved.getvalue()
 
 

@@ -4,13 +4,11 @@ import json
 import tracemalloc
 import zipfile
 
-import pyarrow
-import pyarrow.parquet
 import pytest
 
 from prefloop.data.limits import GIB, MIB, Limits
 from prefloop.errors import TooLarge
-from tests.support.datasets import ingest, json_lines, pair
+from tests.support.datasets import ingest, json_lines, pair, parquet
 
 LONG = [pair(), pair("x" * 200_000)]
 SHORT_ROWS = Limits(row_bytes=10_000)
@@ -24,12 +22,6 @@ def zipped(size):
     saved = io.BytesIO()
     with zipfile.ZipFile(saved, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/workbook.xml", " " * size)
-    return saved.getvalue()
-
-
-def parquet(rows):
-    saved = io.BytesIO()
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), saved)
     return saved.getvalue()
 
 

@@ -15,6 +15,7 @@ from pytest import approx
 from prefloop.cli.main import main
 from prefloop.terminal import plain
 from tests.support.conversations import TOOLS, assistant, user
+from tests.support.datasets import json_lines
 from tests.support.dictation import dictating
 from tests.support.servers import wait_until
 
@@ -42,7 +43,7 @@ def run(chat_server, tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def generate(run, tmp_path):
     def generate(content, *flags, name="prompts.jsonl", model="bot"):
-        text = content if isinstance(content, str) else "".join(json.dumps(row) + "\n" for row in content)
+        text = content if isinstance(content, str) else json_lines(content)
         (tmp_path / name).write_text(text, encoding="utf-8")
         status, out, err = run("generate", model, "--file", name, *flags)
         return status, [json.loads(line) for line in out.split("\n") if line], err
@@ -151,7 +152,7 @@ def test_any_shape_of_row_gives_its_prompt_and_an_output_that_scores_the_new_rep
 
 def test_a_row_without_a_reply_is_written_with_the_reason_and_counted(generate):
     rows = [{"prompt": "a" * 300}, {"note": "x"}, {"prompt": "Q", "tools": TOOLS}, {"prompt": "Q"}]
-    status, out, err = generate("".join(json.dumps(row) + "\n" for row in rows) + "{broken\n", *GREEDY)
+    status, out, err = generate(json_lines(rows) + "{broken\n", *GREEDY)
     assert status == 1 and "4 of 5 rows have no reply" in err
     assert [row.get("error", "")[:7] for row in out] == ["Line 1:", "Line 2:", "Line 3:", "", "Line 5:"]
     assert "takes 256" in out[0]["error"] and out[3]["response"]

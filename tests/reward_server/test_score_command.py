@@ -6,6 +6,7 @@ import pytest
 from pytest import approx
 
 from prefloop.cli.main import main
+from tests.support.datasets import json_lines
 
 PAIR = {"prompt": "Hi", "response": "Hello"}
 
@@ -19,7 +20,7 @@ def score(server, tmp_path, monkeypatch, capsys):
 
     def score(content, *flags, model="chat", name="rows.jsonl"):
         if content is not None:
-            text = content if isinstance(content, str) else "".join(json.dumps(row) + "\n" for row in content)
+            text = content if isinstance(content, str) else json_lines(content)
             (tmp_path / name).write_text(text)
         with pytest.raises(SystemExit) as ended:
             main(["score", model, name, *flags])

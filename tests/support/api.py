@@ -28,6 +28,7 @@ from prefloop.storage.manifest import BaseRef, Manifest, TextFormat
 from prefloop_api.app import create_app
 from prefloop_api.settings import ApiSettings
 from tests.support.databases import with_migrated_database
+from tests.support.datasets import json_lines
 from tests.support.manifests import write_manifest
 
 PAIRS = [{"prompt": f"Question {n}?", "chosen": f"A good answer, {n}.", "rejected": "No."} for n in range(6)]
@@ -46,7 +47,7 @@ class Api:
     store: Store
 
     def upload(self, rows=PAIRS):
-        content = "".join(json.dumps(row) + "\n" for row in rows)
+        content = json_lines(rows)
         return self.http.post("/v1/datasets", files={"file": ("rows.jsonl", content)}).raise_for_status().json()["id"]
 
     def submit(self, **fields):

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
-import psutil
 import pytest
 from safetensors.numpy import load_file
 
 from prefloop.client import Client
-from tests.support.servers import NO_COMPILER, S3, Postgres, Redis, find_program, wait_until
+from tests.support.servers import NO_COMPILER, S3, Postgres, Redis, find_program, trainers_on, wait_until
 
 KEY = "the-test-clusters-admin-key"
 
@@ -96,14 +95,7 @@ class Host:
         self.process.wait()
 
     def trainers(self):
-        """Whoever their parent is by now."""
-        found = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                is_trainer = "prefloop_worker.trainer" in process.cmdline()
-                if is_trainer and process.environ().get("PREFLOOP_HOME") == str(self.home):
-                    found.append(process)
-        return found
+        return trainers_on(self.home)
 
     def is_ready(self):
         assert self.process.poll() is None, self.log.read_text()

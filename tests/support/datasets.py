@@ -1,5 +1,6 @@
 """Datasets for tests, stored through the real intake."""
 
+import io
 import json
 import tempfile
 import uuid
@@ -27,6 +28,14 @@ def store_rows(settings: Settings, rows: list[dict]) -> str:
 
 def json_lines(rows: list) -> str:
     return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def parquet(rows: list[dict]) -> bytes:
+    import pyarrow.parquet
+
+    saved = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), saved)
+    return saved.getvalue()
 
 
 def ingest(

@@ -1,6 +1,6 @@
 """The whole platform as real processes, on SQLite or on a private PostgreSQL and Redis."""
 
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import psutil
@@ -9,7 +9,7 @@ from prefloop.cli.launcher import Platform, running_platform
 from prefloop.client import Client
 from prefloop.jobs.settings import JobSettings
 from prefloop.jobs.store import Store
-from tests.support.servers import NO_COMPILER, Postgres, Redis
+from tests.support.servers import NO_COMPILER, Postgres, Redis, trainers_on
 
 
 @dataclass
@@ -29,14 +29,7 @@ class Stack:
         return psutil.Process(pid)
 
     def trainers(self):
-        """Every live process of a trainer on this home, whoever its parent is by now."""
-        found = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                is_trainer = "prefloop_worker.trainer" in process.cmdline()
-                if is_trainer and process.environ().get("PREFLOOP_HOME") == str(self.platform.home):
-                    found.append(process)
-        return found
+        return trainers_on(self.platform.home)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -50,6 +51,16 @@ def has_ended(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def trainers_on(home):
+    """Every live process of a trainer on this home, whoever its parent is by now."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if "prefloop_worker.trainer" in process.cmdline() and process.environ().get("PREFLOOP_HOME") == str(home):
+                found.append(process)
+    return found
 
 
 def find_program(name):
