@@ -12,7 +12,7 @@ from prefloop.modeling.forward.packing import pack
 from prefloop.modeling.limits import padded_length
 from prefloop.modeling.loading.kernel_check import TextbookRow
 from tests.support.attention import listed_blocks, seen_by_kernel, unfused_flex
-from tests.support.paths import assert_same, forest, stock_twin
+from tests.support.forward_paths import assert_same, forest, stock_twin
 from tests.support.published import disturb, tiny_network
 from tests.support.tiny import tiny_model
 

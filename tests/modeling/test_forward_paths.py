@@ -11,7 +11,7 @@ from prefloop.modeling.forward.log_probs import FrozenHeadLogProbs, chunked_log_
 from prefloop.modeling.loading.path_check import choose_path
 from prefloop.modeling.sampling.choice import choose_decoding
 from prefloop.rendering.tokens import Tokens
-from tests.support.paths import assert_same, forest, stock_twin
+from tests.support.forward_paths import assert_same, forest, stock_twin
 from tests.support.published import disturb, tiny_network
 from tests.support.tiny import tiny_model, tiny_tokenizer
 

@@ -17,7 +17,7 @@ from transformers.models.mamba2.modeling_mamba2 import Mamba2RMSNormGated
 from transformers.models.olmo2.modeling_olmo2 import Olmo2RMSNorm
 
 from prefloop.modeling.forward.fused import fuse_layers
-from tests.support.paths import forest, gradients
+from tests.support.forward_paths import forest, gradients
 from tests.support.published import disturb, tiny_network
 from tests.support.tiny import FAMILIES, tiny_model
 

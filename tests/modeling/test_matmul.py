@@ -12,7 +12,7 @@ from prefloop.modeling.forward.matmul import (
     onednn_matmul,
     uses_onednn,
 )
-from tests.support.paths import forest, gradients
+from tests.support.forward_paths import forest, gradients
 from tests.support.published import disturb, tiny_network
 from tests.support.tiny import tiny_model
 

@@ -8,7 +8,7 @@ import torch
 from prefloop.errors import InvalidInput
 from prefloop.rendering.tokens import Tokens
 from prefloop_reward_server.memory import device_limits
-from tests.support.driver import list_three_gpus
+from tests.support.nvidia_smi import list_three_gpus
 from tests.support.reward_server import reward_server_settings
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="torch must be unable to use a GPU")

@@ -129,3 +129,15 @@ def pair_rows(count=24, per_prompt=2):
         }
         for index in range(count)
     ]
+
+
+def label_rows(count=24, per_prompt=2):
+    """For KTO. Every other row is desirable, and says "good"."""
+    return [
+        {
+            "prompt": f"Question {index // per_prompt}, about the film: ",
+            "completion": "so " * (index % 3) + f"{'bad' if index % 2 else 'good'} {index}",
+            "label": index % 2 == 0,
+        }
+        for index in range(count)
+    ]

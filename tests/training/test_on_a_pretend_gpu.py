@@ -9,11 +9,10 @@ from prefloop.storage.sources import resolve_model
 from tests.support.attention import kernel_by_block_lists
 from tests.support.datasets import store_rows
 from tests.support.grpo import grpo_spec
-from tests.support.labels import label_rows
 from tests.support.ppo import LETTERS, ppo_spec, prompt_rows, stops_often
 from tests.support.pretend_gpu import GPU, PretendGpu, WrongDevice
 from tests.support.tiny import tiny_model
-from tests.support.training import attempt, pair_rows, train
+from tests.support.training import attempt, label_rows, pair_rows, train
 
 LORA = {"lora": {"r": 4}}
 TRAINING_KINDS = [name for name, kind in KINDS.items() if kind.makes]

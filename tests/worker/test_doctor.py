@@ -15,7 +15,7 @@ from prefloop_worker.doctor.jobs import SPECS
 from prefloop_worker.doctor.lab import Lab, find_function, run_check
 from prefloop_worker.doctor.runner import select_checks
 from prefloop_worker.supervisor.hardware import find_devices
-from tests.support.driver import fake_driver, list_three_gpus
+from tests.support.nvidia_smi import fake_driver, list_three_gpus
 from tests.support.pretend_gpu import PretendGpu
 from tests.support.vllm import StandIn
 

@@ -9,8 +9,8 @@ from prefloop.errors import InvalidInput
 from prefloop.settings import Settings
 from prefloop_worker.supervisor.hardware import find_devices
 from prefloop_worker.supervisor.process import trainer_environment
-from tests.support.driver import fake_driver, list_three_gpus
 from tests.support.jobs import spec
+from tests.support.nvidia_smi import fake_driver, list_three_gpus
 
 
 @pytest.fixture

@@ -10,11 +10,10 @@ from prefloop.jobs.queue.transitions import cancel_job, resume_job, submit_job
 from prefloop.jobs.queue.warnings import list_warnings
 from prefloop.spec.kinds import parse_spec
 from tests.support.jobs import fail, upload, worker
-from tests.support.labels import label_rows
 from tests.support.ppo import ppo_spec, prompt_rows
 from tests.support.supervised import run_attempt
 from tests.support.tiny import tiny_model
-from tests.support.training import pair_rows
+from tests.support.training import label_rows, pair_rows
 
 
 def standing(store, job_id):

@@ -6,9 +6,8 @@ import pytest
 
 from prefloop.spec.rows import PromptRow
 from tests.support.datasets import store_rows
-from tests.support.labels import label_rows
 from tests.support.ppo import ppo_spec
-from tests.support.training import attempt, pair_rows
+from tests.support.training import attempt, label_rows, pair_rows
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

@@ -10,9 +10,8 @@ from prefloop.data.splitting import shuffled_order
 from prefloop.errors import DataError, NotFound, SpecError
 from prefloop.spec.kinds import parse_spec
 from tests.support.datasets import chat, json_lines, store_rows
-from tests.support.labels import label_rows
 from tests.support.ppo import ppo_spec, prompt_rows
-from tests.support.training import attempt, pair_rows, train
+from tests.support.training import attempt, label_rows, pair_rows, train
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

@@ -15,12 +15,11 @@ from prefloop.storage.sources import resolve_model
 from tests.support.datasets import store_rows
 from tests.support.disks import cut, nothing, replaced
 from tests.support.foreign import peft_adapter
-from tests.support.labels import label_rows
 from tests.support.ppo import ppo_spec
 from tests.support.published import disturb, publish, tiny_network
 from tests.support.ranks import run_on_ranks
 from tests.support.tiny import FAMILIES, tiny_model, tiny_tokenizer
-from tests.support.training import attempt, pair_rows, train
+from tests.support.training import attempt, label_rows, pair_rows, train
 
 pytestmark = pytest.mark.slow
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.datasets import store_rows
-from tests.support.labels import label_rows
+from tests.support.training import label_rows
 
 
 @pytest.fixture

@@ -3,10 +3,9 @@
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tests.support.labels import label_rows
 from tests.support.peer import OBSERVABLE, assert_same_gradients, peer_arguments, peer_policy
 from tests.support.tiny import tiny_model
-from tests.support.training import attempt, train
+from tests.support.training import attempt, label_rows, train
 
 OPTIONS = {"beta": 0.3, "desirable_weight": 1.5, "undesirable_weight": 0.7}
 PEER_NAMES = {

@@ -10,10 +10,9 @@ import torch
 from prefloop.storage.layout import Layout
 from prefloop_worker.training.core.state_files import SavedTensors
 from prefloop_worker.training.kinds.kto.rows import MATCHED, MISMATCHED
-from tests.support.labels import label_rows
 from tests.support.published import disturb, publish, tiny_network
 from tests.support.tiny import tiny_model
-from tests.support.training import Attempt, attempt, train
+from tests.support.training import Attempt, attempt, label_rows, train
 
 LORA = {"lora": {"r": 2}}
 

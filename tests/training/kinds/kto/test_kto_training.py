@@ -7,10 +7,9 @@ from prefloop.errors import DataError, ModelError, SpecError
 from prefloop.spec.kinds import parse_spec
 from prefloop_worker.training.kinds.kto.rows import MATCHED, MISMATCHED
 from tests.support.datasets import store_rows
-from tests.support.labels import label_rows
 from tests.support.ranks import run_on_ranks
 from tests.support.tiny import tiny_model
-from tests.support.training import attempt, pair_rows, train
+from tests.support.training import attempt, label_rows, pair_rows, train
 
 LORA = {"lora": {"r": 2}}
 

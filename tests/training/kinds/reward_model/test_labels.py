@@ -13,10 +13,9 @@ from prefloop_worker.training.kinds.reward_model import statistics
 from prefloop_worker.training.kinds.reward_model.plots import probability_figure
 from tests.support.api import running_api, spec_for
 from tests.support.datasets import store_rows
-from tests.support.labels import label_rows
 from tests.support.pretend_gpu import PretendGpu
 from tests.support.ranks import run_on_ranks
-from tests.support.training import attempt, pair_rows, train
+from tests.support.training import attempt, label_rows, pair_rows, train
 
 
 @pytest.fixture
