@@ -93,6 +93,30 @@ def test_a_file_that_was_mended_on_disk_is_asked_for_again_and_keeps_its_picks(p
     expect(page.locator(".dataset-rows .quoted")).to_have_text(["Hi", "Hello", "Go away"])
 
 
+def test_picks_outlast_back_and_a_reload_and_return_to_their_own_file_only(page, api, tmp_path):
+    own, twin = tmp_path / "a" / "stars.csv", tmp_path / "b" / "stars.csv"
+    for file, content in {own: RATINGS, twin: RATINGS.replace("Hello", "Hullo")}.items():
+        file.parent.mkdir()
+        file.write_text(content)
+        os.utime(file, (1, 1))
+    page.goto(f"{api.url}/#/datasets")
+    chooser = page.locator("input[type=file]")
+    chooser.set_input_files(own)
+    for value, meaning in {"5": "Up", "1": "Down", "3": "Leave out"}.items():
+        page.get_by_label(f"Label {value}").select_option(label=meaning)
+    page.get_by_role("link", name="Models").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Models")
+    page.go_back()
+    expect(page.get_by_label("Label 5")).to_have_value("desirable")
+
+    for file, meaning in {twin: "", own: "desirable"}.items():
+        page.reload()
+        chooser.set_input_files(file)
+        expect(page.get_by_label("Label 5")).to_have_value(meaning)
+    press(page, "Read the file again")
+    expect(page.locator(".dataset-rows td .tag")).to_have_text(["Up", "Down"])
+
+
 def test_files_dropped_together_or_chosen_during_an_upload_are_each_accounted_for(page, api):
     page.goto(f"{api.url}/#/datasets")
     held = Held(page, "**/v1/datasets")

@@ -2,6 +2,7 @@
 
 import { getIfThere, list, path } from "../api.js";
 import { findingsView, save } from "../audit/findings.js";
+import { keepResult, outlastsReload, resultOf } from "../audit/results.js";
 import { fill, h, region } from "../dom.js";
 import { count, counted } from "../format.js";
 import { remember } from "../links.js";
@@ -13,9 +14,7 @@ import { labelled } from "../parts/typed.js";
 import { postForLines } from "../stream.js";
 
 const LIMITS = [100, 20, 1000];
-
-/** The last result for each dataset and model. It outlasts Back, and is too large for a draft. */
-const results = new Map();
+const NOT_KEPT = "The browser has no room to keep this result through a reload. “Save as JSON” keeps it.";
 
 function standing({ result, isRunning, dataset }) {
   const [done, rows] = [result?.audit.rows, result?.rows];
@@ -54,7 +53,7 @@ function auditForm(datasets, models, query, signal) {
   );
   const model = choice("model", models.map(modelOption));
   const limit = select(
-    {},
+    { value: LIMITS.find((most) => String(most) === query.get("limit")) ?? LIMITS[0] },
     LIMITS.map((most) => [most, `The firmest ${count(most)}`]),
   );
   const missing = [dataset, model].filter((control) => control.selectedIndex < 0);
@@ -67,16 +66,18 @@ function auditForm(datasets, models, query, signal) {
 
   const outlet = h(".stack", missing.map(absence));
   const progress = region("div", standing);
+  const room = region("div", (isAtRisk) => isAtRisk && notice("info", NOT_KEPT));
   const findings = region(".stack", (result) => result && findingsView(result, result.collection));
   const start = h("button.primary", "Run the audit");
   const stop = h("button", { type: "button", onclick: () => stopper.abort() }, "Stop");
   const chosen = () => datasets.find(({ id }) => id === dataset.value);
-  const keep = h("button", { type: "button", onclick: () => save(results.get(key()), chosen()) }, "Save as JSON");
+  const keep = h("button", { type: "button", onclick: () => save(resultOf(key()), chosen()) }, "Save as JSON");
   const key = () => `${dataset.value} ${model.value}`;
+  const rememberChoices = () => remember({ dataset: dataset.value, model: model.value, limit: limit.value });
   let stopper = null;
 
   function draw() {
-    const [result, isRunning] = [results.get(key()), stopper !== null];
+    const [result, isRunning] = [resultOf(key()), stopper !== null];
     const hadFocus = [start, stop].includes(document.activeElement);
     for (const control of [dataset, model, limit]) control.disabled = isRunning;
     [start.hidden, stop.hidden, keep.hidden] = [isRunning, !isRunning, isRunning || !result];
@@ -86,6 +87,7 @@ function auditForm(datasets, models, query, signal) {
       isRunning,
       dataset: dataset.value,
     });
+    room.show(Boolean(result) && !isRunning && !outlastsReload(key()));
     findings.show(result ?? null);
   }
 
@@ -93,12 +95,12 @@ function auditForm(datasets, models, query, signal) {
     const ended = AbortSignal.any([signal, (stopper = new AbortController()).signal]);
     const body = { model: model.value, limit: Number(limit.value) };
     fill(outlet);
-    results.delete(key());
+    keepResult(key(), null);
     draw();
     try {
       const collection = await collectionOf(chosen());
       for await (const result of postForLines(path`dashboard/audit/${dataset.value}`, body, ended)) {
-        results.set(key(), { ...result, collection });
+        keepResult(key(), { ...result, collection });
         draw();
       }
     } catch (error) {
@@ -109,20 +111,20 @@ function auditForm(datasets, models, query, signal) {
   }
 
   function onchange() {
-    remember({ dataset: dataset.value, model: model.value });
+    rememberChoices();
     fill(outlet);
     draw();
   }
 
   function onsubmit(event) {
     event.preventDefault();
-    remember({ dataset: dataset.value, model: model.value });
+    rememberChoices();
     run();
   }
 
   draw();
   const fields = [labelled("Dataset", dataset), labelled("Reward model", model), labelled("Rows to list", limit)];
-  const controls = [h(".field-grid", fields), h(".actions", start, stop, keep), outlet, progress];
+  const controls = [h(".field-grid", fields), h(".actions", start, stop, keep), outlet, progress, room];
   return [h("form.card.stack", { onsubmit, onchange }, controls), findings];
 }
 

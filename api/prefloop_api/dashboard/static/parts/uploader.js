@@ -24,7 +24,7 @@ function add(source) {
 function sendAll(files) {
   const names = files.map(({ name }) => name);
   for (const old of entries()) if (old.isDone || (!old.isBusy && names.includes(old.fileName))) old.dismiss();
-  for (const file of files) add({ file }).send();
+  for (const file of files) add({ file }).start();
 }
 
 /**
@@ -72,7 +72,7 @@ export function rereading(dataset) {
   const show = (entry) => entry.focus({ preventScroll: true }) ?? entry.scrollIntoView();
   const open = (file, reading) => {
     const entry = add({ file, reading: structuredClone(reading), earlier: dataset });
-    entry.pick();
+    entry.start();
     show(entry);
   };
   const onclick = () => (opened() ? show(opened()) : held ? open(held.file, held.reading) : chooseFile(open));

@@ -7,6 +7,7 @@ import { datasetLink } from "../links.js";
 import { notice } from "../parts/basics.js";
 import { datasetLabel, holdings } from "../parts/dataset-label.js";
 import { upload } from "../upload.js";
+import { keptReading } from "./kept.js";
 import { NO_MEANINGS, readingPicker } from "./picker.js";
 import { inPickerWords } from "./words.js";
 
@@ -26,12 +27,12 @@ const deleteDataset = ({ id }) =>
   );
 
 /**
- * An element with `send()` and `pick()`. `earlier` is the dataset that this file was read as before. `onDone` is told
- * of the new dataset, and answers whether the page has shown it, so that this element has nothing left to say.
+ * An element with `start()`. `earlier` is the dataset that this file was read as before. `onDone` is told of the new
+ * dataset, and answers whether the page has shown it, so that this element has nothing left to say.
  */
 export function uploadEntry({ file, reading = { options: {}, picks: null }, earlier }, onDone) {
   const [title, state, outlet, body, actions] = [h("strong"), h(".stack"), h("div"), h("div"), h(".actions")];
-  const close = h("button.quiet", { onclick: () => (element.isBusy ? sending.abort() : dismiss()) });
+  const close = h("button.quiet", { onclick: () => (element.isBusy ? sending.abort() : discard()) });
   const head = h(".spread", title, close);
   const element = h(
     "li.upload.stack",
@@ -44,12 +45,12 @@ export function uploadEntry({ file, reading = { options: {}, picks: null }, earl
   );
   const button = (selector, label, onclick) => h(selector, { onclick }, label);
   // The same request again, after a lost answer, makes no second dataset.
-  let keys, picker, sending, alive;
+  let keys, kept, picker, sending, alive;
 
   function take(chosen) {
     alive?.abort();
-    [file, keys, alive] = [chosen, new Map(), new AbortController()];
-    picker = readingPicker(file, reading, alive.signal);
+    [file, keys, kept, alive] = [chosen, new Map(), keptReading(chosen), new AbortController()];
+    picker = readingPicker(file, reading, alive.signal, () => kept.write(reading));
     Object.assign(element, { ariaLabel: file.name, fileName: file.name, earlierId: earlier?.id });
     fill(title, file.name);
   }
@@ -57,6 +58,11 @@ export function uploadEntry({ file, reading = { options: {}, picks: null }, earl
   function dismiss() {
     alive.abort();
     element.remove();
+  }
+
+  function discard() {
+    kept.write(null);
+    dismiss();
   }
 
   function setBusy(isBusy, ...status) {
@@ -79,9 +85,11 @@ export function uploadEntry({ file, reading = { options: {}, picks: null }, earl
       chooseFile((chosen) => {
         const isOther = chosen.name !== file.name;
         if (isOther) Object.assign(reading.options, NO_MEANINGS);
+        kept.write(null);
         take(chosen);
-        const kept = isOther ? "It is another file, so only the columns' parts are kept" : "The picks are kept for it";
-        pick(`${kept}. Look them over before it is read.`);
+        kept.write(reading);
+        const what = isOther ? "It is another file, so only the columns' parts are kept" : "The picks are kept for it";
+        pick(`${what}. Look them over before it is read.`);
       }),
     );
     const reads = earlier
@@ -149,6 +157,7 @@ export function uploadEntry({ file, reading = { options: {}, picks: null }, earl
   }
 
   async function finish(dataset, askedAt, replaces) {
+    kept.write(null);
     const obstacle = replaces && (await deleteDataset(earlier));
     const link = h("a", { href: datasetLink(dataset.id) }, datasetLabel(dataset));
     setBusy(false, h("p", "Uploaded as ", link, `, with ${holdings(dataset)}.`));
@@ -160,6 +169,15 @@ export function uploadEntry({ file, reading = { options: {}, picks: null }, earl
     if (isShown && !obstacle) dismiss();
   }
 
+  /** Picks from before a reload are shown first, and never sent unseen. Without any, files keep their order. */
+  async function start() {
+    const old = kept.mayExist() && (await kept.read());
+    if (!old) return earlier ? pick() : send();
+    Object.assign(reading, old);
+    take(file);
+    pick("Your earlier picks for this file are back. Look them over before it is read.");
+  }
+
   take(file);
-  return Object.assign(element, { send, pick, dismiss });
+  return Object.assign(element, { start, dismiss });
 }

@@ -38,10 +38,10 @@ function optionField([name, schema], value = "", change) {
 }
 
 /**
- * Edits `reading` in place: the upload's `options`, and the `picks` that gave `columns`, if any were made.
- * Gives an element with `look(refusal)`, which fetches the preview.
+ * Edits `reading` in place: the upload's `options`, and the `picks` that gave `columns`, if any were made. `onChange` hears
+ * of each edit. Gives an element with `look(refusal)`, which fetches the preview.
  */
-export function readingPicker(file, reading, signal) {
+export function readingPicker(file, reading, signal, onChange) {
   const [rows, verdicts, options] = [h(".stack"), h(".stack"), h(".field-grid")];
   const isSet = ABOUT_THE_FILE.some((name) => reading.options[name]);
   const more = h("details", { open: isSet }, h("summary", "Reading options"), options);
@@ -53,6 +53,7 @@ export function readingPicker(file, reading, signal) {
   function set(changes) {
     Object.assign(reading.options, changes);
     for (const [name, value] of Object.entries(changes)) options.querySelector(`[name=${name}]`).value = value;
+    onChange();
   }
 
   function change(changes) {
