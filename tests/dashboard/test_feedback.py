@@ -68,3 +68,4 @@ def test_a_row_that_is_typed_survives_a_reload_and_is_added_once(page, api):
     expect(page.get_by_text("Added as line 2")).to_be_visible()
     expect(page.locator(".judged .prompt")).to_have_text(["Tea?", "Hi"])
     expect(page.get_by_label("Prompt")).to_have_value("")
+    assert [url for url in page.urls if "/v1/feedback?" in url] == []  # which lists every collection

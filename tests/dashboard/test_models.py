@@ -59,6 +59,23 @@ def test_a_lineage_links_what_exists_and_says_what_is_deleted(page, api):
     expect(page.locator("main button")).to_have_count(0)
 
 
+def test_a_refresh_finds_what_was_made_from_a_version_without_listing_every_model(page, api):
+    base = api.publish("bot", "policy")
+    page.goto(f"{api.url}/#/models/bot")
+    expect(page.locator(".lineage .here")).to_be_visible()
+    page.urls.clear()
+    api.publish("unrelated", "policy")
+    run = api.start(model={"base": base})
+    jobs.save_checkpoint(api.store, run.lease, 1, base=base)
+    run.end(model=publish_checkpoint(api.store, run.job_id).id, metrics={})
+    come_back(page)
+    expect(page.locator(".lineage .here + ul a")).to_have_text(["rm@1"])
+    assert [url for url in page.urls if "/v1/models?" in url] == []
+    page.get_by_role("tab", name="Chat").click()
+    page.get_by_label("Side by side with").focus()
+    expect(page.get_by_role("option", name="unrelated@1")).to_be_attached()
+
+
 def test_an_alias_is_promoted_rolled_back_to_where_it_was_said_and_removed(page, api):
     api.publish(), api.publish(), api.publish()
     job_id = get_version(api.store, "rm@1").lineage.job_id

@@ -1,4 +1,4 @@
-"""What the pages read beyond the public API: names, a job's warnings by subject, and its rows as they are rendered."""
+"""What the pages read beyond the public API: names, a version's offspring, one collection, and more of a job."""
 
 from contextlib import suppress
 from typing import Annotated
@@ -6,11 +6,14 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from prefloop.errors import NotFound
+from prefloop.jobs.feedback.queries import get_collection
 from prefloop.jobs.queue.needs import pinned_spec
 from prefloop.jobs.queue.queries import get_job
 from prefloop.jobs.queue.warnings import list_warnings
+from prefloop.jobs.registry.versions import versions_made_from
+from prefloop.spec.feedback import Collection
 from prefloop.spec.preview import Preview
-from prefloop.spec.records import COMPARISON_CAVEATS, JobEvent
+from prefloop.spec.records import COMPARISON_CAVEATS, JobEvent, ModelVersion
 from prefloop.storage.datasets import open_dataset
 from prefloop_api.dashboard.names import find_titles
 from prefloop_api.dependencies import CurrentStore
@@ -22,6 +25,17 @@ router = APIRouter(prefix="/dashboard", include_in_schema=False)
 @router.get("/names")
 def get_names(store: CurrentStore, name: Annotated[list[str], Query(max_length=100)]) -> dict[str, str | None]:
     return find_titles(store, name)
+
+
+@router.get("/models/{version}/offspring")
+def get_offspring(store: CurrentStore, version: str) -> list[ModelVersion]:
+    return versions_made_from(store, version)
+
+
+@router.get("/feedback/{name}")
+def get_counts(store: CurrentStore, name: str) -> Collection:
+    with store.database.read() as connection:
+        return get_collection(connection, name)
 
 
 @router.get("/jobs/{job_id}/warnings")

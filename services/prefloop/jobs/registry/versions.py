@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, and_, or_, select, update
+from sqlalchemy import Connection, Text, and_, cast, or_, select, update
 
 from prefloop.errors import Conflict, InvalidInput, NotFound
 from prefloop.jobs.db.database import AnyRow, Now, fetch_page
@@ -39,6 +39,14 @@ def list_versions(
     with store.database.read() as connection:
         rows, has_more = fetch_page(connection, query, limit)
         return Page(data=version_records(connection, rows), has_more=has_more)
+
+
+def versions_made_from(store: Store, version: str) -> list[ModelVersion]:
+    """Those that started from `name@version`, or that it rewarded. A search as text spares parsing every lineage."""
+    naming = _PUBLISHED.where(cast(model_versions.c.lineage, Text).contains(f'"{version}"', autoescape=True))
+    with store.database.read() as connection:
+        found = version_records(connection, connection.execute(naming.order_by(*_ORDER)).all())
+    return [each for each in found if version in (each.lineage.base, *each.lineage.reward_models)]
 
 
 def get_model(store: Store, reference: str) -> Model:

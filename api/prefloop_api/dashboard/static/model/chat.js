@@ -1,5 +1,6 @@
 // Chatting with a policy, and with a second one beside it.
 
+import { list } from "../api.js";
 import { fill, h, region } from "../dom.js";
 import { ask, card, notice, quoted } from "../parts/basics.js";
 import { NO_ROOM, keepTyped, labelled } from "../parts/typed.js";
@@ -7,6 +8,8 @@ import { isAdmin } from "../session.js";
 import { Conversation, awaits, repliesOf, unpublishedBase } from "./conversation.js";
 import { modelOption } from "./names.js";
 import { MOST_TOKENS, repliesView } from "./replies.js";
+
+const readPolicies = async () => (await list("v1/models", { kind: "policy" })).items;
 
 /** The starting model comes first, and then the model's other versions. */
 function others(version, all) {
@@ -48,9 +51,12 @@ function readTools(text) {
   }
 }
 
-export function chatPanel(version, all, signal) {
+export async function chatPanel(version, signal) {
+  let known = await readPolicies();
   const talk = new Conversation(version, signal, draw);
-  const other = h("select", { name: "other", onchange: draw });
+  // Other models are read again only when one is about to be chosen. If that fails, the list stays as it is.
+  const onfocus = () => readPolicies().then(offer, () => {});
+  const other = h("select", { name: "other", onchange: draw, onfocus });
   const message = h("textarea", { name: "message", rows: 2, dir: "auto" });
   const [thread, outlet, status] = [h("ol.thread"), h("div"), h("p.unseen", { role: "status" })];
   const [room, buttons] = [
@@ -155,6 +161,7 @@ export function chatPanel(version, all, signal) {
   }
 
   function offer(policies) {
+    known = policies;
     const [choices, chosen] = [others(version, policies), other.value];
     if (!choices.some(({ value }) => value === chosen)) choices.push({ value: chosen, label: `${chosen} (deleted)` });
     if (offered === JSON.stringify(choices)) return; // or a list that is open would close
@@ -180,9 +187,10 @@ export function chatPanel(version, all, signal) {
     buttons,
     form,
   );
-  offer(all);
+  offer(known);
   const draft = keepTyped(body, `chat ${version.id}`);
   draw();
   const element = card(`Chat with ${version.id}`, "The conversation is kept in this browser tab only.", body, status);
-  return { title: "Chat", element, refresh: (state) => offer(state.all) };
+  const refresh = ({ versions }) => offer([...versions, ...known.filter(({ name }) => name !== version.name)]);
+  return { title: "Chat", element, refresh };
 }

@@ -1,5 +1,6 @@
 // A version's figures, what it was made from, and what was made from it.
 
+import { get, path } from "../api.js";
 import { h, region } from "../dom.js";
 import { count } from "../format.js";
 import { MODEL_KINDS } from "../kinds.js";
@@ -32,8 +33,7 @@ export function overviewPanel(version) {
   const { id, metrics, lineage: from } = version;
   const stats = headlineStats(metrics, from.job_kind);
   const family = region("div", (tuned) => lineage(version, tuned));
-  const refresh = ({ all }) =>
-    family.show(all.filter(({ lineage: theirs }) => [theirs.base, ...theirs.reward_models].includes(id)));
+  const refresh = async () => family.show(await get(path`dashboard/models/${id}/offspring`));
   const figures = Object.keys(metrics).length > 0 && card("All figures", null, resultTable(metrics));
   const element = h(".stack", stats.length > 0 && h(".card.stats", stats), family, figures);
   return { title: "Overview", element, refresh };

@@ -1,6 +1,6 @@
 // The feedback collections, and one collection's counts and rows.
 
-import { ApiError, PATIENT, list, path, remove } from "../api.js";
+import { PATIENT, get, list, path, remove } from "../api.js";
 import { h, region } from "../dom.js";
 import { COLLECTION_KINDS, postingCard } from "../feedback/posting.js";
 import { rowsCard } from "../feedback/rows.js";
@@ -24,9 +24,7 @@ const COLUMNS = [
   { title: "Changed", style: ".number.hint.wide-only", cell: ({ changed }) => changed },
 ];
 
-async function readCollections() {
-  return (await list("v1/feedback")).items.map((each) => ({ ...each, changed: ago(each.updated_at) }));
-}
+const dated = (collection) => ({ ...collection, changed: ago(collection.updated_at) });
 
 function draw(collections) {
   if (collections.length) return h(".card.flush", table(COLUMNS, collections));
@@ -37,7 +35,7 @@ export async function collectionsPage({ signal }) {
   const collections = region("div", draw);
   await keepFresh(
     signal,
-    async () => collections.show(await readCollections()),
+    async () => collections.show((await list("v1/feedback")).items.map(dated)),
     () => 10,
   );
   return [pageHead("Feedback"), h(".stack", collections, postingCard())];
@@ -73,16 +71,16 @@ export async function collectionPage({ id: name, query, signal }) {
     return pageHead(name, about, isAdmin() && actions(now));
   });
   const [stats, rows] = [region(".card.stats", counts), rowsCard(name, () => refresh())];
+  const back = ["#/feedback", "Go to the feedback"];
+  const subject = { noun: "collection", url: path`dashboard/feedback/${name}`, back };
   let collection;
 
   async function load() {
-    collection = (await readCollections()).find((each) => each.name === name);
-    if (!collection) throw new ApiError(404, { message: `There is no collection ${name}.` });
+    collection = dated(await get(subject.url));
     for (const part of [head, stats]) part.show(collection);
     rows.notice(collection.updated_at);
   }
 
-  const subject = { noun: "collection", url: path`v1/feedback/${name}`, back: ["#/feedback", "Go to the feedback"] };
   const refresh = await keepFresh(signal, load, () => 5, subject);
   await rows.show(/^[1-9]\d{0,14}$/.exec(query.get("line"))?.[0]);
   const onAdded = () => refresh().then(() => rows.show());

@@ -1,6 +1,6 @@
 // One version of a model, live.
 
-import { ApiError, list, path, post } from "../api.js";
+import { ApiError, getIfThere, path, post } from "../api.js";
 import { h, joined, region } from "../dom.js";
 import { ago } from "../format.js";
 import { MODEL_KINDS } from "../kinds.js";
@@ -28,11 +28,10 @@ async function download({ id }) {
 /** `id` is a name, `name@version` or `name@alias`. */
 async function read(id) {
   const [name, which] = id.split("@");
-  const { items: all } = await list("v1/models");
-  const versions = all.filter((each) => each.name === name);
+  const versions = (await getIfThere(path`v1/models/${name}`))?.versions ?? [];
   const version = versions.find((each) => !which || each.id === id || each.aliases.includes(which));
   if (!version) throw new ApiError(404, { message: `There is no model ${id}. It may have been deleted.` });
-  return { version, versions, all };
+  return { version, versions };
 }
 
 function subtitle({ kind, weights, published, newer, hasFailedPush }) {
@@ -74,7 +73,7 @@ export async function modelPage({ id, query, signal }) {
   // Each panel is {title, element, refresh?(state)}, and only the open one is refreshed.
   const panels = {
     overview: overviewPanel(version),
-    try: version.kind === "policy" ? chatPanel(version, state.all, signal) : playgroundPanel(version),
+    try: version.kind === "policy" ? await chatPanel(version, signal) : playgroundPanel(version),
     versions: versionsPanel(version, refresh),
     comparisons: comparisonsPanel(version, choices.report, (report) => choose({ report })),
     hub: hubPanel(version, refresh),
