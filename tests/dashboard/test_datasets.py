@@ -27,7 +27,7 @@ def test_rows_show_tools_and_reasoning_and_the_read_only_key_can_only_audit(page
         page.goto(f"{api.url}/#/datasets/{dataset}")
         sign_in(page, "read_key")
         expect(page.locator(".aside.reasoning")).to_contain_text("I need the timetable.")
-        expect(page.locator(".aside.call")).to_contain_text('bus_times({"stop":"Mill Lane"})')
+        expect(page.locator(".aside.call")).to_have_text('Tool call bus_times{ "stop": "Mill Lane" }')
         expect(page.locator(".dataset-rows summary")).to_have_text("1 tool: bus_times")
         expect(page.locator("main :is(button, .button)")).to_have_text(["Audit its labels"])
         expect(page.get_by_role("link", name="Audit its labels")).to_have_attribute(

@@ -23,6 +23,7 @@ def test_a_job_shows_each_source_and_its_copy_keeps_them(page, settings):
         page.goto(f"{api.url}/#/jobs/{run.job_id}")
         page.get_by_role("tab", name="Samples").click()
         expect(page.locator(".exchanges li")).to_contain_text(re.compile(r"data.train.mix.1 row 7\s*Wrong"))
+        expect(page.locator(".judged .side .tag")).to_have_text(["Thumbs down", "score 2"])
         page.get_by_role("tab", name="Data").click()
         for place in range(3):
             expect(page.get_by_text(f"data.train.mix.{place}", exact=True)).to_be_visible()

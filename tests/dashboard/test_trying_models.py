@@ -159,7 +159,7 @@ def test_chat_shows_reasoning_and_tool_calls_and_takes_a_result(page, world):
     with dictating(policy, f"<think>\nLook it up.\n</think>\n\n{call}<|im_end|>"):
         press(page, "Send")
         page.get_by_label("Result of bus_times").fill("9:05")
-    expect(page.locator(".aside")).to_have_text(["ReasoningLook it up.", 'Calls bus_times{"stop": "<b>Mill</b>"}'])
+    expect(page.locator(".aside")).to_have_text(["ReasoningLook it up.", 'Tool call bus_times{"stop": "<b>Mill</b>"}'])
     page.reload()
     with dictating(policy, "At 9:05.<|im_end|>"), page.expect_request("**/dashboard/chat/*") as sent:
         press(page, "Give the result")

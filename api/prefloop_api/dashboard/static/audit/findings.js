@@ -5,7 +5,7 @@ import { h, saveAs } from "../dom.js";
 import { count, number, percent, words } from "../format.js";
 import { feedbackLink } from "../links.js";
 import { card, notice, stat } from "../parts/basics.js";
-import { judgedRow } from "../parts/judged-row.js";
+import { judgedRow, score } from "../parts/judged-row.js";
 import { named } from "../parts/names.js";
 
 /** As the command's JSON, whose `rows` are those that were read. */
@@ -21,7 +21,8 @@ function finding({ line, row, scores, strength, trained_on: wasTrainedOn }, posi
     collection ? h("a", { href: withQuery(feedbackLink(collection), { line }) }, place) : h("span.hint", place),
     h(".actions", wasTrainedOn && h("span.tag", "Trained on"), h("strong", `Contradicted by ${number(strength)}`)),
   ];
-  return judgedRow(row, about, scores);
+  const tags = scores.map((each) => score("score", each));
+  return judgedRow(row, about, tags);
 }
 
 function summary(audit) {

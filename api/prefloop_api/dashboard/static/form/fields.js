@@ -29,7 +29,7 @@ export function members(form, parent, schema) {
   }));
 }
 
-export function labelled(field, label, input, description) {
+export function specField(field, label, input, description) {
   return h(
     ".field",
     { "data-field": field },
@@ -43,7 +43,7 @@ export function labelled(field, label, input, description) {
 function leaf(form, field, schema) {
   const onChange = (value) => form.change(field, value ?? (schema.saysWhatItIs ? "" : value));
   const input = control(field, schema, valueAt(form.draft, field), suggestionsFor(field, form.draft.kind), onChange);
-  return labelled(field, field.split(".").at(-1), input, schema.description);
+  return specField(field, field.split(".").at(-1), input, schema.description);
 }
 
 export function disclosure(form, selector, key, summary, ...children) {

@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { notice, select } from "../parts/basics.js";
 import { isMapping } from "../yaml.js";
 import { valueAt } from "./draft.js";
-import { fieldGrid, formButton, group, labelled, listButtons, members, resolve } from "./fields.js";
+import { fieldGrid, formButton, group, listButtons, members, resolve, specField } from "./fields.js";
 
 // For each reward, what had been typed for its other kinds.
 const typedBefore = new WeakMap();
@@ -48,7 +48,7 @@ export function rewardFields(form, field, schema) {
   };
   const kind = select({ id: `kind-${field}`, value: name, onchange }, options);
   return [
-    h(".field-grid", labelled(`${field}.kind`, field === "judge" ? "Kind of judge" : "Kind of reward", kind)),
+    h(".field-grid", specField(`${field}.kind`, field === "judge" ? "Kind of judge" : "Kind of reward", kind)),
     forbidden && notice("warning", `${forbidden} Its operator can change that.`),
     fieldGrid(form, field, members(form, field, schema).filter(isShown).map(adapted)),
   ];

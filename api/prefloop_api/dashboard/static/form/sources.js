@@ -7,7 +7,7 @@ import { datasetOption, holdings } from "../parts/dataset-label.js";
 import { control } from "./controls.js";
 import { isFeedback, isHub, isMix, isNamed, recordOf, repeatOf, withNamedSet, withRepeat } from "./data.js";
 import { valueAt } from "./draft.js";
-import { fieldGrid, formButton, labelled, listButtons, members } from "./fields.js";
+import { fieldGrid, formButton, listButtons, members, specField } from "./fields.js";
 
 const SET_NAME = /^[A-Za-z][\w-]*$/;
 
@@ -54,7 +54,7 @@ function source(form, field, { label, blank = "Choose…", empty, description })
   const hub = members(form, field, form.root.$defs.HubDataset).map((member) =>
     member.name === "hub" ? { ...member, schema: { ...member.schema, saysWhatItIs: true } } : member,
   );
-  return { list: labelled(field, label, list, description), more: isHub(value) && fieldGrid(form, field, hub) };
+  return { list: specField(field, label, list, description), more: isHub(value) && fieldGrid(form, field, hub) };
 }
 
 function pageOf(source, known) {
@@ -83,7 +83,8 @@ function mix(form, field) {
     const at = `${field}.${index}`;
     const { list, more } = source(form, at, { label: `Source ${index + 1}`, empty: "" });
     const onChange = (repeat) => form.change(at, (old) => withRepeat(old, repeat));
-    const repeat = labelled(`${at}.repeat`, "repeat", control(`${at}.repeat`, schema, repeatOf(value), null, onChange));
+    const times = control(`${at}.repeat`, schema, repeatOf(value), null, onChange);
+    const repeat = specField(`${at}.repeat`, "repeat", times);
     const foot = h(".actions", remover(index), pageOf(value, form.known), share(form, field, index));
     return h(".group.nested", h(".source-head", list, repeat), more, foot);
   };
@@ -113,7 +114,7 @@ function namedSets(form, field) {
       rewrite((all) => all.filter(([key]) => key !== name));
     };
     const { list, more } = source(form, `${field}.${name}`, { label: `Evaluation set ${index + 1}`, empty: "" });
-    const naming = labelled(
+    const naming = specField(
       `${field}-name-${index}`,
       "Its name",
       h("input", { id: `set-${index}`, value: name, onchange }),

@@ -3,18 +3,11 @@
 import { h } from "../dom.js";
 import { counted, metric, number, words } from "../format.js";
 import { quoted, table } from "../parts/basics.js";
+import { judgedRow, score, side } from "../parts/judged-row.js";
 import { sampleText } from "./texts.js";
 
 const promptOf = (row) => h(".prompt", sampleText(row.prompt));
-
-function side(title, text, scores, ...more) {
-  return h(".side", h(".spread", h("span.stat-label", title), h(".scores", scores)), sampleText(text), ...more);
-}
-
-function score(label, value, gain = 0) {
-  const [style, arrow] = gain > 0 ? [".good", " ↑"] : gain < 0 ? [".bad", " ↓"] : ["", ""];
-  return h(`span.tag${style}`, `${label} ${number(value)}${arrow}`);
-}
+const sample = (title, text, scores, said) => side(h("span.stat-label", title), scores, sampleText(text), said);
 
 /** What the rewards said of one reply, such as an LLM judge's reason. `label` names those of its columns, by theirs. */
 function notes(row, label) {
@@ -29,27 +22,21 @@ function beforeAndAfter(row) {
   const half = (when) => {
     const scores = roles.map((role) => score(role, row[`${role}_${when}`], when === "after" ? gain(role) : 0));
     const said = notes(row, (name) => name.endsWith(`_${when}`) && name.slice(0, -when.length - 1));
-    return side(words(when), row[when], scores, said);
+    return sample(words(when), row[when], scores, said);
   };
   return h("li", promptOf(row), h(".halves", half("before"), half("after")));
 }
 
-/** A row's prompt, where it came from, and whether the model is right, which it is where `gap` is positive. */
-function judged(row, gap, [good, bad, even] = ["Right", "Wrong", "Tied"]) {
+/** Where a row came from, and whether the model is right, which it is where `gap` is positive. */
+function about(row, gap, [good, bad, even] = ["Right", "Wrong", "Tied"]) {
   const [style, verdict] = gap > 0 ? [".good", good] : gap < 0 ? [".bad", bad] : ["", even];
-  const place = `${row.source ?? "source"} row ${row.source_row}`;
-  return h(".spread", promptOf(row), h(".scores", h("span.hint", place), h(`span.tag${style}`, verdict)));
-}
-
-function scores(row, name) {
-  const theirs = `baseline_${name}`;
-  return [theirs in row && score("baseline", row[theirs]), score("score", row[name])];
+  return [h("span.hint", `${row.source ?? "source"} row ${row.source_row}`), h(`span.tag${style}`, verdict)];
 }
 
 function againstBaseline(row) {
   const half = (title, own) => {
     const said = notes(row, (name) => name.startsWith("baseline_") === Boolean(own) && name.slice(own.length));
-    return side(title, row[`${own}reply`], "score" in row && score("judge", row[`${own}score`]), said);
+    return sample(title, row[`${own}reply`], "score" in row && score("judge", row[`${own}score`]), said);
   };
   const said = ["A", "B"].map((place) => {
     const verdict = row[`verdict_as_${place}`];
@@ -57,17 +44,18 @@ function againstBaseline(row) {
   });
   const verdicts = ["Won", "Lost", row.outcome == null ? "No verdict" : "Tied"];
   const halves = h(".halves", half("Baseline", "baseline_"), half("Model", ""));
-  return h("li", judged(row, (row.outcome ?? 0.5) - 0.5, verdicts), halves, said);
+  return h("li", h(".spread", about(row, (row.outcome ?? 0.5) - 0.5, verdicts)), promptOf(row), halves, said);
 }
 
-function chosenAndRejected(row) {
-  const sides = ["chosen", "rejected"].map((part) => side(words(part), row[part], scores(row, `${part}_score`)));
-  return h("li", judged(row, row.gap), h(".halves", sides));
-}
-
-function labelled(row) {
-  const reply = side(words(row.label), row.completion, scores(row, "score"));
-  return h("li", judged(row, row.label === "desirable" ? row.score : -row.score), reply);
+function pairOrThumb(row) {
+  const label = row.label === "desirable";
+  const [names, gap] =
+    "rejected" in row ? [["chosen_score", "rejected_score"], row.gap] : [["score"], label ? row.score : -row.score];
+  const scores = names.map((name) => [
+    `baseline_${name}` in row && score("baseline", row[`baseline_${name}`]),
+    score("score", row[name]),
+  ]);
+  return judgedRow({ ...row, label }, about(row, gap), scores, sampleText);
 }
 
 /** One reply, with each reward's own score, their total, and whatever else was measured of it. */
@@ -83,7 +71,7 @@ function scoredReply(title, { prompt, reply, advantage, ...row }) {
     advantage === null && h("span.tag", "left out of the loss"),
     advantage != null && score("advantage", advantage, advantage),
   ];
-  return side(
+  return sample(
     title,
     reply,
     tags,
@@ -108,8 +96,7 @@ function group(rows) {
 function exchanges(columns, records) {
   if (columns.includes("baseline_reply")) return records.map(againstBaseline);
   if (columns.includes("after")) return records.map(beforeAndAfter);
-  if (columns.includes("rejected")) return records.map(chosenAndRejected);
-  if (columns.includes("completion")) return records.map(labelled);
+  if (columns.includes("rejected") || columns.includes("completion")) return records.map(pairOrThumb);
   if (columns.includes("advantage")) return group(records);
   return columns.includes("reply") && records.map((row) => h("li", promptOf(row), scoredReply("Reply", row)));
 }

@@ -1,7 +1,8 @@
 // What one policy made of one turn of a conversation.
 
 import { h } from "../dom.js";
-import { aside, notice, quoted } from "../parts/basics.js";
+import { notice, quoted } from "../parts/basics.js";
+import { aside, messageBody } from "../parts/messages.js";
 import { labelled } from "../parts/typed.js";
 
 export const MOST_TOKENS = "Most tokens in a reply";
@@ -14,13 +15,10 @@ function refusalOf({ code, message, param }) {
   return isTooLong ? `${text} “Take back” returns your last message to its box.` : text;
 }
 
-function messageView({ role, name, content, reasoning_content: reasoning, tool_calls: calls, ending }, isWriting) {
-  if (role === "tool") return aside("result", `Result of ${name}`, quoted(content));
-  const isEmpty = !isWriting && !reasoning && !calls.length;
+function messageView({ role, name, ending, ...body }, isWriting) {
+  if (role === "tool") return aside("result", `Result of ${name}`, quoted(body.content));
   return [
-    reasoning && aside("reasoning", "Reasoning", quoted(reasoning)),
-    (content.trim() || isEmpty) && quoted(content),
-    calls.map(({ function: called }) => aside("call", `Calls ${called.name}`, h("pre", called.arguments))),
+    messageBody(body, isWriting),
     ending === "length" && h("p.cut", `Cut off: it reached “${MOST_TOKENS}”, or the model's own limit.`),
     !ending && !isWriting && h("p.cut", "Stopped before its end."),
   ];

@@ -53,9 +53,6 @@ export function quoted(text) {
   return text.trim() ? h("p.quoted", { dir: "auto" }, text) : h("p.quoted.hint", "(empty)");
 }
 
-/** Reasoning, a tool's call or its result, set apart from a turn's own words. */
-export const aside = (kind, title, body) => h(`.aside.${kind}`, h("span.stat-label", title), body);
-
 /** Run what a button asks for, once at a time, and put any refusal into `outlet`. */
 export async function attempt(button, outlet, action) {
   if (button.ariaBusy === "true") return;

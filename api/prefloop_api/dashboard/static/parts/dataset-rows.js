@@ -2,41 +2,12 @@
 
 import { get, path } from "../api.js";
 import { fill, h } from "../dom.js";
-import { counted, words } from "../format.js";
-import { aside, attempt, quoted, table } from "./basics.js";
-
-const asJson = (value, indent) => (typeof value === "string" ? value : JSON.stringify(value, null, indent));
-const folded = (summary, ...children) => h("details.folded", h("summary", summary), children);
-
-function toolCall(call) {
-  const { name, arguments: given = {} } = call.function ?? call;
-  return aside("call", "Tool call", h("pre", `${name}(${asJson(given)})`));
-}
-
-function turn({ role, name, content, reasoning_content: reasoning, tool_calls: calls }) {
-  return h(
-    "li",
-    h("p.turn-role", words(role), name && ` · ${name}`),
-    reasoning && aside("reasoning", "Reasoning", quoted(reasoning)),
-    (content || !(reasoning || calls)) && quoted(content ?? ""),
-    calls?.map(toolCall),
-  );
-}
-
-/** A prompt or a reply: a text, or a list of messages. */
-export const turns = (text) => (typeof text === "string" ? quoted(text) : h("ol.row-turns", text.map(turn)));
-
-export function toolList(tools) {
-  const names = tools.map((tool) => (tool.function ?? tool).name).join(", ");
-  return folded(`${counted(tools.length, "tool")}: ${names}`, h("pre.code", asJson(tools, 2)));
-}
+import { words } from "../format.js";
+import { attempt, quoted, table } from "./basics.js";
+import { asJson, foldedJson, toolList, turns } from "./messages.js";
 
 function question({ prompt, tools, chat_template_kwargs: options }) {
-  return [
-    turns(prompt),
-    tools && toolList(tools),
-    options && folded("Template options", h("pre.code", asJson(options, 2))),
-  ];
+  return [turns(prompt), tools && toolList(tools), options && foldedJson("Template options", options)];
 }
 
 function otherColumns({ meta = {} }) {

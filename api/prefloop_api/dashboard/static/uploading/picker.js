@@ -38,8 +38,8 @@ function optionField([name, schema], value = "", change) {
 }
 
 /**
- * Edits `reading` in place: the upload's `options`, and the `picks` that gave `columns`, if any were made. `onChange` hears
- * of each edit. Gives an element with `look(refusal)`, which fetches the preview.
+ * Edits `reading` in place: the upload's `options`, and the `picks` that gave `columns`, if any were made.
+ * `onChange` hears of each edit. Gives an element with `look(refusal)`, which fetches the preview.
  */
 export function readingPicker(file, reading, signal, onChange) {
   const [rows, verdicts, options] = [h(".stack"), h(".stack"), h(".field-grid")];
