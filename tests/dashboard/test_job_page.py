@@ -107,7 +107,9 @@ def test_the_gates_decision_has_its_figures_and_links_and_goes_while_the_job_is_
     message = f"{version} is not promoted. {judge_comparison(metrics, holder, gate_tail(4))[1]}"
     run = api.start()
     run.train(2)
-    promotion = Promotion(alias="rm@prod", moved=False, holder=holder, message=message, metrics=metrics)
+    promotion = Promotion(
+        alias="rm@prod", moved=False, holder=holder, message=message, metrics=metrics, confidence=0.975
+    )
     run.end(model=version, metrics={"published_step": 2}, promotion=promotion)
     visit(page, api, run)
     report = page.locator("section.comparison")

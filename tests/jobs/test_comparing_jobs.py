@@ -3,7 +3,7 @@
 from prefloop.jobs.db.tables import jobs
 from prefloop.jobs.queue.endings import end_succeeded
 from prefloop.jobs.queue.leases import releasing
-from prefloop.jobs.queue.queries import list_jobs
+from prefloop.jobs.queue.queries import get_job, list_jobs
 from prefloop.spec.records import JobResult, Promotion
 from tests.support.jobs import publish, start, submit
 
@@ -19,7 +19,7 @@ def test_a_version_is_found_on_either_side_of_a_comparison_or_a_gate(store):
         publish(store, "rm")
     decision = Promotion(alias="rm@prod", moved=False, holder="rm@1", message="No.")
     gate = finish(store, start(store), model="rm@2", promotion=decision)
-    finish(store, start(store, model={"base": "rm@1"}), model="rm@3")
+    plain = finish(store, start(store, model={"base": "rm@1"}), model="rm@3")
     comparing = {"kind": "evaluate", "data": {"eval": {"hub": "c/d"}}, "baseline": "rm@1"}
     pinned = finish(store, start(store, model={"base": "rm"}, **comparing))
     with store.database.write() as connection:
@@ -35,3 +35,6 @@ def test_a_version_is_found_on_either_side_of_a_comparison_or_a_gate(store):
         return ids
 
     assert [found(f"rm@{n}") for n in (1, 2, 3, 4)] == [[queued, pinned, gate], [queued, gate], [pinned], []]
+    sides = [get_job(store, job).compared for job in (gate, pinned, queued)]
+    assert [(each.model, each.baseline) for each in sides] == [("rm@2", "rm@1"), ("rm@3", "rm@1"), ("rm@2", "rm@1")]
+    assert get_job(store, plain).compared is None

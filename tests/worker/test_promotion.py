@@ -92,6 +92,8 @@ def test_only_a_better_model_takes_the_alias_and_the_job_says_why(store, queue):
     assert moves(store) == [(1, "promotion"), (2, "promotion")]
     assert get_alias(store, "rm", "prod").history[0].job_id == better.id
 
+    assert first.result.promotion.confidence is None
+    assert f"({better.result.promotion.confidence:.0%} interval" in better.result.promotion.message
     figures = better.result.promotion.metrics
     assert figures["accuracy"] == better.result.metrics["accuracy"] and figures["compared"] == 32
     assert figures["baseline_accuracy"] == first.result.metrics["accuracy"]

@@ -69,6 +69,8 @@ class Promotion(Described):
     """Why it moved, or did not."""
     metrics: dict[str, float] = {}
     """Of the comparison with the holder, if there was one."""
+    confidence: float | None = None
+    """Of the interval that decided: 0.95, or more where the job picked the best of several checkpoints."""
 
 
 class JobResult(Described):
@@ -77,6 +79,12 @@ class JobResult(Described):
     metrics: dict[str, float]
     promotion: Promotion | None = None
     """What came of the spec's `promote`."""
+
+
+class Compared(Described):
+    model: str
+    baseline: str | None
+    """A gate has none where no version had the alias."""
 
 
 class Waiting(Described):
@@ -104,6 +112,8 @@ class Job(Described):
     """The spec, with its defaults filled in."""
     pins: dict[str, str]
     """The version of each published model that the spec names, by field. Fixed when the job first starts."""
+    compared: Compared | None = None
+    """The two sides of an evaluation with a `baseline`, or of the decision in `result.promotion`."""
     worker: str | None
     created_at: datetime
     started_at: datetime | None

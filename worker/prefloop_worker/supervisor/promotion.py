@@ -3,7 +3,7 @@
 The decision is stored with the move, so an attempt that comes after a kill neither repeats nor undoes it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, func, select, update
 
@@ -30,6 +30,14 @@ class Comparison:
     metrics: dict[str, float]
 
 
+@dataclass(frozen=True)
+class _Verdict:
+    moves: bool
+    why: str
+    metrics: dict[str, float] = field(default_factory=dict)
+    confidence: float | None = None
+
+
 def decide_promotion(
     store: Store, lease: Lease, written: Reservation, comparison: Comparison | None
 ) -> Finished | Task | Halted:
@@ -49,7 +57,7 @@ def decide_promotion(
             if verdict is None:
                 assert holder is not None
                 return _comparison_task(store, connection, job, spec, written, version_id(holder))
-            finished.promotion = _record(connection, job, written, alias, holder, *verdict)
+            finished.promotion = _record(connection, job, written, alias, holder, verdict)
             connection.execute(update(jobs).filter_by(id=job.id).values(trained=finished.model_dump()))
     with store.database.write() as connection:  # before the job succeeds, so that whoever waits for it is served
         write_alias_files(store, connection)
@@ -73,44 +81,45 @@ def _verdict(
     written: Reservation,
     holder: AnyRow | None,
     comparison: Comparison | None,
-) -> tuple[bool, str, dict[str, float]] | None:
-    """Whether to move, why, and the figures. None where that takes a comparison with this holder."""
+) -> _Verdict | None:
+    """None where it takes a comparison with this holder."""
     assert spec.promote is not None
     if written.id == (job.result or {}).get("model"):  # or training further could undo a rollback
-        return False, "Training further made no new version.", {}
+        return _Verdict(False, "Training further made no new version.")
     if holder is None:
-        return True, "No version had the alias.", {}
+        return _Verdict(True, "No version had the alias.")
     if holder.version == written.version:
-        return False, "It has the alias already.", {}
+        return _Verdict(False, "It has the alias already.")
     if holder.kind != written.manifest.kind:
-        return False, other_kind(spec.promote.alias, holder, version_rows(connection, written.id)[0]), {}
+        return _Verdict(False, other_kind(spec.promote.alias, holder, version_rows(connection, written.id)[0]))
     if not spec.is_gated:
-        return True, "`promote.when` is `always`.", {}
+        return _Verdict(True, "`promote.when` is `always`.")
     if comparison is None or comparison.gate.holder != version_id(holder):
         return None
     passes, why = judge_comparison(comparison.metrics, comparison.gate.holder, comparison.gate.tail)
     if isinstance(spec, PolicyJob) and spec.judge is None:
         why += " The job has no `judge`, so its own reward decided, which cannot reveal hacking."
-    return passes, why, comparison.metrics
+    return _Verdict(passes, why, comparison.metrics, 1 - 2 * comparison.gate.tail if comparison.metrics else None)
 
 
 def _record(
-    connection: Connection,
-    job: AnyRow,
-    written: Reservation,
-    alias: str,
-    holder: AnyRow | None,
-    moves: bool,
-    why: str,
-    metrics: dict[str, float],
+    connection: Connection, job: AnyRow, written: Reservation, alias: str, holder: AnyRow | None, verdict: _Verdict
 ) -> Promotion:
+    moves, why = verdict.moves, verdict.why
     full, held_by = f"{written.name}@{alias}", version_id(holder) if holder else None
     if moves:
         move_alias(connection, written.name, alias, written.version, "promotion", why, job.id)
         what = f"{written.id} is now {full}{f', in place of {held_by}' if held_by else ''}."
     else:
         what = f"{written.id} is not promoted{f', and {full} stays {held_by}' if held_by else ''}."
-    promotion = Promotion(alias=full, moved=moves, holder=held_by, message=f"{what} {why}", metrics=metrics)
+    promotion = Promotion(
+        alias=full,
+        moved=moves,
+        holder=held_by,
+        message=f"{what} {why}",
+        metrics=verdict.metrics,
+        confidence=verdict.confidence,
+    )
     data = {"model": written.id} | promotion.model_dump(exclude={"message"})
     add_event(connection, job.id, "promoted" if moves else "not_promoted", promotion.message, data=data)
     return promotion

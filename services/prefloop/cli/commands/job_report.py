@@ -59,10 +59,8 @@ def report(
 def _comparison(job: Job) -> tuple[str, str, dict[str, float]]:
     if (result := job.result) is None:
         raise Conflict(f"{job.id} is {job.status}, and has no result yet.")
-    if result.model and result.promotion and result.promotion.holder and result.promotion.metrics:
-        return result.model, result.promotion.holder, result.promotion.metrics
-    if baseline := job.spec.get("baseline"):
-        return job.pins.get("model.base", job.spec["model"]["base"]), job.pins.get("baseline", baseline), result.metrics
+    if job.compared and job.compared.baseline and (metrics := (result.promotion or result).metrics):
+        return job.compared.model, job.compared.baseline, metrics
     why = result.promotion.message if result.promotion else "Submit an `evaluate` job with a `baseline`."
     raise Conflict(f"{job.id} compared no two models. {why}")
 

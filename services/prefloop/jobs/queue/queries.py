@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, get_args
 
 from sqlalchemy import Connection, Select, Text, and_, cast, exists, func, or_, select
@@ -16,7 +17,7 @@ from prefloop.jobs.queue.waiting import why_waiting
 from prefloop.jobs.store import Store
 from prefloop.jobs.workers import read_workers
 from prefloop.spec.kinds import KINDS, JobKind
-from prefloop.spec.records import Job, JobProgress, JobStatus, Page, Waiting
+from prefloop.spec.records import Compared, Job, JobProgress, JobStatus, Page, Waiting
 
 
 @dataclass(frozen=True)
@@ -63,18 +64,22 @@ def _comparing_page(
     """The documents are searched as text, since PostgreSQL reads no field of one that holds an escaped NUL."""
     documents = (cast(column, Text) for column in (jobs.c.spec, jobs.c.pins, jobs.c.result))
     naming = query.where(or_(*(text.contains(f'"{version}"', autoescape=True) for text in documents)))
-    rows = [row for row in connection.execute(naming) if version in _compared(row)]
+    with connection.execute(naming.execution_options(yield_per=limit + 1)) as found:
+        comparing = (row for row in found if (sides := _compared(row)) and version in (sides.model, sides.baseline))
+        rows = list(islice(comparing, limit + 1))
     return rows[:limit], len(rows) > limit
 
 
-def _compared(row: AnyRow) -> tuple[str | None, ...]:
-    """Both sides of the job's comparison with a baseline, or of its gate's decision."""
-    if promotion := (row.result or {}).get("promotion"):
-        return row.result["model"], promotion["holder"]
+def _compared(row: AnyRow) -> Compared | None:
+    result = row.result or {}
+    if (model := result.get("model")) and (promotion := result.get("promotion")):
+        return Compared(model=model, baseline=promotion["holder"])
     if baseline := row.spec.get("baseline"):
         pins = row.pins or {}
-        return pins.get("model.base", row.spec["model"]["base"]), pins.get("baseline", baseline)
-    return ()
+        return Compared(
+            model=pins.get("model.base", row.spec["model"]["base"]), baseline=pins.get("baseline", baseline)
+        )
+    return None
 
 
 def count_all(store: Store) -> Counts:
@@ -150,6 +155,7 @@ def _job(row: AnyRow, waiting: Waiting | None) -> Job:
         result=row.result,
         spec=row.spec,
         pins=row.pins or {},
+        compared=_compared(row),
         worker=row.worker_id,
         created_at=row.created_at,
         started_at=row.started_at,

@@ -7,6 +7,7 @@ import { notice, stat, table } from "../parts/basics.js";
 import { withNames } from "../parts/names.js";
 import { drawTable } from "./tables.js";
 
+const CONFIDENCE = 0.95;
 const REGRESSIONS_SHOWN = 2;
 const REGRESSIONS = /^regressions-(.+)-step-(\d+)\.json$/;
 
@@ -17,17 +18,12 @@ const MEASURES = [
 ];
 
 /** What was compared with what, or null. A gate that needed no comparison has a `promotion` and no figures. */
-export function comparisonOf({ result, spec, pins }) {
-  if (result?.promotion) {
-    const { promotion, model } = result;
-    // A gate's interval is wider, the more checkpoints the job picked from. Only its message gives the level.
-    const level = /\(([\d.]+%) interval/.exec(promotion.message)?.[1];
-    const step = result.metrics.published_step;
-    return { model, baseline: promotion.holder, metrics: promotion.metrics, promotion, level, step };
-  }
-  if (!result || !spec.baseline) return null;
-  const [model, baseline] = [pins["model.base"] ?? spec.model.base, pins.baseline ?? spec.baseline];
-  return { model, baseline, metrics: result.metrics, level: "95%", step: 0 };
+function comparisonOf({ compared, result }) {
+  if (!compared || !result) return null;
+  const { promotion } = result;
+  if (!promotion) return { ...compared, metrics: result.metrics, confidence: CONFIDENCE, step: 0 };
+  const { metrics, confidence } = promotion;
+  return { ...compared, metrics, confidence, promotion, step: result.metrics.published_step };
 }
 
 /** Whether `comparisonReport` has figures, and so the comparison's warnings. */
@@ -56,16 +52,17 @@ function intervalBar(metrics, measure) {
   return h("div", { "aria-hidden": true }, bar, h(".interval-scale.hint", scale));
 }
 
-function figures(metrics, { name, label, unit, text, ending }, level) {
-  const interval = (name, level) => `${level ?? "Its"} interval ${ends(metrics, name).map(text).join(" to ")}`;
+function figures(metrics, { name, label, unit, text, ending }, confidence) {
+  const level = (confidence) => (confidence ? `${Number((100 * confidence).toPrecision(3))}%` : "Its");
+  const interval = (name, confidence) => `${level(confidence)} interval ${ends(metrics, name).map(text).join(" to ")}`;
   const beside = (name, label, text) =>
     `baseline_${name}` in metrics &&
     stat(label, text(metrics[name]), `the baseline has ${text(metrics[`baseline_${name}`])}`);
   const controlled = "controlled_win_rate";
   return h(
     ".stats",
-    stat(label, `${text(metrics[name])}${ending}`, interval(name, level)),
-    controlled in metrics && stat("At equal length", text(metrics[controlled]), interval(controlled, "95%")),
+    stat(label, `${text(metrics[name])}${ending}`, interval(name, confidence)),
+    controlled in metrics && stat("At equal length", text(metrics[controlled]), interval(controlled, CONFIDENCE)),
     beside("accuracy", "Accuracy", percent),
     beside("auc", "AUC", number),
     stat(
@@ -141,7 +138,7 @@ function finding({ model, baseline, metrics }, measure) {
 export async function comparisonReport(job, { isBrief = false } = {}) {
   const comparison = comparisonOf(job);
   if (!comparison) return null;
-  const { metrics, promotion, level } = comparison;
+  const { metrics, promotion, confidence } = comparison;
   const measure = MEASURES.find(({ name }) => name in metrics);
   if (!measure) return promotion ? h("section.card.comparison", decision(promotion)) : null;
   const sets = setsOf(metrics);
@@ -154,7 +151,7 @@ export async function comparisonReport(job, { isBrief = false } = {}) {
     promotion ? decision(promotion) : finding(comparison, measure),
     h(
       ".stack",
-      figures(metrics, measure, level),
+      figures(metrics, measure, confidence),
       intervalBar(metrics, measure),
       sets.length > 0 && setTable(sets, measure),
       warnings.comparison.map(({ message }) => notice("warning", message)),

@@ -3,7 +3,7 @@
 import { list } from "../api.js";
 import { fill, h, region } from "../dom.js";
 import { ago } from "../format.js";
-import { comparisonOf, comparisonReport, hasReport } from "../job/comparison.js";
+import { comparisonReport, hasReport } from "../job/comparison.js";
 import { newJobLink } from "../links.js";
 import { card, emptyState, table } from "../parts/basics.js";
 import { headline } from "../parts/headlines.js";
@@ -20,12 +20,6 @@ export function compareWithLink({ id, version, kind, lineage }, versions) {
   return newJobLink({ compare: id, baseline: rival?.id ?? (kind === "policy" ? lineage.base : rivals[0]?.id) });
 }
 
-/** A job that has not ended has only its spec to go by. */
-function sides(job) {
-  const { model, baseline } = comparisonOf(job) ?? { model: job.spec.model.base, baseline: job.spec.baseline };
-  return [model, baseline];
-}
-
 function outcome(job) {
   const { promotion, metrics } = job.result ?? {};
   if (!job.result) return statusBadge(job);
@@ -36,7 +30,7 @@ function outcome(job) {
 
 function jobsTable({ jobs, hasMore, chosen }, choose) {
   const title = (job) => {
-    const [model, baseline] = sides(job).map((name) => name && withNames(name));
+    const [model, baseline] = [job.compared.model, job.compared.baseline].map((name) => name && withNames(name));
     const kind = job.result?.promotion ? `The gate of ${job.result.promotion.alias}` : "Comparison";
     return [model, baseline && [" against ", baseline], h(".hint", `${kind} · `, named(job.id), ` · ${job.when}`)];
   };
