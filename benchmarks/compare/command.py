@@ -25,6 +25,7 @@ from prefloop.storage.sources import folder_source, resolve_model
 
 logger = logging.getLogger(__name__)
 
+_SERVED = ("best-of", "clients")
 _SECONDS_PER_MATRIX_SIZE = 0.7
 # Plain text needs a text for each turn. `format: chatml` would train its tokens' embeddings too, unlike the peer.
 CHATML = (
@@ -36,13 +37,12 @@ CHATML = (
 def compare(file: Path, arguments: Namespace) -> str:
     quiet_libraries()
     with tempfile.TemporaryDirectory(prefix="prefloop-benchmark-") as folder:
-        scratch = Path(folder).resolve()
-        terms = _terms(file, arguments, Settings(home=scratch / "home"))
-        options = {"runs": arguments.runs, "token_budget": arguments.token_budget, "profile": arguments.profile}
+        plan = _plan(file, arguments, Path(folder).resolve())
+        terms = plan.terms
         shape = Shape.of(terms)
         peak = _peak_flops(terms)
-        store = ResultStore(arguments.results or scratch / "results", terms)
-        comparison = _measure(Plan(terms=terms, scratch=scratch, **options), shape, store, arguments)
+        store = ResultStore(arguments.results or plan.scratch / "results", terms)
+        comparison = _measure(plan, shape, store, arguments)
     # Measured twice, since a disturbance would lower the peak and so raise every share.
     peak = max(peak, _peak_flops(terms))
     table.check_same_work(comparison)
@@ -60,7 +60,8 @@ def _peak_flops(terms: Terms) -> float:
     return max(machine.peak_flops(terms.device, terms.dtype, _SECONDS_PER_MATRIX_SIZE, each) for each in matmuls)
 
 
-def _terms(file: Path, arguments: Namespace, settings: Settings) -> Terms:
+def _plan(file: Path, arguments: Namespace, scratch: Path) -> Plan:
+    settings = Settings(home=scratch / "home")
     folder, device = Path(arguments.model).resolve(), default_device()
     source = folder_source(folder) if folder.is_dir() else resolve_model(arguments.model, settings)
     name = str(folder) if folder.is_dir() else source.name
@@ -70,9 +71,7 @@ def _terms(file: Path, arguments: Namespace, settings: Settings) -> Terms:
     template = CHATML if arguments.work == "sft" and renderer.text_format.template is None else None
     if template:
         renderer = load_renderer(source, settings, ModelSpec(base=name, template=template), max_length=MAX_LENGTH)
-    layout = Layout(settings.artifact_dir)
-    selection = samples.Selection(arguments.rows, arguments.seed, arguments.rows_per_prompt, arguments.multi_turn)
-    return Terms(
+    terms = Terms(
         work=arguments.work,
         model=name,
         revision=source.ref.revision,
@@ -82,19 +81,26 @@ def _terms(file: Path, arguments: Namespace, settings: Settings) -> Terms:
         dtype=dtype_name(choose_dtype("auto", device)),
         lora_rank=arguments.lora_rank,
         epochs=arguments.epochs,
-        rows=samples.draw(arguments.work, file, renderer, layout, selection),
+        rows=[],
     )
+    options = {"runs": arguments.runs, "token_budget": arguments.token_budget, "profile": arguments.profile}
+    plan = Plan(terms=terms, scratch=scratch, **options)
+    if arguments.work in ("ppo", *_SERVED):
+        models.save_reward_model(plan)
+    if arguments.work in _SERVED:
+        renderer = load_renderer(folder_source(plan.reward_model), settings, max_length=MAX_LENGTH)
+    selection = samples.Selection(arguments.rows, arguments.seed, arguments.rows_per_prompt, arguments.multi_turn)
+    plan.terms.rows = samples.draw(arguments.work, file, renderer, Layout(settings.artifact_dir), selection)
+    return plan
 
 
 def _measure(plan: Plan, shape: Shape, store: ResultStore, arguments: Namespace) -> Comparison:
     work, comparison = plan.terms.work, Comparison(plan.terms)
-    if work in ("ppo", "best-of", "clients"):
-        models.save_reward_model(plan)
     if arguments.only == "peer":
         comparison.prefloop = store.prefloop()
     else:
         logger.info("Measuring Prefloop")
-        module = "prefloop_serving" if work in ("best-of", "clients") else "prefloop_training"
+        module = "prefloop_serving" if work in _SERVED else "prefloop_training"
         (comparison.prefloop,) = run_contender(module, plan)
         comparison.prefloop.setting = Setting(option="oneDNN's matmul" if _with_onednn(plan.terms) else None)
         store.save_prefloop(comparison.prefloop)

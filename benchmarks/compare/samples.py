@@ -158,9 +158,7 @@ def _rankings(groups: Sequence[Group], renderer: Renderer) -> Iterator[Row]:
         texts = renderer.encode(prompt, replies[:BEST_OF])
         if not any(text.cut for text in texts):
             inputs = [PairInput(prompt=prompt, response=reply).model_dump() for reply in replies[:BEST_OF]]
-            # The server closes no plain text with EOS for a stock classifier, which is what both sides score with.
-            end = -1 if renderer.text_format.mode == "plain" else None
-            yield Row(texts=[list(text.ids[:end]) for text in texts], inputs=inputs)
+            yield Row(texts=[list(text.ids) for text in texts], inputs=inputs)
 
 
 def _short_texts(groups: Sequence[Group], renderer: Renderer) -> Iterator[Row]:
