@@ -144,5 +144,6 @@ def test_the_jobs_of_a_gated_sweep_all_start_from_the_same_version(api, client, 
     spec, grid = spec_for(api.upload(), model={"base": "rm@prod"}, promote={"alias": "prod"}), {"train.seed": [1, 2]}
     jobs = client.sweep(spec, grid)
     assert [job.spec["model"]["base"] for job in jobs] == ["rm@1", "rm@1"]
+    assert [run.spec["model"]["base"] for run in client.dry_run_sweep(spec, grid)] == ["rm@1", "rm@1"]
     with pytest.raises(SpecError, match=r"model\.base: Both `after`"):
         client.sweep(spec, grid, after=jobs)

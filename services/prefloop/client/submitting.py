@@ -131,7 +131,7 @@ class SubmitCalls(Calls):
         """A dry run for each job of a sweep, in its order."""
         documents, folder = _load(spec, overrides, grid, after)
         with self._uploaded(documents, folder, None, on_upload, keep=False) as uploaded:
-            return self._dry_runs(uploaded, grid_points(grid))
+            return self._dry_runs(self._with_fixed_starts(uploaded), grid_points(grid))
 
     def _with_fixed_starts(self, documents: list[Document]) -> list[Document]:
         """A name that the sweep itself publishes under is pinned now, or its jobs would train on top of each other."""
