@@ -99,3 +99,10 @@ def test_rollouts_through_vllm_take_no_cache_on_the_trainers_device(job):
 
     assert phases("local") - phases("vllm") == {"sampling"}
     assert phases("vllm", normalize=True) == phases("local")
+
+
+def test_an_estimate_says_that_it_has_not_sized_the_baseline(job):
+    alone, compared = (estimate(job("evaluate", **fields)).assumptions for fields in ({}, {"baseline": "org/70b"}))
+
+    (added,) = set(compared) - set(alone)
+    assert "The baseline, org/70b" in added

@@ -10,6 +10,7 @@ from prefloop.estimate.job import Job
 from prefloop.estimate.phases import phases
 from prefloop.spec.estimate import GIB, Estimate, Remedy, size_text
 from prefloop.spec.jobs import TrainingJob
+from prefloop.spec.kinds.evaluate import EvaluateJob
 from prefloop.spec.records import Device
 
 CARDS = (8, 12, 16, 24, 32, 40, 48, 80, 96, 141)
@@ -106,6 +107,8 @@ def _assumptions(job: Job) -> Iterator[str]:
         yield f"The rows' lengths are not known, so {subject} takes the limit of {job.max_length:,} tokens{shared}."
     if job.guesses_critic:
         yield f"The critic, {job.work.critic}, is not at hand, and is taken to be as large as the policy."
+    if isinstance(spec, EvaluateJob) and spec.baseline:
+        yield f"The baseline, {spec.baseline}, is loaded in its turn, and is taken to need no more than the model."
     if generation := sampling(spec):
         yield f"Each sampled reply runs to its limit of {generation.max_new_tokens:,} tokens."
     if any(reward.model and not reward.url for _, reward in spec.reward_specs()):
