@@ -14,7 +14,7 @@ from prefloop.storage.layout import checkpoint_model
 from prefloop.storage.manifest import read_manifest
 from prefloop_worker.service import WorkerService
 from prefloop_worker.settings import WorkerSettings
-from tests.dashboard.steps import KEYS, press
+from tests.dashboard.steps import KEYS, button, press
 from tests.support import jobs
 from tests.support.api import Run, running_api
 from tests.support.manifests import write_manifest
@@ -93,14 +93,14 @@ def test_an_alias_is_promoted_rolled_back_to_where_it_was_said_and_removed(page,
     expect(moves).to_contain_text([re.compile("a person, from rm@1 to rm@2<b>Passed</b> review"), "No version had"])
     expect(moves.locator(f"a[href$='{job_id}']")).to_be_visible()
 
-    press(page, "Roll back to rm@1")
+    press(page, "Roll back to version 1")
     api.http.put(PROD, json={"version": 3}).raise_for_status()
-    page.get_by_role("dialog").get_by_role("button", name="Roll back to rm@1").click()
+    page.get_by_role("dialog").get_by_role("button", name="Roll back to version 1").click()
     expect(page.get_by_role("alert")).to_contain_text("would not go to rm@1")
     press(page, "Back")
-    press(page, "Roll back to rm@2")
+    press(page, "Roll back to version 2")
     page.get_by_label("Reason").fill("It is rude.")
-    page.get_by_role("dialog").get_by_role("button", name="Roll back to rm@2").click()
+    page.get_by_role("dialog").get_by_role("button", name="Roll back to version 2").click()
     expect(moves.first).to_contain_text("Rolled back by a person, from rm@3 to rm@2It is rude.")
 
     page.get_by_role("link", name="Models").click()
@@ -189,6 +189,19 @@ def test_a_version_lists_its_comparisons_and_its_gates_and_shows_a_report(page, 
     expect(page.get_by_role("heading", level=1)).to_have_text("rm@1")
     expect(rows).to_have_count(3)
     assert page.errors == []
+
+
+def test_a_long_name_pushes_no_button_off_a_phones_screen(page, api):
+    name = "support_assistant_helpfulness_reward"
+    for version in (1, 2):
+        api.publish(name)
+        api.http.put(f"/v1/models/{name}/aliases/prod", json={"version": version}).raise_for_status()
+    page.set_viewport_size({"width": 390, "height": 2000})
+    page.goto(f"{api.url}/#/models/{name}?tab=versions")
+    expect(button(page, f"Delete {name}@1")).to_be_in_viewport(ratio=1)
+    press(page, "Roll back to version 1")
+    expect(button(page.get_by_role("dialog"), "Roll back to version 1")).to_be_in_viewport(ratio=1)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def test_the_read_only_key_is_offered_no_change_to_a_model_or_a_collection_on_a_phone(page, settings):

@@ -1,7 +1,7 @@
 // The answer to a dry run: what the model will see, and the memory that it needs.
 
 import { h, sentence } from "../dom.js";
-import { bytes, count, words } from "../format.js";
+import { bytes, count, counted, words } from "../format.js";
 import { KINDS } from "../kinds.js";
 import { facts, notice } from "../parts/basics.js";
 import { renderedText } from "../parts/rendered-text.js";
@@ -30,6 +30,7 @@ export function memoryTag({ needed_bytes: needed, device_bytes: room, fits }) {
 
 function memory({ parts, needed_bytes: needed, memory_bytes: tensors, device, device_bytes: room, ...estimate }) {
   const sizes = Object.entries(parts).map(([name, size]) => [PART_NAMES[name] ?? words(name), size && bytes(size)]);
+  const steps = estimate.steps > 0 && ` The job takes ${counted(estimate.steps, "step")}.`;
   return h(
     "section.stack",
     h("h3", "Memory on each device"),
@@ -37,10 +38,9 @@ function memory({ parts, needed_bytes: needed, memory_bytes: tensors, device, de
       ["Needed", `${bytes(needed)}${room ? ` of ${bytes(room)} on ${device}` : ""}`],
       ...sizes,
       ["Runtime and fragmentation", bytes(needed - tensors)],
-      ["Steps", estimate.steps && count(estimate.steps)],
     ]),
     estimate.advice.map((advice) => notice("info", advice)),
-    h("p.hint", sentence(estimate.assumptions.join(" "))),
+    h("p.hint", sentence(estimate.assumptions.join(" ")), steps),
   );
 }
 

@@ -42,7 +42,7 @@ export function promote({ id, name, version }, versions, refresh) {
     effect.textContent = input.validity.valid ? outcome : "";
   };
   const known = [...holders.keys()].map((value) => h("option", { value }));
-  const hint = holders.size ? `One of ${[...holders.keys()].join(", ")}, or a new one.` : "Such as prod or staging.";
+  const hint = holders.size ? `Move ${[...holders.keys()].join(" or ")}, or make one.` : "Such as prod or staging.";
   const fields = h(
     ".stack",
     labelled("Alias", input, hint),
@@ -62,7 +62,7 @@ function rollBack({ name, alias, version, rollback_version: target }, refresh) {
   const effect = h("p", `${name}@${alias} moves from ${name}@${version} back to ${name}@${target}. ${RUNNING_JOBS}`);
   askToMove(`rollback ${name}@${alias} ${target}`, h(".stack", effect, reasonField()), refresh, {
     title: `Roll back ${name}@${alias}?`,
-    confirm: `Roll back to ${name}@${target}`,
+    confirm: `Roll back to version ${target}`,
     action: ({ reason }) => post(`${aliasUrl(name, alias)}/rollback`, { reason, version: target }),
   });
 }
@@ -115,14 +115,14 @@ function aliasSection(record, published, refresh) {
   const button = (label, action) =>
     h("button", { onclick: () => action(record, refresh), "data-key": `${label} ${alias}` }, label);
   const isBlocked = target && !published.includes(before);
-  const actions = [target && !isBlocked && button(`Roll back to ${before}`, rollBack), button("Remove", removeAlias)];
+  const back = target && !isBlocked && button(`Roll back to version ${target}`, rollBack);
   return h(
     "section.alias-record",
     { "aria-label": `${name}@${alias}` },
     h(
       "header.spread",
       h("h3", `${name}@${alias}`, h("span.means", " is "), named(`${name}@${version}`)),
-      isAdmin() && h(".actions", actions),
+      isAdmin() && h(".actions", back, button("Remove", removeAlias)),
     ),
     isBlocked && h("p.hint", `It cannot be rolled back, since ${before} has been deleted.`),
     history(record),

@@ -101,6 +101,7 @@ export async function chatPanel(version, signal) {
         title: "Start a new conversation?",
         body: h("p", "This one's messages and replies go."),
         confirm: "Start a new one",
+        destroys: true,
         action: async () => talk.cutAt(0),
       });
     if (isWriting) return button("", "Stop", () => talk.stop(), "send or stop");

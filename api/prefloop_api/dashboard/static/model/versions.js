@@ -62,7 +62,7 @@ function versionsCard(versions, current, refresh) {
   ];
   const onclick = () => askToDelete(name, versions, refresh, "#/models");
   const whole = isAdmin() && h(".actions", h("button.danger", { onclick }, "Delete the model"));
-  const body = h(".stack", table(columns.filter(Boolean), versions), whole);
+  const body = h(".stack.version-list", table(columns.filter(Boolean), versions), whole);
   const caveat = "Each result is from its own job, with that job's data and starting model. To rank two, compare them.";
   return card("Versions", versions.length > 1 && caveat, body);
 }
