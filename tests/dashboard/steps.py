@@ -4,6 +4,8 @@ import re
 
 from playwright.sync_api import expect
 
+from tests.support.browser import TIMEOUT_MILLISECONDS
+
 KEYS = {"api_key": "the-admin-key", "read_key": "the-read-key"}
 MARKUP = '<img src=x onerror="document.title=1"><b id="injected">bold</b>'
 THUMBS = [{"prompt": f"Question {n}?", "completion": f"Answer {n}.", "label": n % 2 == 0} for n in range(4)]
@@ -35,7 +37,7 @@ def sign_in(page, key):
 
 
 def lose_the_answer(route):
-    route.fetch()
+    route.fetch(timeout=TIMEOUT_MILLISECONDS)
     route.abort()
 
 

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 from prefloop_api.app import create_app as create_api
 from prefloop_api.settings import ApiSettings
 from prefloop_reward_server.app import create_app as create_reward_server
+from tests.support.browser import new_page
 from tests.support.databases import with_migrated_database
 from tests.support.reward_server import reward_server_settings, running_app
 
@@ -36,7 +37,7 @@ def test_the_reference_asks_only_its_own_server_with_a_key_and_behind_a_prefix(b
         running_app(behind_a_prefix(SERVERS[title](settings))) as url,
         browser.new_context(http_credentials={"username": "anyone", "password": KEY}) as context,
     ):
-        page, asked, errors = context.new_page(), [], []
+        page, asked, errors = new_page(context), [], []
         page.on("request", lambda request: asked.append(request.url))
         page.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)
         page.route(lambda address: not address.startswith(url), lambda route: route.abort())

@@ -10,6 +10,7 @@ from prefloop.jobs.rounds.results import get_round
 from prefloop.spec.rows import Message
 from tests.dashboard.steps import KEYS, MARKUP, lose_the_answer, sign_in
 from tests.support.api import running_api
+from tests.support.browser import new_page
 from tests.support.rounds import answer, collected, publish_models, ready_round, request_for
 
 pytestmark = pytest.mark.slow
@@ -146,7 +147,7 @@ def test_a_phone_shows_any_text_and_votes_by_touch_on_a_server_without_keys(brow
         thoughtful = Message(role="assistant", content=MARKUP + "w" * 20_000, reasoning_content="Let me think.")
         answer(api.store, round_id, {0: (thoughtful, ARABIC)}, {0: 1, 1: 2})
 
-        page = context.new_page()
+        page = new_page(context)
         page.goto(link_to(api, round_id))
         replies = settled(page, 0)
         expect(page.locator(".asked .quoted")).to_have_text(["Be kind.", MARKUP, "Yes?", ARABIC])

@@ -197,7 +197,7 @@ def test_an_audit_stops_with_a_partial_result_and_ends_as_the_commands_does(page
 
     def hold_the_second_page(*_):
         if pages_scored() != before:
-            released.wait(60)
+            released.wait(300)
 
     with scorer.model.get_input_embeddings().register_forward_pre_hook(hold_the_second_page):
         press(page, "Run the audit")

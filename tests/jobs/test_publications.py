@@ -10,7 +10,7 @@ from prefloop.jobs.queue.transitions import cancel_job, delete_job
 from prefloop.jobs.reconciler import reconcile
 from prefloop.jobs.registry.publications import publish_checkpoint, reserve_version
 from prefloop.jobs.registry.pushes import Pushed, claim_push, finish_push, request_push
-from prefloop.jobs.registry.versions import delete_model, get_model, get_version, list_versions
+from prefloop.jobs.registry.versions import delete_model, get_model, get_version, list_versions, versions_made_from
 from prefloop.spec.train import HubPushSpec
 from prefloop.storage.layout import checkpoint_model
 from prefloop.storage.manifest import read_manifest
@@ -123,3 +123,20 @@ def test_a_push_outlives_its_worker_and_a_failed_one_can_be_tried_again(store):
     assert (push.status, push.error, push.url) == ("failed", "The token is wrong.", None)
     push = request_push(store, "rm").hub_push
     assert (push.status, push.repo, push.error) == ("queued", "me/rm", None)
+
+
+def test_what_was_made_from_a_version_is_found_and_a_like_name_is_not(store):
+    for name in ("a_b", "axb"):
+        publish(store, f"from-{name}", base=publish(store, name).id)
+
+    assert [each.id for each in versions_made_from(store, "a_b@1")] == ["from-a_b@1"]
+    assert versions_made_from(store, "from-a_b@1") == []
+
+
+def test_a_model_is_kept_whole_if_a_version_would_go_that_was_not_expected(store):
+    publish(store, "rm"), publish(store, "rm")
+
+    with pytest.raises(Conflict, match="rm@2 as well"):
+        delete_model(store, "rm", expected=[1])
+
+    assert sorted(delete_model(store, "rm", expected=[1, 2, 3])) == ["rm@1", "rm@2"]
