@@ -149,7 +149,7 @@ def _show_release(client: Client, result: JobResult, live: str) -> None:
     out.print(plain(f"\n{result.promotion.message}"))
     answer = client.chat(live, _PROMPT, max_tokens=16, seed=0)
     out.print(f"\nAsked as {live}, {answer.model} replies:")
-    out.print(plain(_one_line(_PROMPT + (answer.choices[0].message.content or ""))))
+    out.print(_one_line(_PROMPT + (answer.choices[0].message.content or "")))
 
 
 def _one_line(text: str) -> str:
