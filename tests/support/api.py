@@ -21,7 +21,7 @@ from prefloop.jobs.queue.outputs import record_artifact
 from prefloop.jobs.registry.publications import publish_checkpoint
 from prefloop.jobs.store import Store
 from prefloop.jobs.workers import WorkerIdentity, report_in
-from prefloop.serving.server import listen
+from prefloop.serving.server import Server, listen
 from prefloop.spec.records import Device, JobError, JobResult
 from prefloop.storage.layout import checkpoint_model
 from prefloop.storage.manifest import BaseRef, Manifest, TextFormat
@@ -69,7 +69,7 @@ def running_api(settings, *, port=0, **overrides):
         nobody.bind(("127.0.0.1", 0))
         overrides.setdefault("reward_url", f"http://127.0.0.1:{nobody.getsockname()[1]}")
         app = create_app(with_migrated_database(ApiSettings(**dict(settings) | {"lease_seconds": 600} | overrides)))
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, ws="none"))
+        server = Server(uvicorn.Config(app, log_config=None, access_log=False, ws="none"))
         thread = threading.Thread(target=server.run, kwargs={"sockets": [listener]}, daemon=True)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         headers = {"Authorization": f"Bearer {overrides['api_key']}"} if "api_key" in overrides else {}

@@ -1,5 +1,6 @@
 """Running an application until it is told to stop."""
 
+import asyncio
 import errno
 import logging
 import signal
@@ -29,7 +30,7 @@ def serve(app: FastAPI, host: str, port: int) -> None:
     )
     with listen(host, port, has_key=bool(settings.api_key)) as listener:
         logger.info("%s is listening on %s, port %d", app.title, host, listener.getsockname()[1])
-        _Server(config).run(sockets=[listener])
+        Server(config).run(sockets=[listener])
 
 
 def listen(host: str, port: int, *, has_key: bool) -> socket.socket:
@@ -59,7 +60,14 @@ def listen(host: str, port: int, *, has_key: bool) -> socket.socket:
     return listener
 
 
-class _Server(uvicorn.Server):
+class Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # uvicorn learns of a connection a turn after accepting it. One that it misses stays while its caller polls.
+        for server in self.servers:
+            server.close()
+        await asyncio.sleep(0)
+        await super().shutdown(sockets)
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # uvicorn's own handler raises the signal again after draining, which would make a clean stop look like a crash.
         self.force_exit = self.should_exit and sig == signal.SIGINT
