@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import httpx
 import uvicorn
 
-from prefloop.serving.server import listen
+from prefloop.serving.server import Server, listen
 from prefloop_reward_server.app import create_app
 from prefloop_reward_server.settings import RewardServerSettings
 from tests.support.servers import wait_until
@@ -25,7 +25,7 @@ def running_reward_server(settings, *, port=0, **overrides):
 
 @contextmanager
 def running_app(app, *, port=0):
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=10))
+    server = Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=10))
     with listen("127.0.0.1", port, has_key=False) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, kwargs={"sockets": [listener]}, daemon=True)
